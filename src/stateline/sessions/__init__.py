@@ -1,0 +1,1 @@
+"""The write path, and everything that reads a session's log."""

@@ -1,0 +1,283 @@
+"""Verifying what is stored. It replays each log from its start, trusting no snapshot and no cache."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
+
+from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from stateline.sessions import work
+from stateline.sessions.commit import Entry, unpack
+from stateline.sessions.head import Doc
+from stateline.sessions.log import PAGE
+from stateline.state.changes import apply
+from stateline.state.messages import Role
+from stateline.state.values import Json, dotted, same
+from stateline.stores import Query, Row, Store
+
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**62)]
+
+FIELDS = ("time", "nonce", "author", "turn", "changes", "first_slot", "messages", "note", "key")
+"""The names of a stored commit's positions."""
+
+_ANY_VERSION = 2**62
+
+
+class Damage(Exception):
+    """What is wrong with one commit."""
+
+
+class Fault(NamedTuple):
+    namespace: str
+    session: str
+    branch: str
+    version: int
+    problem: str
+
+
+class _Part(TypedDict):
+    type: str
+
+
+class _Message(TypedDict):
+    id: str
+    role: Role
+    content: NotRequired[str | list[_Part]]
+    tool_calls: NotRequired[list[tuple[str, str, str]]]
+    opaque: NotRequired[dict[str, Any]]
+    extra: NotRequired[dict[str, Any]]
+
+
+class _Commit(TypedDict):
+    time: Annotated[float, Field(strict=True, ge=0, lt=1e11)]
+    author: str
+    turn: str | None
+    changes: list[
+        tuple[Literal["set", "remove", "append"], Annotated[list[str | Count], Field(min_length=1)], Any]
+    ]
+    first_slot: Count
+    messages: list[tuple[Count, _Message | str]]
+    note: dict[str, Any]
+    key: tuple[str, str] | None
+
+
+@with_config(ConfigDict(extra="forbid"))
+class _Stamp(TypedDict):
+    version: Annotated[Count, Field(ge=1)]
+    declared: StrictBool
+
+
+class _Call(TypedDict):
+    id: str
+    tool: str
+    arguments: str
+    state: str
+    expires: NotRequired[Annotated[float, Field(strict=True)]]
+
+
+class _Turn(TypedDict):
+    id: str
+    version: Count
+    slot: Count
+    takeovers: NotRequired[Count]
+
+
+class _Doc(TypedDict):
+    memory: Any
+    schema: _Stamp
+    type: str
+    config: dict[str, Any]
+    metadata: dict[str, Any]
+    calls: dict[str, _Call]
+    queue: dict[str, dict[str, Any]]
+    turn: NotRequired[_Turn]
+    merged: NotRequired[dict[str, Count]]
+
+
+_COMMIT, _DOC = TypeAdapter(_Commit), TypeAdapter(_Doc)
+
+
+def explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{dotted(first['loc'])[:200]}: {first['msg'][0].lower()}{first['msg'][1:]}"
+
+
+def entry_of(version: int, fields: Mapping[str, Json]) -> Entry:
+    """The commit with these fields. Ordinary reads trust their types, for speed."""
+    try:
+        _COMMIT.validate_python(fields)
+    except ValidationError as error:
+        raise Damage(explain(error)) from None
+    return Entry.from_json(version, [fields[name] for name in FIELDS], 0)
+
+
+def doc_after(doc: Doc, entry: Entry) -> Doc:
+    try:
+        return _whole(apply(doc, entry.changes))
+    except (LookupError, TypeError, AttributeError):
+        raise Damage("its changes do not apply") from None
+
+
+def _whole(doc: Doc) -> Doc:
+    try:
+        _DOC.validate_python(doc)
+    except ValidationError as error:
+        raise Damage(f"it leaves the document invalid at {explain(error)}") from None
+    return doc
+
+
+def slot_problem(end: int | None, entry: Entry) -> str | None:
+    """New messages must fill the slots from `end` on, without a gap."""
+    if end is not None and entry.first_slot != end:
+        return f"its messages start at slot {entry.first_slot}, not {end}"
+    slots = [slot for slot, _ in entry.edits]
+    if slots != sorted(set(slots)) or max(slots, default=-1) >= entry.end_slot:
+        return "its messages skip or repeat a slot"
+    return None
+
+
+def session_ids(store: Store, namespace: str) -> list[str]:
+    """Oldest activity on `main` first. A session that has lost its `main` is among them."""
+    rows = sorted(store.rows(Query(namespace)), key=lambda row: (row.branch.name != "main", row.updated))
+    return list(dict.fromkeys(row.branch.session for row in rows))
+
+
+def parents_first(family: Sequence[Row]) -> list[Row]:
+    """By depth and then name. Those that no root leads to come last."""
+    ordered: list[Row] = []
+    rest = sorted(family, key=lambda row: row.branch.name)
+    while rest:
+        known = {None, *(row.branch.id for row in ordered)}
+        level = [row for row in rest if row.branch.parent in known] or rest
+        ordered += level
+        rest = [row for row in rest if row not in level]
+    return ordered
+
+
+class _Point(NamedTuple):
+    """The replay at one version. What a fault has hidden is None, until a later commit tells it again."""
+
+    doc: Doc | None = None
+    end: int | None = None
+
+
+def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[Fault]]:
+    """A session's branches, and their faults. Others may write to it meanwhile."""
+    family = parents_first(store.rows(Query(namespace, session)))
+    forks = {row.branch.base for row in family}
+    points: dict[int | None, dict[int, _Point]] = {None: {0: _Point({}, 0)}}
+    faults = []
+    for row in family:
+        branch = row.branch
+        known = points[branch.id] = {
+            version: point
+            for version, point in points.get(branch.parent, {}).items()
+            if version <= branch.base
+        }
+        replay = _Replay(store, row, *known.get(branch.base, _Point()))
+        found = [*_ancestry(row, family), *replay.run(forks, known)]
+        stored = store.read(branch.id, row.version, _ANY_VERSION, limit=1)
+        now = store.row(namespace, session, branch.name)
+        if now and now.branch.id == branch.id:  # Otherwise it was erased meanwhile, which is no fault.
+            found += [(v, f"the row ends at version {now.version}") for v, _ in stored if v > now.version]
+            faults += [Fault(namespace, session, branch.name, *fault) for fault in found]
+    return family, faults
+
+
+def _ancestry(row: Row, family: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    branch, by_id = row.branch, {other.branch.id: other for other in family}
+    if branch.parent is None:
+        if branch.name != "main" or branch.base:
+            yield branch.base, "it is a fork with no parent"
+    elif not (parent := by_id.get(branch.parent)):
+        yield branch.base, "its parent is missing"
+    elif family.index(parent) >= family.index(row):
+        yield branch.base, "its ancestors do not lead to main"
+    elif not 0 < branch.base <= parent.version:
+        yield branch.base, f"its parent {parent.branch.name!r} has no such version"
+
+
+@dataclass
+class _Replay:
+    """A walk over one branch's own commits."""
+
+    store: Store
+    row: Row
+    doc: Doc | None
+    end: int | None
+
+    def run(self, forks: set[int], points: dict[int, _Point]) -> Iterator[tuple[int, str]]:
+        """Each fault with its version. Where other branches may start is noted in `points`."""
+        last, head = self.row.branch.base, self.row.version
+        if head < max(last, 1):
+            yield head, "the row ends before the branch begins"
+        for version, body, listed, snapshot in self._records():
+            if version > last + 1:
+                yield self._gap(last + 1, version - 1)
+            yield from ((version, problem) for problem in self._commit(version, body, listed))
+            if snapshot is not None:
+                yield from ((version, problem) for problem in self._snapshot(snapshot))
+            if version in forks:
+                points[version] = _Point(self.doc, self.end)
+            last = version
+        if last < head:
+            yield self._gap(last + 1, head)
+        yield from ((head, problem) for problem in self._row())
+
+    def _records(self) -> Iterator[tuple[int, bytes, bool, bytes | None]]:
+        """Each version and body, whether it is listed as having messages, and its snapshot."""
+        store, id, base = self.store, self.row.branch.id, self.row.branch.base
+        newest = max(dict(store.read(id, base, self.row.version, limit=1)), default=base)
+        for after in range(base, newest, PAGE):
+            upto = before = min(after + PAGE, newest)
+            listed = dict(store.read(id, after, upto, limit=PAGE, messages_only=True))
+            snapshots = {}
+            while (found := store.snapshot(id, before)) and found[0] > after:
+                snapshots[found[0]], before = found[1], found[0] - 1
+            for version, body in reversed(store.read(id, after, upto, limit=PAGE)):
+                yield version, body, version in listed, snapshots.get(version)
+
+    def _gap(self, first: int, last: int) -> tuple[int, str]:
+        self.doc = self.end = None
+        return first, "the commit is missing" + (f", as are all up to {last}" if last > first else "")
+
+    def _commit(self, version: int, body: bytes, listed: bool) -> Iterator[str]:
+        doc, end, self.doc, self.end = self.doc, self.end, None, None
+        try:
+            entry = entry_of(version, dict(zip(FIELDS, unpack(body)[0], strict=True)))
+        except (ValueError, TypeError, Damage) as error:
+            yield "the commit cannot be decoded" + (f" ({error})" if isinstance(error, Damage) else "")
+            return
+        if problem := slot_problem(end, entry):
+            yield problem
+        else:
+            self.end = entry.end_slot
+        if listed != bool(entry.edits):
+            yield f"it is {'wrongly' if listed else 'not'} listed as having messages"
+        marks = entry.marks()
+        if marks and self.store.find(self.row.branch.id, marks, version) != dict.fromkeys(marks, version):
+            yield "the mark of a message or key is missing"
+        try:
+            self.doc = None if doc is None else doc_after(doc, entry)
+        except Damage as damage:
+            yield str(damage)
+
+    def _snapshot(self, body: bytes) -> Iterator[str]:
+        try:
+            doc = _whole(unpack(body)[0])
+        except (ValueError, TypeError, Damage):
+            yield "the snapshot cannot be decoded"
+            return
+        if self.doc is None:
+            self.doc = doc
+        elif not same(doc, self.doc):
+            yield "the snapshot differs from the replay"
+
+    def _row(self) -> Iterator[str]:
+        if not self.doc:
+            return
+        if self.row.waiting != bool(work.calls(self.doc, "pending")):
+            yield "the row and the log disagree on whether a call awaits approval"
+        if bool(self.row.holder) != (work.status(self.doc) == "running"):
+            yield "the row and the log disagree on whether a turn is running"

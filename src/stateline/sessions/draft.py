@@ -1,0 +1,185 @@
+"""A working copy of the memory, which is merged onto the head by path when it is saved."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from typing import Any, Generic
+
+from pydantic import BaseModel
+
+from stateline.sessions.head import Head
+from stateline.sessions.ledger import Ledger
+from stateline.sessions.state import M
+from stateline.sessions.transaction import Transaction
+from stateline.sessions.update import Patch, as_patch
+from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.merge import ThreeWay, patched
+from stateline.state.schema import MEMORY
+from stateline.state.values import MISSING, Json, plain, same
+from stateline.threads import offload, shared_lock
+
+
+class Draft(Generic[M]):
+    """Mutate `memory`, then `save()`. Edits are final values, so reducers do not run on them."""
+
+    def __init__(self, ledger: Ledger, head: Head, author: str = "api") -> None:
+        self._ledger, self._schema, self._author = ledger, ledger.versions.schema, author
+        self._branch, self._base = head.log.branch, ledger.versions.memory(head)
+        self.memory: M = ledger.versions.load(head)
+
+    @property
+    def modified(self) -> bool:
+        return not same(self._dumped(), self._base)
+
+    def get(self) -> M:
+        """A copy of the working copy."""
+        memory: M = self._schema.load(self._schema.dump(self.memory))
+        return memory
+
+    def restore(self, value: M | Mapping[str, Any]) -> None:
+        """Swap the working copy, and commit nothing. The next write saves it."""
+        self.memory = self._schema.load(self._schema.check(self._schema.dump(value)))
+
+    async def set(self, value: M | Mapping[str, Any] | Callable[[M], M | Mapping[str, Any]]) -> None:
+        """Replace the memory, and commit at once. A function is given the newest memory with the edits."""
+        if callable(value):
+            await self._commit(lambda tx, memory: replacement(tx, value, memory))
+        else:
+            whole = self._schema.dump(value)  # Now, since it may be the working copy itself.
+            await self._commit(lambda *_: whole, keep_edits=False)
+
+    async def update(self, patch: Patch, *, deep: bool = False) -> None:
+        """Merge one level, or every level with `deep`, and commit at once along with any unsaved edits."""
+        checked = as_patch(patch, "memory") or {}
+        await self._commit(lambda _, memory: patched(memory, checked, MEMORY, self._schema.shape, deep=deep))
+
+    async def save(self) -> bool:
+        """Commit the edits, and say whether that changed anything."""
+        async with self._lock():
+            return self.modified and await self._write(lambda _, memory: memory, keep_edits=True)
+
+    async def _commit(self, then: Callable[[Transaction, Json], Json], *, keep_edits: bool = True) -> None:
+        async with self._lock():
+            await self._write(then, keep_edits=keep_edits)
+
+    async def _catch_up(self) -> None:
+        """Take in what others have written, and commit nothing."""
+
+        def newest() -> Json:
+            head = self._ledger.head(self._branch.session, self._branch.name)
+            return self._ledger.versions.memory(head) if head.log.branch == self._branch else self._base
+
+        async with self._lock():
+            self._move(self._base, await offload(newest))
+
+    def _lock(self) -> asyncio.Lock:
+        """Overlapping saves would each commit the same edits."""
+        return shared_lock(self)
+
+    async def _write(self, then: Callable[[Transaction, Json], Json], *, keep_edits: bool) -> bool:
+        sent = self._schema.dump(self.memory) if keep_edits else self._dumped()
+        stored: Json = MISSING
+
+        def intent(tx: Transaction) -> None:
+            tx.head.of(self._branch)
+            tx.author = self._author
+            memory, clashes = carried_over(tx, self._base, sent if keep_edits else self._base)
+            if clashes:
+                text = f"Another writer changed {', '.join(clashes)} too. Load it again and redo the edit."
+                raise ConflictError(text, clashes)
+            tx.set_memory(then(tx, memory))
+
+        def write() -> bool:
+            nonlocal stored
+            written = self._ledger.write(self._branch.session, self._branch.name, intent)
+            stored = self._ledger.versions.memory(written.head)
+            return bool(written.entries)
+
+        try:
+            return await offload(write)
+        finally:
+            # On the loop, where no edit can interleave. After a cancel too, or the edits would save twice.
+            if stored is not MISSING:
+                self._move(sent, stored)
+
+    def _move(self, start: Json, stored: Json) -> None:
+        """Show `stored`, with whatever was edited since the working copy was `start`."""
+        now, merge = self._dumped(), ThreeWay(equal_is_clash=True)
+        # If those edits clash or are invalid, they stay as they are, for the next save to report.
+        self._base = self._base if start is MISSING else start
+        if now is MISSING and start is not MISSING:
+            return
+        with contextlib.suppress(StateValidationError):
+            merged = stored if same(start, now) else merge.merge(self._base, now, stored, self._schema.shape)
+            if not merge.clashes:
+                if not same(merged, now):
+                    self.memory = _refilled(self.memory, self._schema.load(merged), {})
+                self._base = stored
+
+    def _dumped(self) -> Json:
+        """The working copy, or MISSING if JSON cannot hold it."""
+        try:
+            return self._schema.dump(self.memory)
+        except StateValidationError:
+            return MISSING
+
+
+def _refilled(held: Any, fresh: Any, used: dict[int, object]) -> Any:
+    """The value of `fresh` in the objects of `held`, since the caller may hold any of them and edit on."""
+    if type(held) is not type(fresh) or id(held) in used:  # One object at two paths cannot take two values.
+        return fresh
+    used[id(held)] = held
+    if isinstance(held, BaseModel) and not held.model_config.get("frozen"):
+        _refilled(vars(held), vars(fresh), used)
+        _refilled(held.model_extra, fresh.model_extra, used)
+    elif isinstance(held, dict):
+        items = {key: _refilled(held.get(key), item, used) for key, item in fresh.items()}
+        held.clear()
+        held.update(items)
+    elif isinstance(held, set):
+        held.clear()
+        held.update(fresh)
+    elif isinstance(held, list | deque):
+        # Paired by value, since a merge may have put another writer's item at the same index.
+        twins: dict[str, deque[Any]] = defaultdict(deque)
+        for item in held:
+            twins[_fingerprint(item)].append(item)
+        paired = [
+            _refilled(found.popleft(), item, used) if (found := twins[_fingerprint(item)]) else item
+            for item in fresh
+        ]
+        held.clear()
+        held.extend(paired)
+    else:
+        return fresh
+    return held
+
+
+def _fingerprint(item: object) -> str:
+    try:
+        return json.dumps(plain(item, MEMORY), sort_keys=True)
+    except StateValidationError:  # It has no twin, then.
+        return f"#{id(item)}"
+
+
+def carried_over(tx: Transaction, base: Json, edit: Json) -> tuple[Json, list[str]]:
+    """The head's memory with a draft's edits, not yet checked, and the paths that clash and are left out."""
+    if same(base, edit):
+        return tx.doc["memory"], []
+    if base is tx.doc["memory"]:
+        return edit, []
+    return tx.merged(base, tx.versions.schema.check(edit), draft=True)
+
+
+def replacement(tx: Transaction, value: object, previous: Json) -> Json:
+    """What `set` makes of the previous memory."""
+    if callable(value):
+        tx.require_schema()
+        value = value(tx.versions.schema.load(previous))
+        if value is None or inspect.iscoroutine(value):
+            getattr(value, "close", bool)()
+            raise StateValidationError.at("memory", "`set` takes a sync function that returns the new memory")
+    return tx.versions.schema.dump(value)

@@ -1,0 +1,142 @@
+"""Questions about the past: turns, differences and blame."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stateline.sessions.commit import Commit, Entry
+from stateline.sessions.head import Head
+from stateline.sessions.ledger import Ledger
+from stateline.sessions.log import PAGE, Log, not_found
+from stateline.state.changes import apply, diff
+from stateline.state.messages import Content, Message
+from stateline.state.values import MISSING, Json, Path, copy, dotted, same
+from stateline.threads import call_soon, offload
+
+
+@dataclass
+class TurnSummary:
+    id: str
+    input: Content
+    first_version: int
+    last_version: int
+    status: str = "running"
+
+
+async def entries(log: Log, after: int, upto: int) -> AsyncIterator[Entry]:
+    for start in range(after, upto, PAGE):
+        for entry in await offload(log.entries, start, min(start + PAGE, upto)):
+            yield entry
+
+
+async def turns(head: Head, after: int = 0) -> AsyncIterator[TurnSummary]:
+    """Those that began after a version."""
+    turn, earlier = None, await offload(_last_turn, head.log, min(after, head.version))
+    async for entry in entries(head.log, after, head.version):
+        if entry.turn is None or (turn is None and entry.turn == earlier):
+            continue
+        if turn is None or turn.id != entry.turn:
+            if turn:
+                yield turn
+            turn = TurnSummary(entry.turn, _said(entry), entry.version, entry.version)
+        if "trigger" in entry.note:  # Its message comes only once the handlers have agreed.
+            turn.input = _said(entry)
+        turn.last_version, turn.status = entry.version, entry.note.get("ended", "running")
+    if turn:
+        yield turn
+
+
+def _last_turn(log: Log, upto: int) -> str | None:
+    return next((entry.turn for entry in log.scan_back(upto) if entry.turn), None)
+
+
+def _said(entry: Entry) -> Content:
+    said = [m.content for _, m in entry.edits if isinstance(m, Message) and m.role == "user"]
+    return said[-1] if said else None
+
+
+async def watch(ledger: Ledger, head: Head, after: int) -> AsyncGenerator[Commit, None]:
+    loop, moved, branch = asyncio.get_running_loop(), asyncio.Event(), head.log.branch
+    newest: Head | None = head
+
+    def notice(seen: Head | None) -> None:
+        nonlocal newest
+        if newest and (seen is None or seen.version > newest.version):
+            newest = seen
+            moved.set()
+
+    # Only the newest head is kept, so a slow reader costs no memory.
+    with ledger.monitor.listening(head, lambda seen: call_soon(loop, notice, seen)):
+        while newest:
+            moved.clear()
+            async for entry in entries(head.log, after, newest.version):
+                after = entry.version
+                yield entry.commit()
+            await moved.wait()
+    raise not_found(branch.session, branch.name)
+
+
+def json_patch(old: Json, new: Json) -> list[dict[str, Any]]:
+    """The difference as RFC 6902 operations."""
+    operations: list[dict[str, Any]] = []
+    for change in diff(old, new):
+        op, path, value = change
+        pointer = "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+        before = _value(old, path)
+        if op == "remove":
+            operations.append({"op": "remove", "path": pointer})
+        elif op == "append" and isinstance(value, list):
+            operations += [{"op": "add", "path": f"{pointer}/-", "value": copy(item)} for item in value]
+        else:
+            value = before + value if op == "append" else copy(value)
+            operations.append(
+                {"op": "add" if before is MISSING else "replace", "path": pointer, "value": value}
+            )
+        old = apply(old, [change])
+    return operations
+
+
+def blame(head: Head, paths: Sequence[str]) -> dict[str, Commit]:
+    """The commit that last changed each dotted path of the memory. It reads back only as far as it must."""
+    found: dict[str, Entry] = {}
+    upto = head.version
+    while upto and (open := [path for path in paths if path not in found]):
+        base, doc, _ = head.log.snapshot(upto - 1)
+        memory = doc.get("memory", MISSING)
+        for entry in head.log.scan(base, upto):
+            doc = apply(doc, entry.changes)
+            if doc["memory"] is not memory:
+                found |= {p: entry for p in open if not same(resolve(memory, p), resolve(doc["memory"], p))}
+                memory = doc["memory"]
+        upto = base
+    return {path: found[path].commit() for path in paths if path in found}
+
+
+def resolve(value: Json, path: str) -> Json:
+    """The value at a dotted path, or MISSING. A key may itself hold dots."""
+    if not path:
+        return value
+    for key, rest in _splits(path):
+        index = int(key) if isinstance(value, list) and key.isdecimal() and len(key) < 10 else key
+        if (item := _value(value, (index,))) is not MISSING and (item := resolve(item, rest)) is not MISSING:
+            return item
+    return MISSING
+
+
+def _splits(path: str) -> Iterator[tuple[str, str]]:
+    yield from ((path[:at], path[at + 1 :]) for at, char in enumerate(path) if char == ".")
+    yield path, ""
+
+
+def _value(value: Json, path: Path) -> Json:
+    for key in path:
+        if isinstance(value, list) and isinstance(key, int) and key < len(value):
+            value = value[key]
+        else:
+            value = value.get(key, MISSING) if isinstance(value, dict) else MISSING
+    return value
+
+
+def changed_paths(old: Head, new: Head) -> list[str]:
+    return list(dict.fromkeys(dotted(change.path) for change in diff(old.doc["memory"], new.doc["memory"])))

@@ -1,0 +1,256 @@
+"""The state layer: the sessions of one namespace, with no model."""
+
+import builtins
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Generic, Self, TypeVar, get_args
+
+from stateline.sessions import work
+from stateline.sessions.head import Head
+from stateline.sessions.ledger import Ledger
+from stateline.sessions.log import Log
+from stateline.sessions.migrations import Versions
+from stateline.sessions.session import Messages, Session
+from stateline.sessions.state import M
+from stateline.sessions.transaction import Transaction
+from stateline.sessions.update import Patch, Update
+from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError, suggest
+from stateline.state.limits import check_count, check_id
+from stateline.state.merge import patched
+from stateline.state.schema import MEMORY, Migration, Schema
+from stateline.state.values import Json, new_id
+from stateline.stores import Query, Row, StoreLike, open_store
+from stateline.stores.base import Status
+from stateline.threads import offload
+
+T = TypeVar("T")
+
+CACHE_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+    """Pass it as `after` for the next page. None on the last."""
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+
+@dataclass(frozen=True)
+class SessionSummary:
+    id: str
+    owner: str | None
+    status: Status
+    version: int
+    updated: datetime
+
+    @property
+    def session_id(self) -> str:
+        return self.id
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"updated": self.updated.isoformat()}
+
+
+class Sessions(Generic[M]):
+    """Sessions under one schema. With none, memory is a plain dict. The store opens on first use."""
+
+    def __init__(
+        self,
+        schema: type[M] | Schema | None = None,
+        *,
+        store: StoreLike = "stateline.db",
+        name: str = "default",
+        migrations: Sequence[Migration] = (),
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        self.name, self.store = check_id(name, "name"), open_store(store)
+        versions = Versions(schema, migrations)
+        self._ledger = Ledger(self.store, name, versions, check_count(cache_bytes, "cache_bytes"))
+
+    async def create(
+        self,
+        id: str | None = None,
+        *,
+        memory: M | Patch | None = None,
+        messages: Messages | None = None,
+        config: Patch | None = None,
+        metadata: Patch | None = None,
+        session_type: str = "text",
+        owner: str | None = None,
+        ttl: float | timedelta | None = None,
+    ) -> Session[M]:
+        """A new session, with `memory` merged over the defaults. It expires `ttl` after its last write."""
+        update = Update.of(None, messages, None, config, metadata)
+        return await self._create(new_id() if id is None else id, memory, update, session_type, owner, ttl)
+
+    async def _create(
+        self,
+        id: str,
+        memory: object,
+        update: Update,
+        session_type: str,
+        owner: str | None,
+        ttl: float | timedelta | None,
+        key: str | None = None,
+        digest: str = "",
+    ) -> Session[M]:
+        """With a `key`, the same owner's repeat of the request gets the same session."""
+        session, ledger = self.open(id), self._ledger
+        ttl = ledger.ttl if ttl is None else seconds(ttl, "ttl")
+        branch = ledger.new_branch(session.id, check_owner(owner), ttl)
+
+        def intent(tx: Transaction) -> None:
+            if tx.row.branch.owner == owner and tx.repeats(key, digest):
+                return
+            if tx.head.version:
+                raise SessionExistsError(f"Session {session.id!r} exists already.")
+            tx.create(initial_memory(ledger.versions.schema, ledger.initial, memory), session_type)
+            tx.update(update)
+
+        if key is None:
+            await offload(ledger.start, Head(Log(self.store, [branch])), intent)
+        else:
+            await offload(lambda: ledger.write(session.id, "main", intent, create=lambda: branch))
+        return session
+
+    def open(self, id: str, branch: str = "main") -> Session[M]:
+        """A handle, without I/O."""
+        return Session(self._ledger, id, branch)
+
+    async def list(
+        self,
+        *,
+        owner: str | None = None,
+        status: Status | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> Page[SessionSummary]:
+        """A page of sessions, latest activity on `main` first."""
+        if status not in (None, *get_args(Status)):
+            hint = suggest(status, get_args(Status))
+            raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
+        query = Query(self.name, name="main", owner=check_owner(owner), status=status)
+        rows = await offload(self.store.rows, _paged(query, limit, _position(after)[:2] if after else None))
+        items = [
+            SessionSummary(
+                r.branch.session, r.branch.owner, r.status, r.version, datetime.fromtimestamp(r.updated, UTC)
+            )
+            for r in rows[:limit]
+        ]
+        return Page(items, _cursor(rows[limit - 1]) if len(rows) > limit else None)
+
+    async def approvals(
+        self, *, owner: str | None = None, limit: int = 50, after: str | None = None
+    ) -> Page[work.Pending]:
+        """A page of the calls that await a decision, on any branch."""
+        query = Query(self.name, owner=check_owner(owner), waiting=True)
+        check_count(limit, "limit", least=1)
+
+        def waiting() -> Iterator[tuple[work.Pending, str]]:
+            updated, id, skip = _position(after) if after else (math.inf, 0, 0)
+            # A page may end within a branch's calls, so the next one starts at that same branch.
+            position = (updated, id + 1) if after else None
+            while rows := self.store.rows(_paged(query, limit, position)):
+                for row in rows:
+                    for number, call in enumerate(self._pending(row), 1):
+                        if row.branch.id != id or number > skip:
+                            yield call, _cursor(row, number)
+                position = rows[-1].updated, rows[-1].branch.id
+
+        found = await offload(lambda: [pair for _, pair in zip(range(limit + 1), waiting(), strict=False)])
+        return Page([call for call, _ in found[:limit]], found[limit - 1][1] if len(found) > limit else None)
+
+    def _pending(self, row: Row) -> builtins.list[work.Pending]:
+        try:
+            return work.pending(self._ledger.current(row).doc, row.branch.session, row.branch.name)
+        except SessionNotFoundError:  # Erased since it was listed.
+            return []
+
+    async def delete(self, id: str) -> bool:
+        """Erase a session and its branches, and say whether it existed."""
+        query = Query(self.name, check_id(id, "session_id"))
+
+        def erase() -> bool:
+            while not self._ledger.erase(rows := self.store.rows(query)):
+                pass  # It was written to meanwhile.
+            return bool(rows)
+
+        return await offload(erase)
+
+    async def prune(self) -> int:
+        """Erase the sessions that have expired, unless they have work open. Returns how many."""
+        count, before = 0, None
+        while mains := await offload(
+            self.store.rows, Query(self.name, name="main", expired=True, before=before, limit=500)
+        ):
+            count += await offload(self._prune, mains)
+            before = mains[-1].updated, mains[-1].branch.id
+        return count
+
+    def _prune(self, mains: Sequence[Row]) -> int:
+        families = []
+        for main in mains:
+            query = Query(self.name, main.branch.session)
+            family = self.store.rows(query)
+            if family and family == self.store.rows(replace(query, expired=True, status="idle")):
+                families.append(family)
+        # Erasing is costly, so do them together, and one by one only if some were written to meanwhile.
+        if families and self._ledger.erase([row for family in families for row in family]):
+            return len(families)
+        return sum(map(self._ledger.erase, families))
+
+    async def close(self) -> None:
+        await offload(self._ledger.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def initial_memory(schema: Schema, *layers: object) -> Json:
+    """Each patch merges over those before it, without reducers. A whole memory replaces them."""
+    memory: Json = {}
+    for layer in layers:
+        if layer is None or isinstance(layer, Mapping):
+            memory = patched(memory, layer or {}, MEMORY, schema.shape, reduce=False)
+        else:
+            memory = schema.dump(layer)
+    return memory
+
+
+def check_owner(owner: object) -> str | None:
+    return None if owner is None else check_id(owner, "owner")
+
+
+def seconds(span: object, name: str) -> float | None:
+    span = span.total_seconds() if isinstance(span, timedelta) else span
+    if span is None:
+        return None
+    if isinstance(span, bool) or not isinstance(span, int | float) or not 0 <= span < 1e10:
+        raise StateValidationError.at(name, "must be a number of seconds, 0 or more, or a timedelta")
+    return float(span)
+
+
+def _paged(query: Query, limit: int, before: tuple[float, int] | None) -> Query:
+    return replace(query, before=before, limit=check_count(limit, "limit", least=1) + 1)
+
+
+def _cursor(row: Row, calls: int = 0) -> str:
+    return f"{row.updated!r}_{row.branch.id}_{calls}"
+
+
+def _position(cursor: str) -> tuple[float, int, int]:
+    try:
+        updated, id, calls = cursor.split("_")
+        if math.isfinite(float(updated)) and 0 <= int(id) < 2**63 - 1:
+            return float(updated), int(id), int(calls)
+    except (ValueError, AttributeError):
+        pass
+    raise StateValidationError.at("after", "must be the `next` of an earlier page")

@@ -1,0 +1,91 @@
+"""A snapshot of a session, for the caller to keep or change."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
+
+from stateline.sessions import work
+from stateline.sessions.config import Config
+from stateline.sessions.head import Head
+from stateline.sessions.migrations import Versions
+from stateline.state.messages import Message
+from stateline.state.values import copy, plain
+from stateline.stores.base import Status
+
+M = TypeVar("M", default=dict[str, Any])
+
+
+@dataclass(frozen=True)
+class CDP:
+    """A browser's DevTools endpoint. It is lent for one call, and never stored or logged."""
+
+    url: str
+
+    def __repr__(self) -> str:
+        return "CDP(url=…)"
+
+
+@dataclass
+class State(Generic[M]):
+    """A session at one version. One that a write returns fetches its large parts when they are first used."""
+
+    session_id: str
+    branch: str
+    version: int
+    owner: str | None
+    session_type: str
+    memory: M
+    messages: list[Message]
+    config: dict[str, Any]
+    metadata: dict[str, Any]
+    goto: str | None
+    node: str | None
+    status: Status
+    pending: list[work.Pending]
+    cdp: CDP | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but `cdp`, as JSON. Secrets in the memory are in the clear, as they are stored."""
+        state = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "cdp"}
+        return state | {
+            "memory": plain(self.memory, ("memory",)),
+            "messages": [message.to_json() for message in self.messages],
+            "pending": [call.to_json() for call in self.pending],
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # A write or a step must not cost the length of the conversation, so these wait until asked for.
+            if name not in ("memory", "messages", "config", "metadata"):
+                raise AttributeError(f"'State' object has no attribute {name!r}")
+            head, versions = self._source
+            if name == "memory":
+                value = versions.load(head)
+            elif name == "messages":
+                value = head.messages()
+            else:
+                value = Config(copy(head.doc[name])) if name == "config" else copy(head.doc[name])
+            return vars(self).setdefault(name, value)
+
+
+def snapshot(head: Head, versions: Versions) -> State[Any]:
+    branch, doc = head.log.branch, head.doc
+    state: State[Any] = object.__new__(State)
+    vars(state).update(
+        _source=(head, versions),
+        session_id=branch.session,
+        branch=branch.name,
+        version=head.version,
+        owner=branch.owner,
+        session_type=doc["type"],
+        goto=doc.get("goto"),
+        node=doc.get("node"),
+        status=work.status(doc),
+        pending=work.pending(doc, branch.session, branch.name),
+    )
+    return state

@@ -1,0 +1,132 @@
+"""An update: what a caller, a tool or a queued input asks to change."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+from stateline.state import limits
+from stateline.state.errors import StateValidationError
+from stateline.state.messages import Message, RemoveMessage, as_messages
+from stateline.state.values import (
+    DELETE,
+    Json,
+    Path,
+    Whole,
+    check_depth,
+    dotted,
+    looks_generated,
+    plain,
+    plain_key,
+)
+
+Patch = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    memory: Patch | None = None
+    messages: Sequence[Message | RemoveMessage] = ()
+    goto: object = None
+    config: Patch | None = None
+    metadata: Patch | None = None
+    fresh: bool = False
+    """The messages' ids were made just now, so none need be looked up."""
+
+    @classmethod
+    def of(
+        cls,
+        memory: object = None,
+        messages: object = None,
+        goto: object = None,
+        config: object = None,
+        metadata: object = None,
+    ) -> "Update":
+        """An update from a caller's arguments, which may be anything."""
+        if goto is not None and goto is not DELETE:
+            limits.check_id(goto, "goto")
+        checked = () if messages is None else as_messages(messages)
+        return cls(
+            as_patch(memory, "memory"),
+            checked,
+            goto,
+            as_patch(config, "config"),
+            as_patch(metadata, "metadata"),
+        )
+
+    def to_json(self) -> dict[str, Json]:
+        parts = {name: _pack(patch, (name,)) for name in _PATCHES if (patch := getattr(self, name))}
+        if self.messages:
+            parts["messages"] = [m.pack() if isinstance(m, Message) else m.id for m in self.messages]
+        return parts if self.goto is None else parts | {"goto": _pack(self.goto, ("goto",))}
+
+    @classmethod
+    def from_json(cls, parts: Mapping[str, Json]) -> "Update":
+        messages = [
+            RemoveMessage(m) if type(m) is str else Message.unpack(m) for m in parts.get("messages", ())
+        ]
+        return cls(messages=messages, **{k: _unpack(part) for k, part in parts.items() if k != "messages"})
+
+    def digest(self, *more: Json) -> str:
+        """The same for a resent request, whose messages get fresh ids unless the caller chose them."""
+        parts = self.to_json()
+        parts["messages"] = [
+            m | {"id": None} if type(m) is dict and looks_generated(m["id"]) else m
+            for m in parts.get("messages", ())
+        ]
+        return digest(parts, *more)
+
+
+_PATCHES = ("memory", "config", "metadata")
+
+
+def digest(*request: Json) -> str:
+    return blake2b(json.dumps(request, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def as_patch(patch: object, name: str) -> Patch | None:
+    if patch is None or isinstance(patch, Mapping):
+        return patch
+    advice = "; to replace the whole memory, use `set`" if name == "memory" else ""
+    raise StateValidationError.at(
+        name, f"must be a dict of what to change, not {type(patch).__name__}{advice}"
+    )
+
+
+def _pack(patch: object, path: Path) -> Json:
+    """A patch as JSON: an object is merged, `[value]` replaces, and `[]` deletes.
+
+    `[value, kind]` keeps a type that a reducer or the schema treats differently from its JSON.
+    """
+    if patch is DELETE:
+        return []
+    if isinstance(patch, bytes):
+        return [patch.hex(), "bytes"]
+    if not isinstance(patch, Mapping | list | tuple | Set):
+        return [plain(patch.value if isinstance(patch, Whole) else patch, path)]
+    check_depth(path)
+    if isinstance(patch, Mapping):
+        return {(name := plain_key(key, path)): _pack(item, (*path, name)) for key, item in patch.items()}
+    limits.check_size(2 * len(patch), limits.MEMORY_BYTES, dotted(path))  # Refuse before the long walk.
+    items = [_pack(item, (*path, index)) for index, item in enumerate(patch)]
+    if isinstance(patch, Set):
+        return [sorted(items, key=json.dumps), "set"]
+    return [items, "tuple" if isinstance(patch, tuple) else "list"]
+
+
+def _unpack(packed: Json) -> Any:
+    match packed:
+        case []:
+            return DELETE
+        case [text, "bytes"]:
+            return bytes.fromhex(text)
+        case [members, kind]:
+            items = [_unpack(member) for member in members]
+            with contextlib.suppress(TypeError):  # Frozen models come back as JSON, which no set holds.
+                return {"list": list, "tuple": tuple, "set": frozenset}[kind](items)
+            return items
+        case [value]:
+            return Whole(value) if isinstance(value, dict) else value
+    return {key: _unpack(item) for key, item in packed.items()}

@@ -1,0 +1,105 @@
+"""Every error that Stateline raises."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any, NamedTuple, Self
+
+
+class StatelineError(Exception):
+    """The root of all Stateline errors."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses build their text from other arguments, so unpickling must skip __init__.
+        return Exception.__new__, (type(self), *self.args), {**vars(self), "args": self.args}
+
+
+class SessionNotFoundError(StatelineError):
+    """The session, branch or version does not exist."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"Session not found: {what}")
+
+
+class SessionExistsError(StatelineError):
+    """The session or branch exists already."""
+
+
+class Problem(NamedTuple):
+    """One reason for refusing a write."""
+
+    path: str
+    text: str
+    may_quote: bool = False
+    """The text comes from the user's code, so it may hold values that the model must not see."""
+
+
+class StateValidationError(StatelineError):
+    """A write breaks the schema or a limit. Nothing was stored."""
+
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = problems
+        self.paths = [problem.path for problem in problems]
+        super().__init__(_explain(problems))
+
+    @classmethod
+    def at(cls, path: str, text: str, *, may_quote: bool = False) -> Self:
+        return cls(Problem(path, text, may_quote))
+
+    @property
+    def redacted(self) -> str:
+        """The text without anything that could quote a value."""
+        return _explain(
+            [p._replace(text="breaks a rule of the schema") if p.may_quote else p for p in self.problems]
+        )
+
+
+class ConflictError(StatelineError):
+    """The write was based on a state that has changed. Nothing was stored."""
+
+    def __init__(self, text: str, paths: Iterable[str] = ()) -> None:
+        self.paths = list(paths)
+        super().__init__(text)
+
+
+class SessionBusyError(StatelineError):
+    """Another turn holds the session."""
+
+
+class SchemaError(StatelineError):
+    """Something is wrongly declared, or the stored data does not fit this code."""
+
+
+class ModelError(StatelineError):
+    """The model's provider failed for good."""
+
+
+class ContextOverflowError(ModelError):
+    """The request is longer than the model can read."""
+
+
+class StoreError(StatelineError):
+    """The database failed for good."""
+
+
+class TemporalError(StatelineError):
+    """Temporal did not answer in time, or refused."""
+
+
+def suggest(word: object, known: Iterable[str], *, cutoff: float = 0.6) -> str:
+    """A hint to append to an error about a misspelt name, or nothing."""
+    by_lower = {name.lower(): name for name in known}
+    close = get_close_matches(str(word)[:100].lower(), by_lower, n=1, cutoff=cutoff)
+    return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
+
+
+def missing_extra(feature: str, extra: str) -> StatelineError:
+    return StatelineError(
+        f"{feature} needs the {extra!r} extra. In your copy of Stateline, run: pip install '.[{extra}]'"
+    )
+
+
+def _explain(problems: Sequence[Problem]) -> str:
+    shown = [f"{p.path[:200]}: {p.text}" for p in problems[:20]]
+    if len(problems) > len(shown):
+        shown.append("and more")
+    return "Validation failed: " + "; ".join(shown)

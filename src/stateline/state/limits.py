@@ -1,0 +1,43 @@
+"""The limits on what a session holds. They stand well above real use; docs/state.md lists them."""
+
+import re
+
+from stateline.state.errors import StateValidationError
+
+MESSAGE_BYTES = 16 * 2**20
+MEMORY_BYTES = 16 * 2**20
+SETTINGS_BYTES = 2**20  # config and metadata, each
+QUEUED_INPUTS = 1000
+DEPTH = 64
+ID_LENGTH = 256
+NUMBER_DIGITS = 4000
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def check_size(size: int, limit: int, path: str) -> None:
+    if size > limit:
+        raise StateValidationError.at(path, f"is larger than the limit of {limit // 2**20} MiB")
+
+
+def check_id(value: object, path: str) -> str:
+    """Ids and names are one line of text, so that every database and terminal takes them."""
+    if not isinstance(value, str):
+        raise StateValidationError.at(path, f"must be text, not {type(value).__name__}")
+    if not 0 < len(value) <= ID_LENGTH:
+        raise StateValidationError.at(path, f"must have 1 to {ID_LENGTH} characters, not {len(value)}")
+    if _UNPRINTABLE.search(value):
+        raise StateValidationError.at(path, "must not hold control characters")
+    return value
+
+
+def check_addressable(name: str, path: str) -> None:
+    """HTTP clients resolve dots in a URL, so that deleting the branch ".." would delete its session."""
+    if name in (".", ".."):
+        raise StateValidationError.at(path, f"must not be {name!r}, which no URL can name")
+
+
+def check_count(value: object, path: str, *, least: int = 0) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**62:
+        raise StateValidationError.at(path, f"must be a whole number, {least} or more")
+    return value

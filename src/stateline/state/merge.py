@@ -1,0 +1,177 @@
+"""The two ways that values combine: a patch over a value, and two edits of one base."""
+
+import contextlib
+import copy
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from pydantic import ValidationError
+
+from stateline.state.errors import StatelineError, StateValidationError
+from stateline.state.reducers import Add, Append, Replace
+from stateline.state.shape import FREE, Shape
+from stateline.state.values import (
+    DELETE,
+    MISSING,
+    Json,
+    Path,
+    Whole,
+    check_depth,
+    dotted,
+    plain,
+    plain_key,
+    same,
+)
+
+_STORED_AS_TEXT = (Decimal, date, time, timedelta, UUID, Enum)
+
+
+def patched(
+    old: Json, patch: object, path: Path, shape: Shape = FREE, *, reduce: bool = True, deep: bool = True
+) -> Json:
+    """`old` after an update. Objects merge, all else is replaced, and a reducer decides for its field."""
+    whole = isinstance(patch, Whole) or shape.reducer is Replace
+    if shape.reducer and reduce:
+        return _reduced(shape.default(path) if old is MISSING else old, patch, path, shape)
+    if whole or not isinstance(patch, Mapping):
+        return shape.stored(patch, path)
+    check_depth(path)
+    old = shape.default(path) if old is MISSING else old
+    merged = dict(old) if isinstance(old, dict) else shape.by_name(old) if isinstance(old, list) else {}
+    was, shape = shape.variant(merged), shape.variant(merged, patch)
+    if was is not shape and shape.fields:  # Another member of a union: the fields that it lacks go.
+        merged = {key: item for key, item in merged.items() if key in shape.fields or key not in was.fields}
+    for key, item in patch.items():
+        name = shape.name(plain_key(key, path))
+        name = name if name in merged else shape.spelling(name, merged)
+        child = shape.child(name)
+        if item is not DELETE:
+            before = merged.get(name, MISSING) if deep or (reduce and child.reducer) else None
+            merged[name] = patched(before, item, (*path, name), child, reduce=reduce)
+        elif name in merged or name in shape.fields or shape.open:
+            merged[name] = MISSING
+        else:
+            merged[name] = None  # A misspelling: keep the key, for validation to name it.
+        if merged[name] is MISSING:
+            del merged[name]
+    return merged
+
+
+def named(value: Json, shape: Shape) -> Json:
+    """`value` with aliases turned into field names, which is how it is stored."""
+    return shape.named(value)
+
+
+def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
+    if shape.reducer is Replace:
+        return Replace(old, shape.stored(new, path))
+    if old is MISSING and not shape.reduces_first_write:
+        return shape.stored(new, path)
+    old = None if old is MISSING else old
+    if shape.reducer is Append:
+        return _appended(old, new, path, shape)
+    assert shape.reducer
+    try:
+        if shape.reducer is Add:
+            result = Add(old if old is None else _number(old, path, shape), _number(new, path, shape))
+        else:
+            result = shape.reducer(old if old is None else shape.typed(old), _revived(new, shape))
+    except StatelineError:
+        raise
+    except Exception as error:
+        text = f"its reducer raised {type(error).__name__}: {error}"
+        raise StateValidationError.at(dotted(path), text, may_quote=True) from error
+    return shape.stored(result, path)
+
+
+def _revived(new: Any, shape: Shape) -> Any:
+    """A private copy for a reducer, with the types that were lost if it came as JSON or through the queue."""
+    if type(new) is dict:
+        shape = shape.variant(new)
+        return {key: _revived(item, shape.child(shape.name(key))) for key, item in new.items()}
+    if type(new) in (list, set, frozenset):
+        return type(new)(_revived(item, shape.items) for item in new)
+    for declared in (shape, shape.items):  # A reducer of a list may take one item.
+        with contextlib.suppress(ValidationError):
+            if isinstance(new, Whole) and declared.records:
+                return declared.typed(new.value)
+            if type(new) is str and declared.holds(_STORED_AS_TEXT) and not declared.holds(str):
+                return declared.number(new)
+    return copy.deepcopy(new.value if isinstance(new, Whole) else new)
+
+
+def _appended(old: Json, new: object, path: Path, shape: Shape) -> Json:
+    if not isinstance(old, list | None):
+        raise StateValidationError.at(dotted(path), f"Append needs a list here, not {type(old).__name__}")
+    # A tuple or a set is one item, unless the field is one itself.
+    many = isinstance(new, list) or any(isinstance(new, kind) and shape.holds(kind) for kind in (tuple, Set))
+    return Append(old, shape.stored(new if many else [new], path))
+
+
+def _number(value: object, path: Path, shape: Shape) -> Any:
+    try:
+        number = shape.number(plain(value, path))
+    except ValidationError as error:
+        raise StateValidationError.at(dotted(path), error.errors()[0]["msg"]) from None
+    if isinstance(value, bool) or isinstance(number, str | list | dict | None):
+        raise StateValidationError.at(dotted(path), f"Add takes a number, not {type(value).__name__}")
+    return number
+
+
+@dataclass
+class ThreeWay:
+    """Carries the edit from `base` to `edit` over to `head`. Where they clash, the head's value stays.
+
+    Two valid edits can add up to an invalid memory, so check the result.
+    """
+
+    equal_is_clash: bool
+    """True for drafts, since two `+= 1` look alike and one of them would be lost."""
+    clashes: list[str] = field(default_factory=list)
+
+    def merge(self, base: Json, edit: Json, head: Json, shape: Shape, path: Path = ()) -> Json:
+        if same(base, edit):
+            return head
+        if same(base, head):
+            return edit
+        if shape.reducer is Add and MISSING not in (edit, head):
+            with contextlib.suppress(StateValidationError, ArithmeticError, TypeError):  # Then it is a clash.
+                return _add_difference(base, edit, head, shape, path)
+        if shape.reducer is Append and isinstance(edit, list) and isinstance(head, list):
+            start = base if isinstance(base, list) else []
+            if same(start, edit[: len(start)]):
+                return head + edit[len(start) :]
+            if shape.holds(Set) and all(item in edit for item in start):  # Sorting put the new ones anywhere.
+                return head + [item for item in edit if item not in start]
+        if isinstance(edit, dict) and isinstance(head, dict) and shape.reducer is not Replace:
+            member = shape.variant(head)
+            if member is shape.variant(edit):
+                kept = isinstance(base, dict) and member is shape.variant(base)
+                return self._merge_objects(base if kept else {}, edit, head, member, path)
+        if self.equal_is_clash or not same(edit, head):
+            self.clashes.append(dotted(path))
+        return head
+
+    def _merge_objects(self, base: Json, edit: Json, head: Json, shape: Shape, path: Path) -> Json:
+        merged = {}
+        for key in {**head, **edit}:
+            child, below = shape.child(key), (*path, key)
+            start = base.get(key, MISSING)
+            if start is MISSING and key in edit and key in head:
+                start = child.default(below)  # In an object that both sides made, a default is no edit.
+            value = self.merge(start, edit.get(key, MISSING), head.get(key, MISSING), child, below)
+            if value is not MISSING:
+                merged[key] = value
+        return merged
+
+
+def _add_difference(base: Json, edit: Json, head: Json, shape: Shape, path: Path) -> Json:
+    difference = _number(edit, path, shape)
+    if base is not None and base is not MISSING:
+        difference -= _number(base, path, shape)
+    return plain(_number(head, path, shape) + difference, path)

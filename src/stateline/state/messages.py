@@ -1,0 +1,245 @@
+"""Messages, and their form as OpenAI chat dicts."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import starmap
+from typing import Any, Literal, NoReturn, Self, get_args
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from stateline.state import limits
+from stateline.state.errors import StateValidationError, suggest
+from stateline.state.langchain import from_langchain, langchain_classes
+from stateline.state.values import Json, Path, clean_text, copy, dotted, new_id, plain
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+Content = str | list[dict[str, Any]] | None
+
+_ROLES = get_args(Role)
+_KEYS = ("id", "role", "content", "tool_calls", "tool_call_id", "name", "interrupted", "opaque")
+_EXTRA_KEYS = (
+    *("refusal", "annotations", "audio", "function_call", "weight"),
+    *("reasoning", "reasoning_content", "reasoning_details", "provider_specific_fields"),
+)
+_PARTS = {"text": str, "refusal": str, "image_url": dict, "file": dict, "input_audio": dict}
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class ToolCall:
+    """A model's request to run a tool. `arguments` is JSON text, exactly as the model wrote it."""
+
+    name: str
+    arguments: str
+    id: str
+
+    def __init__(self, name: str, arguments: str | Mapping[str, Any] = "{}", id: str | None = None) -> None:
+        if not isinstance(arguments, str):
+            arguments = json.dumps(plain(arguments, ("arguments",)), ensure_ascii=False)
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "arguments", arguments)
+        object.__setattr__(self, "id", id or f"call_{new_id()}")
+
+    def to_openai(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+@dataclass(frozen=True)
+class Message:
+    """One immutable message of a conversation."""
+
+    role: Role
+    content: Content = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+    id: str = field(default_factory=new_id)
+    interrupted: bool = False
+    """The text was cut short: by a cancel, a barge-in, a broken stream or the token limit."""
+    opaque: Mapping[str, Any] | None = field(default=None, repr=False)
+    """`{"model": name, "data": …}`: provider data, such as reasoning, that returns only to that model."""
+    extra: Mapping[str, Any] | None = field(default=None, repr=False)
+    """Other keys of the OpenAI dict that this came from, such as `annotations`."""
+
+    @property
+    def text(self) -> str:
+        """The content without images and files."""
+        if isinstance(self.content, list):
+            return "".join(part["text"] for part in self.content if part["type"] == "text")
+        return self.content or ""
+
+    def to_openai(self) -> dict[str, Any]:
+        chat: dict[str, Any] = {"role": self.role, "content": copy(self.content)}
+        if self.tool_calls:
+            chat["tool_calls"] = [call.to_openai() for call in self.tool_calls]
+        if self.tool_call_id is not None:
+            chat["tool_call_id"] = self.tool_call_id
+        if self.name is not None:
+            chat["name"] = self.name
+        return chat | copy(self.extra) if self.extra else chat
+
+    def to_json(self) -> dict[str, Any]:
+        """The OpenAI dict with this message's id and marks. Wherever messages are taken, this is too."""
+        marks = {"interrupted": self.interrupted, "opaque": copy(self.opaque)}
+        return {"id": self.id, **self.to_openai(), **{key: mark for key, mark in marks.items() if mark}}
+
+    def pack(self) -> dict[str, Json]:
+        """The stored form, which leaves out what is empty."""
+        packed = {k: v for k, v in vars(self).items() if v or (k == "content" and v is not None)}
+        if self.tool_calls:
+            packed["tool_calls"] = [[call.name, call.arguments, call.id] for call in self.tool_calls]
+        return packed
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Json]) -> Self:
+        # A frozen dataclass's __init__ would be most of the cost of reading a long conversation.
+        message, fields = object.__new__(cls), packed.copy()
+        object.__setattr__(message, "__dict__", fields)
+        if "tool_calls" in fields:
+            fields["tool_calls"] = tuple(starmap(ToolCall, fields["tool_calls"]))
+        if "opaque" in fields or "extra" in fields or type(fields.get("content")) is list:
+            fields.update({key: _frozen(fields.get(key)) for key in ("content", "opaque", "extra")})
+        return message
+
+
+@dataclass(frozen=True)
+class RemoveMessage:
+    """Among messages to write: removes the message with this id."""
+
+    id: str
+
+
+MessageLike = Message | RemoveMessage | Mapping[str, Any] | BaseModel
+
+
+def as_messages(values: object, name: str = "messages") -> list[Message | RemoveMessage]:
+    """Checked, private copies of one message or several."""
+    if isinstance(values, Message | RemoveMessage | Mapping | BaseModel):
+        values = [values]
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        _refuse((name,), f"must be a list of messages, not {type(values).__name__}")
+    return [
+        RemoveMessage(limits.check_id(value.id, f"{name}.{index}.id"))
+        if isinstance(value, RemoveMessage) or "RemoveMessage" in langchain_classes(value)
+        else as_message(value, (name, index))
+        for index, value in enumerate(values)
+    ]
+
+
+def as_message(value: object, path: Path = ("message",)) -> Message:
+    if isinstance(value, Message):
+        value = {**vars(value), **(value.extra or {}), "extra": None}
+    elif isinstance(value, BaseModel):
+        value = from_langchain(value) if langchain_classes(value) else value.model_dump(exclude_none=True)
+    if not isinstance(value, Mapping):
+        example = '{"role": "user", "content": "…"}'
+        _refuse(path, f"must be a message such as {example}, not {type(value).__name__}")
+    for key, item in value.items():
+        if key not in _KEYS and key not in _EXTRA_KEYS and item is not None:
+            _refuse((*path, key), "is not a key of a message" + suggest(key, _KEYS))
+    role: Any = value.get("role")
+    if role not in _ROLES:
+        _refuse((*path, "role"), f"must be one of {', '.join(_ROLES)}" + suggest(role, _ROLES))
+    ids = {
+        key: limits.check_id(value[key], dotted((*path, key)))
+        for key in ("id", "tool_call_id", "name")
+        if value.get(key) is not None
+    }
+    if (role == "tool") != ("tool_call_id" in ids):
+        _refuse((*path, "tool_call_id"), "belongs on every tool message, and on no other")
+    opaque = plain(value.get("opaque"), (*path, "opaque"))
+    if opaque is not None and not (isinstance(opaque, dict) and opaque.keys() == {"model", "data"}):
+        _refuse((*path, "opaque"), "must be an object of `model` and `data`")
+    message = Message(
+        role,
+        _frozen(_content(value.get("content"), role, (*path, "content"))),
+        _tool_calls(value.get("tool_calls") or (), role, (*path, "tool_calls")),
+        tool_call_id=ids.get("tool_call_id"),
+        name=ids.get("name"),
+        id=ids.get("id") or new_id(),
+        interrupted=bool(value.get("interrupted")),
+        opaque=_frozen(opaque),
+        extra=_frozen({key: plain(value[key], (*path, key)) for key in _EXTRA_KEYS if key in value}) or None,
+    )
+    limits.check_size(len(to_json(message.pack())), limits.MESSAGE_BYTES, dotted(path))
+    return message
+
+
+def said(role: Role, text: str, path: Path, id: str | None = None) -> Message:
+    """What `as_message` makes of a short text, without the work that other messages need."""
+    if type(text) is not str or len(text) > limits.MESSAGE_BYTES // 8:
+        return as_message({"role": role, "content": text, "id": id}, path)
+    return Message.unpack({"role": role, "content": clean_text(text), "id": id or new_id()})
+
+
+def _content(content: object, role: str, path: Path) -> Json:
+    if isinstance(content, str):
+        limits.check_size(len(content), limits.MESSAGE_BYTES, dotted(path))
+        return plain(content, path)
+    if content is None and role == "assistant":
+        return None
+    if not isinstance(content, list | tuple):
+        _refuse(path, f"must be text or a list of parts, not {type(content).__name__}")
+    parts: list[Json] = [
+        {"type": "text", "text": part} if isinstance(part, str) else part for part in plain(content, path)
+    ]
+    for index, part in enumerate(parts):
+        kind = part.get("type") if isinstance(part, dict) else None
+        if not isinstance(kind, str) or kind not in _PARTS:
+            _refuse((*path, index, "type"), f"must be one of {', '.join(_PARTS)}")
+        if kind == "image_url" and isinstance(part.get(kind), str):
+            part[kind] = {"url": part[kind]}
+        if not isinstance(part.get(kind), _PARTS[kind]):
+            _refuse((*path, index, kind), "must be text" if _PARTS[kind] is str else "must be an object")
+    return parts
+
+
+def _tool_calls(calls: object, role: str, path: Path) -> tuple[ToolCall, ...]:
+    if not isinstance(calls, list | tuple) or (calls and role != "assistant"):
+        _refuse(path, "must be a list, on an assistant message")
+    checked = []
+    for index, call in enumerate(calls):
+        call = call.to_openai() if isinstance(call, ToolCall) else call
+        function = call.get("function") if isinstance(call, Mapping) else None
+        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+            _refuse((*path, index, "function"), "must be an object of `name` and `arguments`")
+        arguments = function.get("arguments", "{}")
+        if not isinstance(arguments, str | Mapping):
+            _refuse((*path, index, "function", "arguments"), "must be JSON text")
+        if not isinstance(call.get("id"), str):
+            _refuse((*path, index, "id"), "must be text")
+        arguments = clean_text(arguments) if isinstance(arguments, str) else arguments
+        checked.append(ToolCall(clean_text(function["name"]), arguments, clean_text(call["id"])))
+    return tuple(checked)
+
+
+def _refuse(path: Path, text: str) -> NoReturn:
+    raise StateValidationError.at(dotted(path), text)
+
+
+def _immutable(*_: object, **__: object) -> NoReturn:
+    raise TypeError("A message is immutable. Write a changed copy with the same id instead.")
+
+
+class _FrozenList(list[Any]):
+    append = extend = insert = remove = pop = clear = sort = reverse = _immutable
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _immutable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class _FrozenDict(dict[str, Any]):
+    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = __ior__ = _immutable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _frozen(value: Json) -> Json:
+    """Messages are shared by every snapshot and the cache, so their parts refuse edits."""
+    if isinstance(value, dict):
+        return _FrozenDict({key: _frozen(item) for key, item in value.items()})
+    return _FrozenList(map(_frozen, value)) if isinstance(value, list) else value

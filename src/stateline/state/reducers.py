@@ -1,0 +1,49 @@
+"""Reducers decide what an update does to their field: `Annotated[list[str], Append]`."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stateline.state.errors import SchemaError
+
+
+@dataclass(frozen=True, repr=False)
+class Reducer:
+    """Makes an update store `fn(old, new)`. It may run more than once, so keep it free of side effects."""
+
+    fn: Callable[[Any, Any], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise SchemaError(f"Reducer takes a function of (old, new), not a {type(self.fn).__name__}.")
+        if inspect.iscoroutinefunction(self.fn):
+            raise SchemaError("Reducer takes a plain function, not an async one.")
+
+    def __call__(self, old: Any, new: Any) -> Any:
+        return self.fn(old, new)
+
+    def __repr__(self) -> str:
+        return _BUILT_IN.get(self.fn) or f"Reducer({getattr(self.fn, '__name__', self.fn)})"
+
+
+def _append(old: list[Any] | None, new: Any) -> list[Any]:
+    return [*(old or ()), *(new if isinstance(new, list) else [new])]
+
+
+def _add(old: Any, new: Any) -> Any:
+    return new if old is None else old + new
+
+
+def _replace(old: Any, new: Any) -> Any:
+    return old if new is None else new
+
+
+_BUILT_IN: dict[Callable[[Any, Any], Any], str] = {_append: "Append", _add: "Add", _replace: "Replace"}
+
+Append = Reducer(_append)
+"""A list extends the field by one level; anything else is one more item."""
+Add = Reducer(_add)
+"""The value is added to the field."""
+Replace = Reducer(_replace)
+"""The value replaces the whole field, but `None` keeps the old one."""

@@ -1,0 +1,353 @@
+"""What merging needs to know about a type: its fields, aliases, defaults and reducers."""
+
+import contextlib
+import dataclasses
+import datetime
+import decimal
+import fractions
+import inspect
+import types
+import typing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic.fields import FieldInfo
+from pydantic_core import to_json, to_jsonable_python
+from typing_extensions import get_type_hints, is_typeddict
+
+from stateline.state.errors import SchemaError
+from stateline.state.limits import DEPTH
+from stateline.state.reducers import Add, Append, Reducer
+from stateline.state.values import DELETE, MISSING, Json, Path, dotted, plain
+
+_NUMBERS = (int, float, decimal.Decimal, fractions.Fraction, datetime.timedelta)
+_REWRITES_TEXT = ("str_to_lower", "str_to_upper", "str_strip_whitespace")
+
+
+class Shape:
+    """One position in the memory. Children are built on demand, so a type may contain itself."""
+
+    reduces_first_write = True
+    """If false, a value that is absent and has no default takes its first write as it is."""
+
+    def __init__(
+        self,
+        annotation: Any = Any,
+        reducer: Reducer | None = None,
+        default: Callable[[], Any] | None = None,
+        config: ConfigDict | None = None,
+    ) -> None:
+        """`config` is that of the model that holds this position."""
+        marks: list[Any] = []
+        self.annotation = annotation
+        self.kinds = list(_alternatives(annotation, marks))
+        reducers = [mark for mark in (reducer, *marks) if isinstance(mark, Reducer)]
+        # A bare function is LangGraph's way to name a reducer. Ignoring it would overwrite the field.
+        if len(reducers) > 1 or any(mark is Reducer or inspect.isroutine(mark) for mark in marks):
+            raise SchemaError("takes one reducer: Append, Add, Replace or Reducer(fn)")
+        self.reducer = reducers[0] if reducers else None
+        self._default, self._config = default, config or ConfigDict()
+        self.bytes_mode = self._config.get("val_json_bytes", "utf8")
+        self.aliases: dict[str, str] = {}
+        self._reaches: dict[Any, bool] = {}
+
+    @cached_property
+    def records(self) -> list[Any]:
+        """The alternatives that have named fields."""
+        return [get_origin(kind) or kind for kind in self.kinds if _is_record(kind)]
+
+    @cached_property
+    def fields(self) -> dict[str, "Shape"]:
+        if len(self.records) != 1:
+            return {}
+        fields, record, kind = {}, self.records[0], next(filter(_is_record, self.kinds))
+        for name, info in _field_infos(record).items():
+            try:
+                fields[name] = _field_shape(info, kind, _config(record))
+            except SchemaError as error:
+                raise SchemaError(f"{record.__name__}.{name} {error}.") from None
+            alias = info.validation_alias
+            choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+            self.aliases |= {c: name for c in (*choices, info.serialization_alias) if isinstance(c, str)}
+        return fields
+
+    @cached_property
+    def variants(self) -> list["Shape"]:
+        return [Shape(kind) for kind in self.kinds if _is_record(kind)] if len(self.records) > 1 else []
+
+    @cached_property
+    def items(self) -> "Shape":
+        """The shape of a mapping's values, or of a list's items."""
+        for kind in self.kinds:
+            args = [arg for arg in get_args(kind) if arg is not ...]
+            if args and _is(kind, Collection) and get_origin(kind) not in self.records:
+                item = args[-1] if _is(kind, Mapping) else _union(args)
+                return Shape(item, config=self._config)
+        return FREE
+
+    @cached_property
+    def open(self) -> bool:
+        """Whether an object here may have keys besides its fields."""
+        return not self.fields or self.allows_extras or dict in (get_origin(k) or k for k in self.kinds)
+
+    @cached_property
+    def allows_extras(self) -> bool:
+        return any(_config(record).get("extra") == "allow" for record in self.records)
+
+    @cached_property
+    def own_init(self) -> bool:
+        """Whether pydantic calls a model's `__init__` here, which drops the options of the validation."""
+        return any(getattr(record, "__pydantic_custom_init__", False) for record in self.records)
+
+    def holds(self, base: Any) -> bool:
+        """Whether the declared type, or a member of its union, is a kind of `base`."""
+        return any(_is(kind, base) for kind in self.kinds)
+
+    def converted(self, value: Json, base: Any, convert: Callable[[Json], Json]) -> Json:
+        """A stored value, with `convert` applied to each part that is declared as a kind of `base`."""
+        if base not in self._reaches:
+            self._reaches[base] = any(shape.holds(base) for _, shape in self.walk())
+        if value is None or not self._reaches[base]:
+            return value
+        if self.holds(base):
+            return convert(value)
+        if isinstance(value, dict):
+            shape = self.variant(value)
+            return {key: shape.child(key).converted(item, base, convert) for key, item in value.items()}
+        return [self.items.converted(item, base, convert) for item in value] if type(value) is list else value
+
+    def computes(self, name: object) -> bool:
+        return any(name in getattr(record, "model_computed_fields", ()) for record in self.records)
+
+    def child(self, key: str | int) -> "Shape":
+        return self.fields.get(str(key)) or self.items
+
+    def name(self, key: str) -> str:
+        """The stored name of a key that may be an alias."""
+        return key if key in self.fields else self.aliases.get(key, key)
+
+    def spelling(self, key: str, held: Collection[str]) -> str:
+        """The held key that validation would turn this one into, as "1" into "1.0", or else this one."""
+        if not (held and self._rewrites_keys):
+            return key
+        try:
+            typed = self._key_adapter.validate_json(to_json({key: None}))
+            [name] = self._key_adapter.dump_python(typed, mode="json", round_trip=True)
+        except Exception:  # Validating the memory will say what is wrong with it.
+            return key
+        return str(name) if name in held else key
+
+    @cached_property
+    def _rewrites_keys(self) -> bool:
+        if len(self.kinds) != 1 or self.records or not self.holds(Mapping):
+            return False
+        key = next(iter(get_args(self.kinds[0])), Any)
+        return any(map(self._config.get, _REWRITES_TEXT)) if key is str else key is not Any
+
+    @cached_property
+    def _key_adapter(self) -> TypeAdapter[Any]:
+        mapping: Any = types.GenericAlias(dict, (get_args(self.kinds[0])[0], None))
+        return TypeAdapter(mapping, config=self._config)
+
+    def by_name(self, value: list[Json]) -> dict[str, Json]:
+        """The fields of a named tuple, which is stored as a list. Any other list has none."""
+        names = getattr(self.kinds[0], "_fields", ()) if len(self.kinds) == 1 else ()
+        return dict(zip(names, value, strict=False))
+
+    def variant(self, *layers: Mapping[Any, Any]) -> "Shape":
+        """The member of a union that an object, or an object and its patch, fits best: by tags, then keys."""
+        if not self.variants:
+            return self
+
+        def misfit(shape: Shape) -> list[int]:
+            unknown = [sum(shape.name(key) not in shape.fields for key in layer) for layer in layers[::-1]]
+            return [*(0 if shape.allows_extras else count for count in unknown), *unknown, len(shape.fields)]
+
+        return min((shape for shape in self.variants if shape._admits(layers)), key=misfit, default=self)
+
+    def _admits(self, layers: tuple[Mapping[Any, Any], ...]) -> bool:
+        value = {self.name(key): item for layer in layers for key, item in layer.items()}
+        return all(value.get(name, DELETE) in (DELETE, *tags) for name, tags in self._tags.items())
+
+    @cached_property
+    def _tags(self) -> dict[str, list[Any]]:
+        """The values of each `Literal` field, as declared and as stored."""
+        tags = {
+            name: [tag for kind in field.kinds for tag in get_args(kind)]
+            for name, field in self.fields.items()
+            if field.kinds and all(get_origin(kind) is Literal for kind in field.kinds)
+        }
+        return {name: [None, *values, *to_jsonable_python(values)] for name, values in tags.items()}
+
+    def default(self, path: Path) -> Json:
+        return self.stored(self._default(), path) if self._default else MISSING
+
+    def stored(self, value: object, path: Path) -> Json:
+        """A value from the user's code as it is stored here: private JSON, by field name."""
+        return self.named(plain(self._with_text_bytes(value, len(path)), path))
+
+    def _with_text_bytes(self, value: object, depth: int) -> object:
+        """Encode bytes as the model that holds them will decode them."""
+        if isinstance(value, bytes) and self.bytes_mode != "utf8" and self.holds(bytes):
+            return to_jsonable_python(value, bytes_mode=self.bytes_mode)
+        if depth > DEPTH or not self._encodes_bytes:
+            return value
+        if isinstance(value, Mapping):
+            shape = self.variant(value)
+            return {k: shape.child(shape.name(k))._with_text_bytes(v, depth + 1) for k, v in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [self.items._with_text_bytes(item, depth + 1) for item in value]
+        return value
+
+    @cached_property
+    def _encodes_bytes(self) -> bool:
+        return any(shape.bytes_mode != "utf8" and shape.holds(bytes) for _, shape in self.walk())
+
+    def named(self, value: Json) -> Json:
+        """`value` with aliases turned into field names."""
+        if not self._has_aliases or not isinstance(value, dict | list):
+            return value
+        if isinstance(value, list):
+            return [self.items.named(item) for item in value]
+        shape = self.variant(value)
+        return {(name := shape.name(key)): shape.child(name).named(item) for key, item in value.items()}
+
+    @cached_property
+    def _has_aliases(self) -> bool:
+        return any(shape.fields and shape.aliases for _, shape in self.walk())
+
+    def typed(self, value: Json) -> Any:
+        """A private copy of a valid JSON value, as the declared type."""
+        return self._adapter.validate_json(to_json([value]), by_name=True, by_alias=False)[0]
+
+    def number(self, value: Json) -> Any:
+        """A JSON value as the declared type without its constraints, which bind a sum and not its terms."""
+        return self._bare_adapter.validate_json(to_json(value))
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        config = ConfigDict(val_json_bytes=self.bytes_mode, arbitrary_types_allowed=True)
+        in_list: Any = types.GenericAlias(list, self.annotation)  # A bare model would refuse the config.
+        return TypeAdapter(in_list, config=config)
+
+    @cached_property
+    def _bare_adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(_union(self.kinds))
+
+    def walk(self, path: Path = (), seen: list[Any] | None = None) -> Iterator[tuple[Path, "Shape"]]:
+        """This shape and all below it. Each type is entered once, since it may contain itself."""
+        seen = [] if seen is None else seen
+        yield path, self
+        if self.kinds in seen:
+            return
+        seen.append(self.kinds)
+        for variant in self.variants:
+            yield from variant.walk(path, seen)
+        for name, field in self.fields.items():
+            yield from field.walk((*path, name), seen)
+        if self.items is not FREE:
+            yield from self.items.walk((*path, "*"), seen)
+
+    def check_aliases(self, path: Path) -> None:
+        """Memory is stored by field name, which a model would ignore at and below its own `__init__`."""
+        for below, shape in self.walk(path) if self.own_init else ():
+            for record in shape.records:
+                if _config(record).get("validate_by_name") or _config(record).get("populate_by_name"):
+                    continue
+                for name, info in _field_infos(record).items():
+                    alias = info.validation_alias or name
+                    if name not in (alias.choices if isinstance(alias, AliasChoices) else [alias]):
+                        raise SchemaError(
+                            f"{dotted((*below, name))} has an alias, and is in a model with its own __init__,"
+                            f" so its value would be lost. Set validate_by_name=True on {record.__name__}."
+                        )
+
+    def check_reducer(self, path: Path) -> None:
+        kinds = [kind for kind in self.kinds if kind is not Any and not isinstance(kind, TypeVar)]
+        if self.reducer is Append and not all(_is_sequence(kind) for kind in kinds):
+            raise SchemaError(f"{dotted(path)} has the reducer Append, so it must be a list.")
+        if self.reducer is Add and not all(_is(kind, _NUMBERS) and kind is not bool for kind in kinds):
+            raise SchemaError(f"{dotted(path)} has the reducer Add, so it must be a number.")
+
+
+def _alternatives(annotation: Any, marks: list[Any]) -> Iterator[Any]:
+    """The bare types that an annotation allows, besides None. Its metadata is added to `marks`."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        marks += annotation.__metadata__
+        yield from _alternatives(annotation.__origin__, marks)
+    elif origin in (typing.Union, types.UnionType):
+        for member in get_args(annotation):
+            yield from _alternatives(member, marks)
+    elif inner := getattr(annotation, "__value__", None) or getattr(annotation, "__supertype__", None):
+        yield from _alternatives(_filled(inner, annotation), marks)  # A type alias or a NewType.
+    elif isinstance(annotation, type) and issubclass(annotation, RootModel):
+        yield from _alternatives(annotation.model_fields["root"].rebuild_annotation(), marks)
+    elif annotation is not types.NoneType:
+        yield annotation
+
+
+def _filled(annotation: Any, generic: Any) -> Any:
+    """An annotation from inside a generic type, with the arguments that the type was given."""
+    given = dict(zip(getattr(get_origin(generic), "__parameters__", ()), get_args(generic), strict=False))
+    if isinstance(annotation, TypeVar):
+        return given.get(annotation, annotation)
+    variables = getattr(annotation, "__parameters__", ())
+    if given and variables and (get_origin(annotation) or _is(annotation, BaseModel)):
+        with contextlib.suppress(TypeError):  # Variadic variables do not pair with arguments.
+            return annotation[tuple(given.get(variable, variable) for variable in variables)]
+    return annotation
+
+
+def _is(kind: Any, base: Any) -> bool:
+    kind = get_origin(kind) or kind
+    return isinstance(kind, type) and issubclass(kind, base)
+
+
+def _is_record(kind: Any) -> bool:
+    kind = get_origin(kind) or kind
+    return _is(kind, BaseModel) or dataclasses.is_dataclass(kind) or is_typeddict(kind)
+
+
+def _is_sequence(kind: Any) -> bool:
+    return _is(kind, Collection) and not _is(kind, (str, bytes, Mapping))
+
+
+def _union(kinds: list[Any]) -> Any:
+    return typing.Union[tuple(kinds)]  # noqa: UP007 (`|` does not take forward references)
+
+
+def _config(record: Any) -> ConfigDict:
+    return getattr(record, "model_config", None) or getattr(record, "__pydantic_config__", ConfigDict())
+
+
+def _field_infos(record: Any) -> dict[str, FieldInfo]:
+    if hasattr(record, "__pydantic_fields__"):
+        if issubclass(record, BaseModel) and not record.__pydantic_complete__:
+            record.model_rebuild(raise_errors=False)
+        return dict(record.__pydantic_fields__)
+    try:
+        hints = get_type_hints(record, localns={record.__name__: record}, include_extras=True)
+    except NameError as error:  # A name local to a function. Merging can do without, if it hides no reducer.
+        if "Annotated" in repr(record.__annotations__):
+            raise SchemaError(f"{record.__name__}: {error}. Define it at the top of a module.") from None
+        return {}
+    if is_typeddict(record):
+        return {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}
+    return {f.name: FieldInfo.from_annotated_attribute(hints[f.name], f) for f in dataclasses.fields(record)}
+
+
+def _field_shape(info: FieldInfo, record: Any, config: ConfigDict) -> Shape:
+    if info.exclude or info.exclude_if:
+        raise SchemaError("is excluded from dumps, so it would be lost; keep such values in `deps`")
+    annotation = _filled(info.rebuild_annotation(), record)
+    if info.is_required() or info.default_factory_takes_validated_data:
+        return Shape(annotation, config=config)
+    default = partial(info.get_default, call_default_factory=True)
+    return Shape(annotation, default=default, config=config)
+
+
+FREE = Shape()
+"""Any JSON, with no reducers."""

@@ -1,0 +1,83 @@
+"""The messages at one version.
+
+Each message has a slot, numbered in order of arrival and never reused. A commit fills new slots,
+replaces what old ones hold, or empties them. So the newest commits alone give an exact end of the
+conversation, and a transcript can leave its beginning unread.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+from stateline.state.messages import Message, RemoveMessage
+
+Edit = tuple[int, Message | RemoveMessage]
+
+
+@dataclass(slots=True)
+class Transcript:
+    """Never changed. It is not frozen only because that would slow each commit."""
+
+    start: int = 0
+    """The first slot that was read."""
+    end: int = 0
+    unread: int = 0
+    """The commits up to this version were not read."""
+    size: int = 0
+    """The stored bytes behind what was read, by which the cache is bounded."""
+    slots: list[Message | None] = field(default_factory=list)
+    """Slots from `start` on. Later versions append to this same list, so a step copies no history."""
+    early: Mapping[int, Message | None] = field(default_factory=dict)
+    """What later commits put in the slots before `start`."""
+
+    def after(self, edits: Iterable[Edit], size: int) -> "Transcript":
+        """The transcript after one more commit. This one stays as it is."""
+        length = self.end - self.start
+        slots, early, added = self.slots, dict(self.early), []
+        for slot, message in sorted(_outcome(edits).items()):
+            if slot >= self.end:
+                added.append(message)
+            elif slot < self.start:
+                early[slot] = message
+            else:
+                slots = slots[:length] if slots is self.slots else slots
+                slots[slot - self.start] = message
+        if len(slots) == length:
+            slots.extend(added)
+        if slots[length : length + len(added)] != added:  # A fork, or a write that lost, went on from here.
+            slots = slots[:length] + added
+        return Transcript(self.start, self.end + len(added), self.unread, self.size + size, slots, early)
+
+    def before(self, unread: int, start: int, edits: Iterable[Edit], size: int) -> "Transcript":
+        """The transcript with the commits after `unread` read too: their first new slot, and their edits."""
+        early = _outcome(edits)
+        early.update(self.early)
+        slots = [*map(early.pop, range(start, self.start)), *self.slots[: self.end - self.start]]
+        return Transcript(start, self.end, unread, self.size + size, slots, dict(early.items()))
+
+    def since(self, slot: int) -> list[Message]:
+        return list(filter(None, self.slots[max(slot - self.start, 0) : self.end - self.start]))
+
+    def numbered(self, slot: int) -> list[tuple[int, Message]]:
+        """The same, each with its slot."""
+        slots = range(max(slot, self.start), self.end)
+        return [(slot, message) for slot in slots if (message := self.slots[slot - self.start])]
+
+    def find(self, ids: Collection[str]) -> dict[str, tuple[int, Message]]:
+        """The slot and content of those of these messages that were read."""
+        slots = range(self.end - 1, self.start - 1, -1)
+        found = ((m.id, (slot, m)) for slot in slots if (m := self.slots[slot - self.start]) and m.id in ids)
+        return dict(islice(found, len(ids)))
+
+    def last(self, count: int | None) -> list[Message] | None:
+        """The newest `count` messages (all for None), or None if more must be read first."""
+        if count is None:
+            return None if self.start else self.since(0)
+        backwards = map(self.slots.__getitem__, range(self.end - self.start - 1, -1, -1))
+        newest = list(islice(filter(None, backwards), count))
+        return None if self.start and len(newest) < count else newest[::-1]
+
+
+def _outcome(edits: Iterable[Edit]) -> dict[int, Message | None]:
+    """What edits, oldest first, leave in each slot that they touch."""
+    return {slot: edit if isinstance(edit, Message) else None for slot, edit in edits}

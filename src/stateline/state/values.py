@@ -1,0 +1,217 @@
+"""JSON values: how Python values become them, and how they compare.
+
+A stored value is never mutated. Versions share what did not change, and callers get copies.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import math
+import re
+import secrets
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, NoReturn
+
+from pydantic import BaseModel, RootModel
+from pydantic_core import from_json, to_json, to_jsonable_python
+
+from stateline.state import limits
+from stateline.state.errors import StateValidationError
+
+Json = Any
+Path = tuple[str | int, ...]
+
+_LARGEST_NUMBER = 10**limits.NUMBER_DIGITS
+_AS_STORED: dict[str, Any] = {"by_alias": False, "round_trip": True, "polymorphic_serialization": True}
+_BYTES_HINT = ' unless it is UTF-8, or the model sets ser_json_bytes and val_json_bytes to "base64"'
+
+
+class _Marker(enum.Enum):
+    DELETE = "DELETE"
+    MISSING = "MISSING"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+DELETE: Final = _Marker.DELETE
+"""In a patch: remove this key, or return a model's field to its default."""
+MISSING: Final = _Marker.MISSING
+
+
+@dataclasses.dataclass(frozen=True)
+class Whole:
+    """In a patch: an object that replaces instead of merging, as the model that it was dumped from would."""
+
+    value: Json
+
+
+def new_id() -> str:
+    return secrets.token_hex(10)
+
+
+def looks_generated(id: str) -> bool:
+    """Whether an id has the form that `new_id` gives."""
+    return re.fullmatch("[0-9a-f]{20}", id) is not None
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def clean_text(text: str) -> str:
+    """Join surrogate pairs and replace each lone surrogate by U+FFFD, since UTF-8 cannot hold one."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def plain(value: object, path: Path) -> Json:
+    """A private JSON copy of any value that pydantic can serialise. `path` names it in errors."""
+    kind = type(value)
+    if value is None or kind is bool:
+        return value
+    if isinstance(value, str) and kind is str:
+        return clean_text(value)
+    if isinstance(value, int) and kind is int:
+        return value if abs(value) < _LARGEST_NUMBER else _refuse(path, "has too many digits")
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else _refuse(path, "JSON cannot hold NaN or infinity")
+    if value is DELETE:
+        _refuse(path, "DELETE works only as the value of an object's key in an update")
+    check_depth(path)
+    if isinstance(value, Mapping):
+        return {plain_key(key, path): plain(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list | tuple | deque):
+        if 2 * len(value) > limits.MEMORY_BYTES:  # Refuse before the long walk.
+            limits.check_size(2 * len(value), limits.MEMORY_BYTES, dotted(path))
+        return [plain(item, (*path, index)) for index, item in enumerate(value)]
+    if isinstance(value, set | frozenset):
+        return sorted(plain(list(value), path), key=to_json)
+    if isinstance(value, BaseModel):
+        return dump(value, path)
+    if isinstance(value, Whole):
+        return plain(value.value, path)
+    if (fields := _fields(value)) is not value:
+        return plain(fields, path)
+    if hasattr(value, "get_secret_value"):
+        return plain(value.get_secret_value(), path)
+    if isinstance(value, Iterator):  # A write that lost a race would find it empty the second time.
+        _refuse(path, "an iterator can be read only once, so pass a list")
+    try:
+        converted = to_jsonable_python(value)
+    except (ValueError, TypeError):
+        hint = _BYTES_HINT if isinstance(value, bytes) else ""
+        _refuse(path, f"a {kind.__name__} value cannot be stored as JSON{hint}")
+    return plain(from_json(to_json(converted)) if type(converted) is kind else converted, path)
+
+
+def _fields(value: object) -> object:
+    """What a model or a dataclass holds, unconverted. Anything else is returned as it is."""
+    if isinstance(value, RootModel):
+        return value.root
+    if isinstance(value, BaseModel):
+        names = type(value).model_fields  # Its `__dict__` holds cached properties too.
+        return {name: item for name, item in vars(value).items() if name in names} | (value.model_extra or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value
+
+
+def plain_key(key: object, path: Path) -> str:
+    name = plain(key, path)
+    if isinstance(name, dict | list):
+        _refuse(path, f"a {type(key).__name__} cannot be the key of an object")
+    return name if isinstance(name, str) else to_json(name).decode()
+
+
+def check_depth(path: Path) -> None:
+    if len(path) > limits.DEPTH:
+        _refuse(path[:4], f"is nested more than {limits.DEPTH} levels deep, or contains itself")
+
+
+def dump(model: BaseModel, path: Path) -> Json:
+    """A model as JSON by field name, with secrets in the clear and sets in order."""
+    try:
+        as_json = model.model_dump(mode="json", warnings="error", **_AS_STORED)
+    except (ValueError, TypeError):
+        fields = _fields(model)
+        if isinstance(model, RootModel) or not isinstance(fields, dict):
+            return plain(fields, path)
+        return {plain_key(name, path): _dump_field(model, name, item, path) for name, item in fields.items()}
+    try:
+        as_python: object = model.model_dump(warnings=False, **_AS_STORED)
+    except TypeError:  # A set of models has no Python dump.
+        as_python = model
+    return _mend(as_json, as_python, path)
+
+
+def _dump_field(model: BaseModel, name: str, value: object, path: Path) -> Json:
+    """One field of a model that cannot be dumped whole. A sound one still needs its serialiser."""
+    try:
+        as_json = model.model_dump(mode="json", warnings="error", include={name}, **_AS_STORED)[name]
+    except (ValueError, TypeError, KeyError):
+        # An unchecked assignment put something else in it. Take that as it is, so that validation judges
+        # it; pydantic's serialiser would guess.
+        return plain(value, (*path, name))
+    with contextlib.suppress(TypeError):  # A set of models has no Python dump.
+        value = model.model_dump(warnings=False, include={name}, **_AS_STORED)[name]
+    return plain(_mend(as_json, value, (*path, name)), (*path, name))
+
+
+def dumps_as(model: BaseModel, text: bytes) -> bool:
+    try:
+        return model.__pydantic_serializer__.to_json(model, warnings="error", **_AS_STORED) == text
+    except (ValueError, TypeError):
+        return False
+
+
+def _mend(as_json: Json, as_python: object, path: Path) -> Json:
+    """Restore what pydantic's JSON mode masks, shuffles or turns into null."""
+    if as_json == as_python:
+        return as_json
+    if (fields := _fields(as_python)) is not as_python:
+        if isinstance(fields, dict) and isinstance(as_json, dict) and not isinstance(as_python, RootModel):
+            fields = {key: fields.get(key, item) for key, item in as_json.items()}
+        return _mend(as_json, fields, path)
+    if isinstance(as_python, dict) and isinstance(as_json, dict) and len(as_json) == len(as_python):
+        return {
+            # pydantic turns a key's lone surrogate into three U+FFFD.
+            clean_text(name) if "\ufffd" in key and type(name) is str else key: _mend(
+                item, twin, (*path, key)
+            )
+            for (key, item), (name, twin) in zip(as_json.items(), as_python.items(), strict=True)
+        }
+    if isinstance(as_json, list) and isinstance(as_python, list | tuple | deque):
+        twins = enumerate(zip(as_json, as_python, strict=False))
+        return [_mend(*pair, (*path, i)) for i, pair in twins] if len(as_json) == len(as_python) else as_json
+    if isinstance(as_json, list) and isinstance(as_python, set | frozenset):
+        # The two dumps of a set may differ in order, so their items cannot be paired.
+        secret = any(hasattr(item, "get_secret_value") for item in as_python)
+        nested = any(isinstance(item, dict | list) for item in as_json)
+        return plain(as_python, path) if secret or nested else sorted(as_json, key=to_json)
+    if hasattr(as_python, "get_secret_value") or (isinstance(as_python, float) and as_json is None):
+        return plain(as_python, path)
+    return as_json
+
+
+def same(a: Json, b: Json) -> bool:
+    """Equality that tells 1 from 1.0 and True, and ignores the order of keys."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or a != b:
+        return False
+    if not isinstance(a, dict | list) or to_json(a) == to_json(b):
+        return True
+    if isinstance(a, dict):
+        return all(same(item, b[key]) for key, item in a.items())
+    return all(map(same, a, b))
+
+
+def copy(value: Json) -> Json:
+    return from_json(to_json(value)) if isinstance(value, dict | list) else value
+
+
+def _refuse(path: Path, text: str) -> NoReturn:
+    raise StateValidationError.at(clean_text(dotted(path)), text)

@@ -1,0 +1,151 @@
+"""The Postgres store. Every call is one statement that commits by itself and is safe to send again."""
+
+import functools
+import json
+import os
+import secrets
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from stateline.state.errors import StoreError, missing_extra
+from stateline.stores.base import Row, Write
+from stateline.stores.postgres_schema import dialect, prepare, schema_key
+from stateline.stores.sql import SQLStore
+
+if TYPE_CHECKING:
+    from stateline.stores.postgres_connection import Connection
+
+_RENEW = """
+    UPDATE {s}branches SET lease_until = {now} + lease.seconds
+    FROM unnest($1::bigint[], $2::text[], $3::float8[]) AS lease(branch, renewer, seconds)
+    WHERE id = ANY ($1::bigint[]) AND id = lease.branch AND holder = lease.renewer RETURNING id"""
+
+
+class PostgresStore(SQLStore):
+    """A schema in a Postgres database, which any number of machines may share, also through PgBouncer.
+
+    `schema` overrides the URL's `?schema=`, and both default to "stateline". `timeout` bounds each call, with
+    its retries. With `create=False` a missing schema is an error.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        schema: str | None = None,
+        timeout: float = 10,
+        pool_size: int = 10,
+        create: bool = True,
+    ) -> None:
+        try:
+            from stateline.stores.postgres_bell import Bell
+            from stateline.stores.postgres_pool import Pool
+            from stateline.stores.postgres_url import describe, parse
+        except ImportError as error:
+            raise missing_extra("The Postgres store", "postgres") from error
+        if not (timeout > 0 and pool_size > 0):
+            raise StoreError("A store's timeout and pool_size must be above zero.")
+        params, self.schema = parse(url, schema)
+        self._where = f"{describe(params)}?schema={self.schema}"
+        check = functools.partial(prepare, schema=self.schema, where=self._where, create=create)
+        self._pool = Pool(params, self._where, check, pool_size, timeout)
+        self._bell = Bell(params, f"stateline_{schema_key(self.schema)}")
+        weakref.finalize(self, self._pool.close)
+        weakref.finalize(self, self._bell.close)
+        _stores.add(self)
+
+    def __repr__(self) -> str:
+        return f"PostgresStore({self._where!r})"
+
+    def append(self, writes: Sequence[Write]) -> bool:
+        text = json.dumps([_fields(write) for write in writes], ensure_ascii=False)
+        [(landed,)] = self._query("SELECT {s}stateline_append(?, ?)", (secrets.randbits(63), text))
+        if landed:
+            self._bell.ring(write.branch.id for write in writes)
+        return bool(landed)
+
+    def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
+        if leases:
+            branches, holders = zip(*leases, strict=True)
+            self._query(_RENEW, (list(branches), list(holders), [float(s) for s in leases.values()]))
+
+    def poll(self, branches: Sequence[int], wait: float) -> dict[int, int]:
+        if not branches:
+            time.sleep(wait)
+            return {}
+        if wait > 0:
+            self._bell.wait(branches, wait)
+        sql = "SELECT id, version FROM {s}branches WHERE id = ANY (?::bigint[])"
+        return dict(self._query(sql, [list(branches)]))
+
+    def erase(self, rows: Sequence[Row]) -> bool:
+        sql = dialect("SELECT {s}stateline_erase(?::bigint[], ?::bigint[])", self.schema)
+        ids, tries = [row.branch.id for row in rows], 0
+
+        def work(db: "Connection") -> bool:
+            nonlocal tries
+            tries += 1
+            [(erased,)] = db.fetch(sql, (ids, [row.version for row in rows]))
+            return tries > 1 if erased is None else bool(erased)
+
+        if not rows:
+            return True
+        if erased := self._pool.run(work):
+            self._bell.ring(ids)
+        return erased
+
+    def close(self) -> None:
+        self._bell.close()
+        self._pool.close()
+
+    def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
+        return self._pool.run(lambda db: db.fetch(dialect(sql, self.schema), args))
+
+
+def _fields(write: Write) -> dict[str, object]:
+    """A write as `stateline_append` reads it. Seconds go as text, since JSON has no infinity."""
+    branch = write.branch
+    records = [
+        {
+            "version": version,
+            "has_messages": record.has_messages,
+            "body": record.body.hex(),
+            "snapshot": None if record.snapshot is None else record.snapshot.hex(),
+            "marks": list(record.marks),
+        }
+        for version, record in enumerate(write.records, write.after + 1)
+    ]
+    fields: dict[str, object] = {
+        "id": branch.id,
+        "after": write.after,
+        "upto": write.after + len(records),
+        "waiting": write.waiting,
+        "wake": write.wake and str(write.wake),
+        "tip": write.tip,
+        "records": records,
+    }
+    if write.create:
+        fields |= branch._asdict() | {"creates": True, "ttl": branch.ttl and str(branch.ttl)}
+    if lease := write.lease:
+        fields |= {
+            "leases": True,
+            "lease_by": lease.by,
+            "holder": lease.holder,
+            "seconds": str(lease.seconds),
+        }
+    return fields
+
+
+_stores: weakref.WeakSet[PostgresStore] = weakref.WeakSet()
+
+
+def _in_child() -> None:
+    for store in _stores:  # The connections and the threads are the parent's.
+        store._pool.reset()
+        store._bell.reset()
+
+
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_in_child)

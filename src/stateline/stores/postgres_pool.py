@@ -1,0 +1,127 @@
+"""Connections that open on demand, and work that is tried again until a deadline.
+
+psycopg's own pool connects on background threads, which turns a wrong password into a time-out and does not
+survive `fork()`. Nothing here checks a connection before use: a dead one costs a retry instead.
+"""
+
+import contextlib
+import random
+import re
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from stateline.state.errors import StoreError
+from stateline.stores.postgres_connection import Connection
+from stateline.threads import asked_at
+
+T = TypeVar("T")
+
+_CONTENTION = ("40001", "40P01", "55P03")  # Serialization failure, deadlock, lock time-out.
+_OUTAGE = ("08", "57P", "53300", "25P03")  # Connection, shutdown, too many clients, idle in a transaction.
+# libpq gives no code for a failure to connect, and PgBouncer gives one code for everything.
+_HOPELESS = re.compile(
+    r"authentication failed|no password|does not exist|no such (user|database)|permission denied|pg_hba"
+    r"|not permitted|invalid .*value|unrecognized|unsupported|does not support|certificate"
+)
+
+
+class Pool:
+    def __init__(
+        self,
+        params: dict[str, Any],
+        where: str,
+        prepare: Callable[[Connection], None],
+        size: int,
+        timeout: float,
+    ) -> None:
+        self._params, self._where, self._prepare = params, where, prepare
+        self._size, self._timeout = size, timeout
+        self.reset()
+
+    def reset(self) -> None:
+        self._idle: list[Connection] = []
+        self._slots = threading.Semaphore(self._size)
+        self._gave_up: tuple[float, str] | None = None
+        """When and why a call last gave up on the server, unless one has succeeded since."""
+
+    def run(self, work: Callable[[Connection], T]) -> T:
+        """Do `work`, which must be safe to repeat even while an earlier try is still running."""
+        # It has waited for a thread through the outage. With a time-out each, a backlog would wait for ever.
+        if (gave_up := self._gave_up) and asked_at.get() < gave_up[0]:
+            raise StoreError(gave_up[1])
+        deadline, pause = time.monotonic() + self._timeout, 0.005
+        while True:
+            try:
+                return self._try(work, deadline)
+            except (psycopg.Error, OSError, ValueError) as error:
+                problem = f"{self._where}: {_summary(error)}."
+                if not _may_pass(error):
+                    raise StoreError(problem) from error
+                if time.monotonic() + pause > deadline:
+                    problem += f" Gave up after {self._timeout:g} seconds. Check that the database is up."
+                    if getattr(error, "sqlstate", None) not in _CONTENTION:
+                        self._gave_up = time.monotonic(), problem
+                    raise StoreError(problem) from error
+            time.sleep(random.uniform(0, pause))
+            pause = min(pause * 2, 0.25)
+
+    def _try(self, work: Callable[[Connection], T], deadline: float) -> T:
+        if not self._slots.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise psycopg.OperationalError(f"all {self._size} connections stayed busy")
+        idle, db, sound = self._idle, None, False
+        try:
+            try:
+                db = idle.pop()
+            except IndexError:
+                db = self._open(deadline)
+            else:  # A firewall may have dropped it in silence, so leave time for a new one.
+                db.deadline = min(deadline, time.monotonic() + self._timeout / 2)
+            result = work(db)
+            sound, self._gave_up = True, None
+            return result
+        except psycopg.Error as error:
+            if db and error.sqlstate in _CONTENTION:
+                sound = db.info.transaction_status == TransactionStatus.IDLE
+            elif db:
+                self.close()  # After a restart or a failover, the others are no better.
+            raise
+        finally:
+            if db and sound and idle is self._idle:
+                idle.append(db)
+            elif db:
+                db.close()
+            self._slots.release()
+
+    def _open(self, deadline: float) -> Connection:
+        db = Connection.open(self._params, deadline)
+        try:
+            self._prepare(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def close(self) -> None:
+        """Those in use close when their work ends. No lock is taken, as the garbage collector calls this."""
+        idle, self._idle = self._idle, []
+        with contextlib.suppress(IndexError):
+            while True:
+                idle.pop().close()
+
+
+def _may_pass(error: Exception) -> bool:
+    if not isinstance(error, psycopg.Error):
+        return False
+    if error.sqlstate:
+        return error.sqlstate.startswith(_CONTENTION + _OUTAGE)
+    return isinstance(error, psycopg.OperationalError) and not _HOPELESS.search(str(error))
+
+
+def _summary(error: Exception) -> str:
+    """The first line alone: the others may quote stored data."""
+    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")

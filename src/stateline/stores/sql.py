@@ -1,0 +1,127 @@
+"""The SQL that SQLite and Postgres share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from stateline.state.errors import StoreError
+from stateline.stores.base import Branch, Query, Row
+
+_STATUS = {
+    "running": "holder IS NOT NULL",
+    "waiting": "holder IS NULL AND waiting",
+    "idle": "holder IS NULL AND NOT waiting",
+}
+# `{now}` is the database's clock, and `{s}` the tables' schema.
+_ROWS = """
+    SELECT id, namespace, session, name, parent, base, owner, ttl,
+           version, updated, waiting, holder, lease_until <= {now}, tip
+    FROM {s}branches WHERE """
+# Two queries, since the planner answers an OR by reading every row.
+_DUE = """id IN (
+    SELECT id FROM {s}branches WHERE namespace = ? AND holder IS NOT NULL AND lease_until <= {now}
+    UNION ALL SELECT id FROM {s}branches WHERE namespace = ? AND wake_at <= {now})"""
+# One step in the index for each namespace, where DISTINCT would read every row.
+_NAMESPACES = """
+    WITH RECURSIVE found(name) AS (
+        SELECT min(namespace) FROM {s}branches
+        UNION ALL SELECT (SELECT min(namespace) FROM {s}branches WHERE namespace > found.name)
+        FROM found WHERE name IS NOT NULL)
+    SELECT name FROM found WHERE name IS NOT NULL"""
+
+# Always true. It keeps the activity index to the queries that ask for it: while the table is small, Postgres
+# would look a session up in that index, and keep the plan as the table grows.
+_BY_ACTIVITY = "base >= 0"
+
+# Both databases index alike. Partial indexes keep the common commit from touching the rarer ones.
+INDEXES = (
+    "CREATE UNIQUE INDEX branches_by_name ON {s}branches (namespace, session, name)",
+    "CREATE INDEX branches_by_activity ON {s}branches (namespace, name, updated, id) WHERE " + _BY_ACTIVITY,
+    "CREATE INDEX branches_by_owner ON {s}branches (namespace, owner, name, updated, id)"
+    " WHERE owner IS NOT NULL",
+    "CREATE INDEX branches_by_parent ON {s}branches (parent) WHERE parent IS NOT NULL",
+    "CREATE INDEX branches_waiting ON {s}branches (namespace, name, updated, id) WHERE waiting",
+    "CREATE INDEX branches_running ON {s}branches (namespace, name) WHERE holder IS NOT NULL",
+    "CREATE INDEX branches_by_wake ON {s}branches (namespace, wake_at) WHERE wake_at IS NOT NULL",
+    "CREATE INDEX branches_by_expiry ON {s}branches (namespace, (updated + ttl)) WHERE ttl IS NOT NULL",
+    "CREATE INDEX commits_with_snapshot ON {s}commits (branch, version) WHERE snapshot IS NOT NULL",
+)
+
+
+class SQLStore(ABC):
+    """The reads of a `Store`, given a way to run a query."""
+
+    @abstractmethod
+    def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
+        """The rows of one statement."""
+
+    def row(self, namespace: str, session: str, name: str) -> Row | None:
+        found = self._query(_ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
+        return _row(found[0]) if found else None
+
+    def rows(self, query: Query) -> list[Row]:
+        sql = _ROWS + (_DUE if query.due else "namespace = ?")
+        args: list[object] = [query.namespace] * sql.count("?")
+        for column in ("session", "name", "owner"):
+            if (value := getattr(query, column)) is not None:
+                sql += f" AND {column} = ?"
+                args.append(value)
+        if query.status:
+            sql += f" AND {_STATUS[query.status]}"
+        if query.waiting:
+            sql += " AND waiting"
+        if query.expired:
+            sql += " AND ttl IS NOT NULL AND updated + ttl <= {now}"
+        if query.before:
+            sql += " AND (updated, id) < (?, ?)"
+            args += query.before
+        few = query.session is not None or query.due or query.expired or query.status == "running"
+        # For a few rows picked by another index, "+ 0" stops the planner from walking one that is in order.
+        sql += " ORDER BY updated + 0" if few else f" AND {_BY_ACTIVITY} ORDER BY updated"
+        sql += " DESC, id DESC LIMIT ?"
+        limit = 2**62 if query.limit is None else query.limit
+        return [_row(found) for found in self._query(sql, [*args, limit])]
+
+    def namespaces(self) -> list[str]:
+        return [name for (name,) in self._query(_NAMESPACES, ())]
+
+    def read(
+        self, branch: int, after: int, upto: int, *, limit: int, messages_only: bool = False
+    ) -> list[tuple[int, bytes]]:
+        sql = "SELECT version, body FROM {s}commits WHERE branch = ? AND version > ? AND version <= ?"
+        sql += " AND has_messages" if messages_only else ""
+        return self._query(sql + " ORDER BY version DESC LIMIT ?", (branch, after, upto, limit))
+
+    def snapshot(self, branch: int, upto: int) -> tuple[int, bytes] | None:
+        sql = """SELECT version, snapshot FROM {s}commits
+                 WHERE branch = ? AND version <= ? AND snapshot IS NOT NULL ORDER BY version DESC LIMIT 1"""
+        return next(iter(self._query(sql, (branch, upto))), None)
+
+    def find(self, branch: int, marks: Sequence[int], upto: int) -> dict[int, int]:
+        sql = "SELECT mark, max(version) FROM {s}marks WHERE branch = ? AND version <= ? AND mark IN "
+        return {
+            mark: version
+            for places, some in batches(marks)
+            for mark, version in self._query(f"{sql}({places}) GROUP BY mark", (branch, upto, *some))
+        }
+
+
+def pending_migrations(found: int, migrations: Sequence[Sequence[str]], where: str) -> Iterator[str]:
+    """The statements that bring a database of format `found` up to date."""
+    if found > len(migrations):
+        raise StoreError(
+            f"{where} has format {found}, and this version reads up to {len(migrations)}. Upgrade Stateline."
+        )
+    for number, statements in enumerate(migrations[found:], found + 1):
+        yield from statements
+        yield f"UPDATE {{s}}stateline SET format = {number}"
+
+
+def _row(found: Sequence[Any]) -> Row:
+    return Row(Branch(*found[:8]), found[8], found[9], bool(found[10]), found[11], bool(found[12]), found[13])
+
+
+def batches(values: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
+    for start in range(0, len(values), 500):
+        some = values[start : start + 500]
+        yield ", ".join("?" * len(some)), some

@@ -1,0 +1,327 @@
+"""The SQLite store: WAL with `synchronous=FULL`, and one fsync shared by the writes that wait for it."""
+
+import contextlib
+import functools
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stateline.state.errors import StoreError
+from stateline.stores.base import Row, Write
+from stateline.stores.sql import INDEXES, SQLStore, batches, pending_migrations
+from stateline.stores.sqlite_connection import Connection
+
+Work = Callable[[sqlite3.Connection], object]
+
+_APPLICATION_ID = 0x53544C4E  # "STLN"
+_FEW_BRANCHES = 2000
+_MIGRATIONS = [
+    (
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+        "CREATE TABLE stateline (format INTEGER NOT NULL, blanked INTEGER NOT NULL)",
+        "INSERT INTO stateline VALUES (0, 0)",
+        """CREATE TABLE branches (
+            id INTEGER PRIMARY KEY, namespace TEXT NOT NULL, session TEXT NOT NULL, name TEXT NOT NULL,
+            parent INTEGER, base INTEGER NOT NULL, owner TEXT, ttl REAL,
+            version INTEGER NOT NULL, updated REAL NOT NULL, waiting INTEGER NOT NULL,
+            wake_at REAL, holder TEXT, lease_until REAL, tip TEXT)""",
+        """CREATE TABLE commits (
+            branch INTEGER, version INTEGER NOT NULL, has_messages INTEGER NOT NULL,
+            body BLOB NOT NULL, snapshot BLOB, UNIQUE (branch, version))""",
+        """CREATE TABLE marks (
+            branch INTEGER, mark INTEGER, version INTEGER, PRIMARY KEY (branch, mark, version)
+        ) WITHOUT ROWID""",
+        *INDEXES,
+    )
+]
+
+
+class Refused(Exception):
+    """Rolls a transaction back when one of its conditions does not hold."""
+
+
+@dataclass
+class _Job:
+    work: Work
+    outcome: bool | BaseException | None = None
+
+
+class SQLiteStore(SQLStore):
+    """A database file, which any number of processes on one machine may share, or ":memory:".
+
+    `timeout` bounds the wait for another process's lock. With `create=False` the database must exist.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, timeout: float = 20, create: bool = True) -> None:
+        self._in_memory = path == ":memory:"
+        self.path = ":memory:" if self._in_memory else os.path.abspath(os.path.expanduser(path))
+        self._timeout, self._create = timeout, create
+        # One connection reads while the other waits for a lock or the disk.
+        self._writer = Connection(self._connect, keep=self._in_memory)
+        self._reader = self._writer if self._in_memory else Connection(self._connect)
+
+    def append(self, writes: Sequence[Write]) -> bool:
+        return self._change(lambda db: _write_all(db, writes))
+
+    def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
+        sql = "UPDATE branches SET lease_until = {now} + ? WHERE id = ? AND holder = ?"
+        self._change(lambda db: [_run(db, sql, (leases[lease], *lease)) for lease in leases])
+
+    def _versions(self, branches: Sequence[int]) -> dict[int, int]:
+        sql = "SELECT id, version FROM branches WHERE id IN "
+        return dict(
+            found for places, some in batches(branches) for found in self._query(f"{sql}({places})", some)
+        )
+
+    @staticmethod
+    def _delete_rows(db: sqlite3.Connection, rows: Sequence[Row]) -> None:
+        for row in rows:
+            sql = "DELETE FROM branches WHERE id = ? AND version = ? RETURNING id"
+            if not _run(db, sql, (row.branch.id, row.version)):
+                raise Refused
+            _run(db, "DELETE FROM marks WHERE branch = ?", [row.branch.id])
+        if any(_run(db, "SELECT id FROM branches WHERE parent = ? LIMIT 1", [row.branch.id]) for row in rows):
+            raise Refused
+
+    def poll(self, branches: Sequence[int], wait: float) -> dict[int, int]:
+        time.sleep(wait)
+        return self._versions(branches)
+
+    def erase(self, rows: Sequence[Row]) -> bool:
+        def work(db: sqlite3.Connection) -> None:
+            self._delete_rows(db, rows)
+            self._rewrite_branches(db)
+            # Deleting rows makes SQLite move their neighbours between pages, and the stale copies outlive
+            # even `secure_delete`. Blanking moves nothing, so each body only ever has one place to wipe.
+            for row in rows:
+                size = (
+                    "SELECT total(length(body) + ifnull(length(snapshot), 0)) FROM commits WHERE branch = ?"
+                )
+                _run(db, f"UPDATE stateline SET blanked = blanked + ({size})", [row.branch.id])
+                _run(
+                    db,
+                    "UPDATE commits SET branch = NULL, body = x'', snapshot = NULL WHERE branch = ?",
+                    [row.branch.id],
+                )
+
+        if not self._change(work):
+            return False
+        with self._errors(), self._writer.lock:
+            self._reclaim(self._writer.get())
+            self._empty_wal(self._writer.get())
+        return True
+
+    @staticmethod
+    def _rewrite_branches(db: sqlite3.Connection) -> None:
+        """Wipe the stale copies of ids and owners that moving rows leaves in pages, while that is cheap."""
+        if not _run(db, "SELECT 1 FROM branches LIMIT 1 OFFSET ?", [_FEW_BRANCHES]):
+            rows = _run(db, "SELECT * FROM branches", ())
+            _run(db, "DELETE FROM branches", ())
+            for row in rows:
+                _run(db, f"INSERT INTO branches VALUES ({', '.join('?' * len(row))})", row)
+
+    @staticmethod
+    def _reclaim(db: sqlite3.Connection) -> None:
+        """Rebuild the file once a third of it is blanks, which bounds the waste and spreads the cost."""
+        size = "(SELECT page_count * page_size FROM pragma_page_count, pragma_page_size)"
+        if db.execute(f"SELECT blanked * 3 > {size} FROM stateline").fetchone()[0]:
+            # Until the rebuild has cleaned up after this delete, every erase must try it again.
+            db.execute("UPDATE stateline SET blanked = 1 << 60")
+            db.execute("DELETE FROM commits WHERE branch IS NULL")
+            db.execute("VACUUM")
+            db.execute("UPDATE stateline SET blanked = 0")
+
+    def _empty_wal(self, db: sqlite3.Connection) -> None:
+        deadline = time.monotonic() + min(self._timeout, 3)
+        db.execute("PRAGMA busy_timeout = 200")  # Other writers wait while a checkpoint does.
+        try:
+            while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(
+                        f"The session is deleted, but an open reader keeps its text in {self.path}-wal."
+                        " Close the reader and delete again."
+                    )
+                time.sleep(0.01)
+        finally:
+            db.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
+        with self._errors(), self._reader.lock:
+            return _run(self._reader.get(), sql, args)
+
+    def _change(self, work: Work) -> bool:
+        """Run `work` as one durable transaction. False if it raised `Refused`."""
+        job, jobs = _Job(work), self._writer.jobs
+        jobs.append(job)
+        with self._errors():
+            with self._writer.lock:
+                if job.outcome is None:  # Otherwise the thread ahead of this one took the job along.
+                    self._commit([jobs.pop(0) for _ in range(len(jobs))])
+            if isinstance(job.outcome, BaseException):
+                raise job.outcome
+        return bool(job.outcome)
+
+    def _commit(self, jobs: list[_Job]) -> None:
+        outcomes: list[bool | BaseException]
+        try:
+            db = self._writer.get()
+            with _transaction(db):
+                outcomes = [_attempt(db, job, alone=len(jobs) == 1) for job in jobs]
+        except BaseException as error:
+            outcomes = [error] * len(jobs)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            job.outcome = outcome
+
+    def _connect(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StoreError(
+                f"Stateline needs SQLite 3.35 or later; this Python has {sqlite3.sqlite_version}."
+            )
+        if not self._in_memory:
+            if os.path.isdir(self.path):
+                raise StoreError(f"{self.path} is a folder, not a database file.")
+            if not self._create and not os.path.exists(self.path):
+                raise StoreError(f"There is no database at {self.path}.")
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False)
+        try:
+            # SQLite's own clock counts milliseconds, which would shuffle listings. "Deterministic" makes it
+            # read the clock once per statement, and so use an index.
+            db.create_function("now", 0, time.time, deterministic=True)
+            found = self._format(db)  # Look before changing a stranger's file.
+            if not (found or self._create or self._in_memory):
+                raise StoreError(f"There is no database at {self.path}: the file is empty.")
+            db.execute("PRAGMA page_size = 2048")  # A commit touches six pages, and fills none.
+            db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA secure_delete = ON")
+            if found != len(_MIGRATIONS):
+                with _transaction(db):
+                    for statement in pending_migrations(self._format(db), _MIGRATIONS, self.path):
+                        db.execute(_dialect(statement))
+            self._use_wal(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _format(self, db: sqlite3.Connection) -> int:
+        sql = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+        application, tables = db.execute(sql).fetchone()
+        if application == _APPLICATION_ID:
+            return int(db.execute("SELECT format FROM stateline").fetchone()[0])
+        # SQLite takes a file of one byte for an empty database.
+        if application or tables or (not self._in_memory and os.path.getsize(self.path) == 1):
+            raise StoreError(f"{self.path} is not a Stateline database. Give Stateline a file of its own.")
+        return 0
+
+    def _use_wal(self, db: sqlite3.Connection) -> None:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:  # This pragma fails at once where others would wait.
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, OverflowError, ValueError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            raise StoreError(f"{self.path}: {error}{_ADVICE.get(code, '.')}") from error
+
+
+_ADVICE = {
+    sqlite3.SQLITE_NOTADB: ", so it is not a Stateline database. Give Stateline a file of its own.",
+    sqlite3.SQLITE_FULL: ". Free some space and write again.",
+    sqlite3.SQLITE_IOERR: ". The disk may be full or failing.",
+    sqlite3.SQLITE_CANTOPEN: ". Check that you may write to the file and its folder.",
+    sqlite3.SQLITE_READONLY: ". Check that you may write to the file and its folder.",
+    sqlite3.SQLITE_BUSY: ". Another program holds a transaction open on it.",
+    sqlite3.SQLITE_CORRUPT: ". Restore it from a backup.",
+}
+
+
+_CREATE = """
+    INSERT OR IGNORE INTO branches
+    (id, namespace, session, name, parent, base, owner, ttl, version, updated, waiting)
+    SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?6, 0, 0
+    WHERE ?5 IS NULL OR EXISTS (SELECT 1 FROM branches WHERE id = ?5)"""
+_MOVE = """
+    UPDATE branches SET version = ?3, updated = ?4, waiting = ?5, wake_at = ?4 + ?6, tip = ?7
+    WHERE id = ?1 AND version = ?2"""
+_MOVE_AND_LEASE = """
+    UPDATE branches SET version = ?3, updated = ?4, waiting = ?5, wake_at = ?4 + ?6, tip = ?7,
+                        holder = ?9, lease_until = iif(?9 IS NULL, NULL, ?4 + ?10)
+    WHERE id = ?1 AND version = ?2 AND (holder IS NULL OR holder = ?8 OR lease_until <= ?4)"""
+# Most commits of a turn. It names no indexed column, which spares the disk two pages.
+_MOVE_WITHIN_LEASE = """
+    UPDATE branches SET version = ?3, tip = ?7, lease_until = ?4 + ?10
+    WHERE id = ?1 AND version = ?2 AND waiting = ?5 AND wake_at IS NULL AND ?6 IS NULL
+                  AND holder = ?8 AND holder = ?9"""
+
+
+def _write_all(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
+    for write in writes:
+        _write(db, write)
+
+
+def _write(db: sqlite3.Connection, write: Write) -> None:
+    branch, lease = write.branch, write.lease
+    if write.create and not db.execute(_CREATE, branch).rowcount:
+        raise Refused
+    upto = write.after + len(write.records)
+    row = branch.id, write.after, upto, time.time(), write.waiting, write.wake, write.tip, *(lease or ())
+    within = lease and lease.by == lease.holder and db.execute(_MOVE_WITHIN_LEASE, row).rowcount
+    if not within and not db.execute(_MOVE_AND_LEASE if lease else _MOVE, row).rowcount:
+        raise Refused
+    for version, (body, marks, has_messages, snapshot) in enumerate(write.records, write.after + 1):
+        db.execute(
+            "INSERT INTO commits VALUES (?, ?, ?, ?, ?)", (branch.id, version, has_messages, body, snapshot)
+        )
+        db.executemany("INSERT INTO marks VALUES (?, ?, ?)", [(branch.id, mark, version) for mark in marks])
+
+
+@functools.lru_cache(256)
+def _dialect(sql: str) -> str:
+    return sql.format(s="", now="now()")
+
+
+def _run(db: sqlite3.Connection, sql: str, args: Sequence[object]) -> list[Any]:
+    return db.execute(_dialect(sql), args).fetchall()
+
+
+def _attempt(db: sqlite3.Connection, job: _Job, *, alone: bool) -> bool | Exception:
+    """Do one job of a transaction. If it fails, undo it and leave the others."""
+    if not alone:
+        db.execute("SAVEPOINT job")
+    try:
+        job.work(db)
+    except Exception as error:
+        if not db.in_transaction:  # SQLite has undone them all, as it may on a full disk.
+            raise
+        db.execute("ROLLBACK" if alone else "ROLLBACK TO job")
+        return False if isinstance(error, Refused) else error
+    return True
+
+
+@contextlib.contextmanager
+def _transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.commit()
+    except BaseException:
+        db.rollback()
+        raise

@@ -1,0 +1,69 @@
+"""A SQLite connection that threads can share and that is safe across `fork()`."""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+
+class Connection:
+    """A connection that opens on demand. Hold `lock` while using it."""
+
+    def __init__(self, connect: Callable[[], sqlite3.Connection], *, keep: bool = False) -> None:
+        self.lock = threading.Lock()
+        self._connect, self._keep = connect, keep
+        self._db: sqlite3.Connection | None = None
+        self.jobs: list[Any] = []
+        """The work of the threads that wait for the lock."""
+        with _registry_lock:
+            _connections.add(self)
+
+    def get(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._db = self._connect()
+        return self._db
+
+    def close(self) -> None:
+        with self.lock:
+            self.drop()
+
+    def drop(self) -> None:
+        if self._db and not self._keep:  # Closing a database in memory would lose it.
+            self._db.close()
+            self._db = None
+
+    def __del__(self) -> None:
+        if self._db:
+            self._db.close()
+
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+_registry_lock = threading.Lock()
+_paused: list[Connection] = []
+
+
+def _before_fork() -> None:
+    """A child that inherits an open SQLite file believes it holds the parent's locks, and can corrupt it."""
+    _registry_lock.acquire()
+    for connection in list(_connections):
+        connection.lock.acquire()
+        _paused.append(connection)
+        connection.drop()
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    _registry_lock.release()
+
+
+def _in_child() -> None:
+    for connection in _paused:
+        connection.jobs.clear()  # Their threads live on in the parent alone.
+    _after_fork()
+
+
+if hasattr(os, "fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
