@@ -1,0 +1,101 @@
+"""Stateline: a runtime for LLM agents whose state can be trusted."""
+
+from stateline.agent.agent import Agent
+from stateline.agent.compaction import Compaction
+from stateline.agent.context import Context
+from stateline.agent.events import (
+    AIMessageEvent,
+    ErrorEvent,
+    Event,
+    InitEvent,
+    StateChangedEvent,
+    ToolResultEvent,
+    TriggerEvent,
+    TurnEndEvent,
+)
+from stateline.agent.executor import ToolExecutor, ToolResponse
+from stateline.agent.tools import Tool, ToolResult, tool
+from stateline.agent.turn import TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.agent.voice import VoiceSession
+from stateline.blocking import iter_sync, run_sync
+from stateline.flows import Edge, Flow, Node
+from stateline.models.base import Model, Usage
+from stateline.sessions.commit import Commit
+from stateline.sessions.draft import Draft
+from stateline.sessions.manager import StateManager
+from stateline.sessions.session import Session
+from stateline.sessions.sessions import Sessions
+from stateline.sessions.state import State
+from stateline.sessions.work import Pending
+from stateline.state.errors import (
+    ConflictError,
+    ContextOverflowError,
+    ModelError,
+    SchemaError,
+    SessionBusyError,
+    SessionExistsError,
+    SessionNotFoundError,
+    StatelineError,
+    StateValidationError,
+    StoreError,
+)
+from stateline.state.messages import Message, RemoveMessage
+from stateline.state.reducers import Add, Append, Reducer, Replace
+from stateline.state.values import DELETE
+from stateline.stores import Store
+
+__all__ = [
+    "DELETE",
+    "AIMessageEvent",
+    "Add",
+    "Agent",
+    "Append",
+    "Commit",
+    "Compaction",
+    "ConflictError",
+    "Context",
+    "ContextOverflowError",
+    "Draft",
+    "Edge",
+    "ErrorEvent",
+    "Event",
+    "Flow",
+    "InitEvent",
+    "Message",
+    "Model",
+    "ModelError",
+    "Node",
+    "Pending",
+    "Reducer",
+    "RemoveMessage",
+    "Replace",
+    "SchemaError",
+    "Session",
+    "SessionBusyError",
+    "SessionExistsError",
+    "SessionNotFoundError",
+    "Sessions",
+    "State",
+    "StateChangedEvent",
+    "StateManager",
+    "StateValidationError",
+    "StatelineError",
+    "Store",
+    "StoreError",
+    "TextDelta",
+    "Tool",
+    "ToolExecutor",
+    "ToolFinished",
+    "ToolResponse",
+    "ToolResult",
+    "ToolResultEvent",
+    "ToolStarted",
+    "TriggerEvent",
+    "Turn",
+    "TurnEndEvent",
+    "Usage",
+    "VoiceSession",
+    "iter_sync",
+    "run_sync",
+    "tool",
+]

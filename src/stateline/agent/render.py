@@ -1,0 +1,129 @@
+"""From the log's messages to what a strict provider accepts. The log itself is never changed.
+
+Every call has a key, `"{assistant message id}.{call index}"`, which is also the id of the result that
+the turn loop writes. The provider's own call ids repeat, so they pair only results from elsewhere.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from hashlib import sha256
+
+from stateline.state.messages import Message, ToolCall
+
+AWAITING = "This call is awaiting approval and has not run yet. Do not repeat it."
+NO_RESULT = "No result was recorded for this call, so its outcome is unknown."
+CUT = " [cut off here]"
+
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")  # Anthropic's alphabet and OpenAI's length.
+_KEY = re.compile(r"(.+)\.[0-9]{1,3}")
+
+
+class Window:
+    """The messages for one model's requests, kept up to date at the cost of the new ones alone."""
+
+    def __init__(self, model_name: str) -> None:
+        self.model_name = model_name
+        self._messages: list[Message] = []
+        # A placeholder holds each call's place, so a late result moves nothing.
+        self._places: dict[str, int] = {}
+        self._unanswered: set[str] = set()
+        self._keys_by_call_id: dict[str, list[str]] = {}
+        self._sent_ids: set[str] = set()
+
+    def extend(self, messages: Sequence[Message]) -> None:
+        """Take the log's next messages. After one is replaced or removed, start a new window."""
+        for message in messages:
+            if message.opaque and message.opaque["model"] != self.model_name:
+                message = replace(message, opaque=None)
+            if message.role == "assistant":
+                self._add_reply(message)
+            elif message.role == "tool":
+                self._add_result(message)
+            else:
+                self._messages.append(message)
+
+    def messages(self, awaiting: Collection[str] = ()) -> list[Message]:
+        """A fresh list for a request. `awaiting` has the keys of the calls that await approval."""
+        messages = self._messages.copy()
+        for key in self._unanswered.intersection(awaiting):
+            place = self._places[key]
+            messages[place] = replace(messages[place], content=AWAITING)
+        return messages
+
+    def _add_reply(self, message: Message) -> None:
+        if _says_something(message):
+            message = _marked_as_cut(message) if message.interrupted else message
+        elif not message.tool_calls:
+            return
+        calls = {f"{message.id}.{index}": call for index, call in enumerate(message.tool_calls)}
+        sent = tuple(self._with_unique_id(call, key) for key, call in calls.items())
+        self._messages.append(message if sent == message.tool_calls else replace(message, tool_calls=sent))
+        for key, call in zip(calls, sent, strict=True):
+            self._places[key] = len(self._messages)
+            self._messages.append(Message("tool", NO_RESULT, tool_call_id=call.id, id=key))
+        self._unanswered.update(calls)
+        for key in reversed(calls):  # Calls of one reply that share an id are answered in order.
+            self._keys_by_call_id.setdefault(calls[key].id, []).append(key)
+
+    def _with_unique_id(self, call: ToolCall, key: str) -> ToolCall:
+        # Derived, not random, so that a provider's prompt cache still hits after a restart.
+        sent_id = call.id
+        while sent_id in self._sent_ids or not _CALL_ID.fullmatch(sent_id):
+            sent_id = "call_" + sha256(f"{key} {sent_id}".encode()).hexdigest()[:24]
+        self._sent_ids.add(sent_id)
+        return call if sent_id == call.id else ToolCall(call.name, call.arguments, sent_id)
+
+    def _add_result(self, result: Message) -> None:
+        key = result.id if result.id in self._places else self._match_by_call_id(result)
+        if key is None:
+            return
+        self._unanswered.discard(key)
+        place = self._places[key]
+        sent_id = self._messages[place].tool_call_id
+        same = result.tool_call_id == sent_id
+        self._messages[place] = result if same else replace(result, tool_call_id=sent_id)
+
+    def _match_by_call_id(self, result: Message) -> str | None:
+        keys = self._keys_by_call_id.get(result.tool_call_id or "", [])
+        while keys and keys[-1] not in self._unanswered:
+            keys.pop()
+        if not keys:
+            return None
+        # An id like a key belongs to a call outside the window, unless it is plainly someone's own
+        # numbering, as when "chat.3" answers "chat.2".
+        own = stem(result.id)
+        return keys[-1] if own is None or own == stem(keys[-1].rpartition(".")[0]) else None
+
+
+def trimmed(messages: Sequence[Message], limit: int | None, keep: int) -> list[Message]:
+    """The newest `limit` messages, but never fewer than the newest `keep`, which are the current turn.
+
+    A window drops a result whose call was cut off. The current turn's results must not be lost that
+    way, as they would be after a late approval, so their calls stay too, with any other results.
+    """
+    start = 0 if limit is None else max(len(messages) - max(limit, keep), 0)
+    newest = list(messages[start:])
+    turn = newest[max(len(newest) - keep, 0) :]
+    callers = {caller for message in turn if message.role == "tool" and (caller := stem(message.id))}
+    if cut_off := callers - {message.id for message in newest}:
+        return [m for m in messages[:start] if (stem(m.id) if m.role == "tool" else m.id) in cut_off] + newest
+    return newest
+
+
+def stem(message_id: str) -> str | None:
+    """The assistant message's id, if this id has the form of a key."""
+    match = _KEY.fullmatch(message_id)
+    return match[1] if match else None
+
+
+def _says_something(message: Message) -> bool:
+    if isinstance(message.content, list) and any(part["type"] != "text" for part in message.content):
+        return True
+    return bool(message.text.strip())
+
+
+def _marked_as_cut(message: Message) -> Message:
+    if isinstance(message.content, list):
+        return replace(message, content=[*message.content, {"type": "text", "text": CUT}])
+    return replace(message, content=message.text + CUT)

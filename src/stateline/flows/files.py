@@ -1,0 +1,59 @@
+"""Finding and reading flow files."""
+
+import os
+import warnings
+from pathlib import Path
+
+from stateline.state.errors import SchemaError, StatelineError, suggest
+from stateline.state.text import decode
+
+FilePath = str | os.PathLike[str]
+
+MAX_BYTES = 2**20
+
+
+def flow_files(path: FilePath) -> list[FilePath]:
+    """The YAML files in a folder, by name, or else the path itself."""
+    if not os.path.isdir(path):
+        return [path]
+    # Editors and macOS leave hidden files beside the real ones.
+    names = [n for n in _names(path) if n.lower().endswith((".yaml", ".yml")) and not n.startswith(".")]
+    if not names:
+        raise SchemaError(f"The folder {path} holds no .yaml or .yml file that can be read.")
+    return [Path(path, name) for name in names]
+
+
+def read_text(path: FilePath) -> str:
+    try:
+        with open(os.fspath(path), "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (OSError, ValueError, TypeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise SchemaError(f"Cannot read the flow {str(path)!r:.300}: {reason}{_hint(str(path))}.") from error
+    check_size(len(data), str(path))
+    try:
+        text, guessed = decode(data, str(path))
+    except StatelineError as error:
+        raise SchemaError(str(error)) from None
+    if guessed:
+        warnings.warn(f"{path} is not UTF-8, so it was read as Windows-1252.", stacklevel=3)
+    return text.removesuffix("\x1a")  # The end-of-file mark of old Windows programs.
+
+
+def check_size(size: int, source: str) -> None:
+    if size > MAX_BYTES:
+        raise SchemaError(f"{source} is larger than {MAX_BYTES // 2**20} MiB. Split it into several flows.")
+
+
+def _hint(path: str) -> str:
+    if "\n" in path:
+        return " (for YAML text, use Flow.from_yaml)"
+    folder, name = os.path.split(path)
+    return suggest(name, [other for other in _names(folder or ".") if other != name])
+
+
+def _names(folder: FilePath) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except (OSError, ValueError):
+        return []

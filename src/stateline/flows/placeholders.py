@@ -1,0 +1,80 @@
+"""Placeholders: dotted paths in single braces, such as `{memory.order.items.0.name}`."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from stateline.flows.scope import ROOTS, Scope, look_up
+from stateline.state.errors import SchemaError
+from stateline.state.values import Json, Path, copy
+
+# A step may hold spaces and hyphens, since the name of a node may.
+_WORDS = r"[\w$@-]++(?: [\w$@-]++)*+"
+_STEP = re.compile(rf"""\.({_WORDS})|\[(\d+)\]|\['([^'{{}}\n]*)'\]|\["([^"{{}}\n]*)"\]""")
+_PLACEHOLDER = re.compile(rf"\{{ *({'|'.join(ROOTS)})((?:{_STEP.pattern})*+) *\}}")
+_ROOTLESS = re.compile(r"\{ *(\w+(?:\.\w+)*+) *\}")
+_LOOKALIKE = re.compile(r"\{ *(\w+)([.\[][^{}\n]*)\}")
+
+
+def fill(template: str, scope: Scope) -> str:
+    """Replace each placeholder, in one pass: text that was put in is never read again."""
+    return _PLACEHOLDER.sub(lambda match: _as_text(look_up(scope, _path(match))), template)
+
+
+def fill_values(parameters: Json, scope: Scope) -> Json:
+    """Fill every string at any depth. One that is only a placeholder keeps the type of its value."""
+    if isinstance(parameters, str):
+        whole = _PLACEHOLDER.fullmatch(parameters)
+        return copy(look_up(scope, _path(whole))) if whole else fill(parameters, scope)
+    if isinstance(parameters, Mapping):
+        return {key: fill_values(value, scope) for key, value in parameters.items()}
+    if isinstance(parameters, list | tuple):
+        return [fill_values(value, scope) for value in parameters]
+    return parameters
+
+
+def placeholder_paths(template: str) -> list[Path]:
+    return [_path(match) for match in _PLACEHOLDER.finditer(template)]
+
+
+def rootless_paths(template: str) -> list[Path]:
+    """The paths in braces that start at no root, and so are left as they are."""
+    paths = (tuple(found.split(".")) for found in _ROOTLESS.findall(template))
+    return [path for path in paths if path[0] not in ROOTS]
+
+
+def templates(values: object) -> Iterator[str]:
+    """The strings that `fill_values` would fill."""
+    if isinstance(values, str):
+        yield values
+    elif isinstance(values, Mapping | list | tuple):
+        for value in values.values() if isinstance(values, Mapping) else values:
+            yield from templates(value)
+
+
+def check_template(template: str) -> None:
+    """Refuse what was clearly meant as a placeholder, and would reach the model as it is."""
+    for match in _LOOKALIKE.finditer(template):
+        text, root, rest = match[0], match[1], match[2]
+        if _PLACEHOLDER.fullmatch(text):
+            if template.endswith("{", 0, match.start()) and template.startswith("}", match.end()):
+                raise SchemaError(f"a placeholder has single braces, so write {text}, not {{{text}}}.")
+        elif root in ROOTS:
+            raise SchemaError(
+                f"{text:.200} is not a placeholder, which holds a dotted path and nothing else."
+            )
+        elif root == "state" and rest.startswith(".memory"):
+            raise SchemaError(f"`state.memory` is `memory` here, so write {{{rest[1:]:.200}}}.")
+        elif close := get_close_matches(root[:100].lower(), ROOTS, n=1, cutoff=0.8):
+            raise SchemaError(f"{text:.200} is not a placeholder (did you mean {{{close[0]}{rest:.200}}}?).")
+
+
+def _path(match: re.Match[str]) -> Path:
+    return (match[1], *("".join(groups) for groups in _STEP.findall(match[2])))
+
+
+def _as_text(value: Json) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,49 @@
+"""What placeholders and conditions can read."""
+
+import contextlib
+from collections.abc import Mapping
+from decimal import Decimal
+
+from pydantic import Secret, SecretBytes, SecretStr
+
+from stateline.state.shape import Shape
+from stateline.state.values import Json, Path
+
+Scope = Mapping[str, Json]
+
+ROOTS = ("memory", "trigger", "tools", "system")
+SYSTEM_KEYS = ("session_id", "current_time", "sessionId", "currentTime")
+
+
+def for_prompt(scope: Scope, memory: Shape) -> Scope:
+    """Secrets are stored in the clear, and must not reach a model."""
+    masked = memory.converted(scope["memory"], (Secret, SecretBytes, SecretStr), lambda _: "**********")
+    return {**scope, "memory": masked}
+
+
+def for_condition(scope: Scope, memory: Shape) -> Scope:
+    """A decimal is stored as text, by which 50 would be more than 100."""
+    return {**scope, "memory": memory.converted(scope["memory"], Decimal, _as_number)}
+
+
+def _as_number(value: Json) -> Json:
+    with contextlib.suppress(ValueError):  # Another member of a union.
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def look_up(scope: Scope, path: Path) -> Json:
+    """The value at a path, or None if there is none."""
+    value: Json = scope
+    for step in map(str, path):
+        if isinstance(value, Mapping):
+            value = value.get(step)
+        elif isinstance(value, list) and is_index(step) and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+def is_index(step: str) -> bool:
+    return step.isdecimal() and len(step) < 20

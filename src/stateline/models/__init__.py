@@ -1,0 +1,21 @@
+"""The `Model` protocol and its adapters. No vendor's SDK is imported until a model is used."""
+
+from stateline.models.anthropic_messages import Anthropic
+from stateline.models.base import Model, Reply, Request, ToolSpec, Usage
+from stateline.models.ollama import Ollama
+from stateline.models.openai_chat import OpenAIChat
+from stateline.models.openai_responses import OpenAIResponses
+from stateline.models.providers import open_model
+
+__all__ = [
+    "Anthropic",
+    "Model",
+    "Ollama",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "Reply",
+    "Request",
+    "ToolSpec",
+    "Usage",
+    "open_model",
+]

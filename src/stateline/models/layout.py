@@ -1,0 +1,43 @@
+"""The order of a reply's reasoning, text and calls, which providers want back as they sent it.
+
+A layout is the reply's opaque data: a list of slots. `{"kept": block}` holds a block of the provider's,
+such as reasoning. `{"text": length}` and `{"call": True}` only mark places, and may have `fields` of the
+provider's. So nothing is stored twice, and the model sees an edit to the message.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stateline.models.wire import Body, plain_text
+from stateline.state.messages import Message, ToolCall
+
+
+def arranged(message: Message) -> list[tuple[Body | str | ToolCall, Body]]:
+    """An assistant message's blocks, texts and calls in order, each with its fields. No text is blank."""
+    slots = _slots(message)
+    text, calls = plain_text(message), iter(message.tool_calls)
+    last_text = max(index for index, slot in enumerate(slots) if "text" in slot)
+    pieces: list[tuple[Any, Body]] = []
+    for index, slot in enumerate(slots):
+        if "kept" in slot:
+            pieces.append((slot["kept"], {}))
+        elif "text" in slot:
+            end = len(text) if index == last_text else slot["text"]
+            piece, text = text[:end], text[end:]
+            if piece.strip():
+                pieces.append((piece, slot.get("fields", {})))
+        elif call := next(calls, None):
+            pieces.append((call, slot.get("fields", {})))
+    pieces += [(call, {}) for call in calls]
+    while pieces and isinstance(pieces[-1][0], Mapping):  # Reasoning that led to nothing is refused.
+        pieces.pop()
+    return pieces
+
+
+def _slots(message: Message) -> list[Body]:
+    data = message.opaque["data"] if message.opaque else None
+    slots = [slot for slot in data if isinstance(slot, dict)] if isinstance(data, list) else []
+    if not any("text" in slot for slot in slots):
+        first_call = next((index for index, slot in enumerate(slots) if "call" in slot), len(slots))
+        slots.insert(first_call, {"text": 0})
+    return slots

@@ -1,0 +1,49 @@
+"""Ollama, through its Chat Completions endpoint."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from stateline.models.failures import Advice
+from stateline.models.openai_chat import OPENAI, OpenAIChat
+
+
+class Ollama(OpenAIChat):
+    """A model served by Ollama. `base_url` and `api_key` default to `OLLAMA_HOST` and `OLLAMA_API_KEY`."""
+
+    _provider = "ollama"
+    _vendor = OPENAI._replace(key_variables=("OLLAMA_API_KEY",))
+
+    def _endpoint(self) -> dict[str, Any]:
+        from openai import omit
+
+        # The SDK adds these from the environment, and they are meant for OpenAI alone.
+        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        names = ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in custom)]
+        headers = {name: omit for name in names if name and name.lower() != "authorization"}
+        host = self._options.get("base_url") or os.environ.get("OLLAMA_HOST", "")
+        return {
+            "base_url": ollama_url(str(host)),
+            "default_headers": {**headers, "Authorization": f"Bearer {self._key() or 'none'}"},
+        }
+
+    def _advice(self) -> Advice:
+        return Advice(
+            key="Check OLLAMA_API_KEY or api_key.",
+            address="Start it with `ollama serve`, or check OLLAMA_HOST (such as 127.0.0.1:11434).",
+            missing=f"Run `ollama pull {self.model}`.",
+        )
+
+
+def ollama_url(host: str) -> str:
+    """The API's URL for a value of `OLLAMA_HOST`. As in Ollama, a scheme brings its own default port."""
+    scheme, _, rest = host.strip("\"' \t\r\n").rpartition("://")
+    if rest.count(":") > 1 and "[" not in rest and "@" not in rest:
+        rest = f"[{rest}]"
+    url = urlsplit(f"//{rest}")
+    # The same variable tells the server where to listen, and "everywhere" is not an address to call.
+    name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(url.hostname or "", url.hostname or "")
+    port = url.port or (None if scheme else 11434)
+    login = "".join(url.netloc.rpartition("@")[:2])
+    address = (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
+    return f"{scheme or 'http'}://{login}{address}{url.path.rstrip('/').removesuffix('/v1')}/v1"

@@ -1,0 +1,48 @@
+"""From a name such as "openai:gpt-5" to a model."""
+
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+
+from stateline.models.anthropic_messages import Anthropic
+from stateline.models.base import Model
+from stateline.models.ollama import Ollama
+from stateline.models.openai_chat import OpenAIChat
+from stateline.models.openai_responses import OpenAIResponses
+from stateline.state.errors import ModelError
+
+PROVIDERS: dict[str, Callable[[str], Model]] = {
+    "openai": OpenAIChat,
+    "openai-responses": OpenAIResponses,
+    "anthropic": Anthropic,
+    "ollama": Ollama,
+}
+
+
+def open_model(model: str | Model) -> Model:
+    """The model named by "PROVIDER:NAME", or the given `Model` itself. Needs no key and does no I/O."""
+    if isinstance(model, Model) and not isinstance(model, type):
+        return model
+    forms = " or ".join(f"'{provider}:NAME'" for provider in PROVIDERS)
+    if not isinstance(model, str):
+        kind = "type" if isinstance(model, type) else type(model).__name__
+        raise ModelError(f"A model must be {forms}, or a Model object, not {kind}.")
+    provider, _, name = (part.strip() for part in model.partition(":"))
+    if provider in PROVIDERS and name:
+        return PROVIDERS[provider](name)
+    raise ModelError(f"Unknown model {model[:100]!r}{_hint(model[:100].strip())}. Write {forms}.")
+
+
+def _hint(spec: str) -> str:
+    """Catches a misspelt provider, a slash for the colon, and a name with no provider."""
+    provider, name = [*re.split("[:/]", spec, maxsplit=1), ""][:2]
+    close = get_close_matches(provider.lower(), PROVIDERS, n=1, cutoff=0.8)
+    if close and re.fullmatch(
+        "[a-zA-Z_-]+", provider
+    ):  # "llama3:8b" is a model's name, not a misspelt "ollama".
+        return f" (did you mean '{close[0]}:{name or 'NAME'}'?)"
+    if re.match(r"gpt-\d|o\d", spec):
+        return f" (did you mean 'openai:{spec}'?)"
+    if spec.startswith("claude-"):
+        return f" (did you mean 'anthropic:{spec}'?)"
+    return ""

@@ -1,0 +1,91 @@
+"""From a `Request` to the body of a Responses call."""
+
+from stateline.models.base import OPENING, Request
+from stateline.models.layout import arranged
+from stateline.models.strict_schema import described
+from stateline.models.wire import (
+    Body,
+    function,
+    left_out,
+    once,
+    parts,
+    plain_text,
+    safe_name,
+    with_object_arguments,
+    with_tools,
+)
+from stateline.state.messages import Message, ToolCall
+from stateline.state.values import clean_text
+
+_ENCRYPTED = "reasoning.encrypted_content"
+
+
+def responses_body(request: Request) -> Body:
+    body: Body = {"store": False, **request.settings}
+    if (include := body.get("include", ())) is not None:
+        body["include"] = list(dict.fromkeys([*include, _ENCRYPTED]))
+    body["instructions"] = clean_text(request.instructions) or None
+    items = [item for message in request.messages for item in _items(message)]
+    body["input"] = items or [{"type": "message", "role": "user", "content": OPENING}]
+    if request.output is not None:
+        output = {"type": "json_schema", **described(request.output)}
+        body["text"] = {**(body.get("text") or {}), "format": output}
+    # Strict is the default here, and would make every optional parameter required.
+    return with_tools(body, [{"type": "function", **function(t), "strict": False} for t in request.tools])
+
+
+def without_reasoning(body: Body) -> Body:
+    """Ids go too, since they tie an item to its reasoning. With none to drop, stop asking for it."""
+    items = [
+        {key: value for key, value in item.items() if key != "id"}
+        for item in body["input"]
+        if item["type"] in ("message", "function_call", "function_call_output")
+    ]
+    if items != body["input"]:
+        return body | {"input": items}
+    return body | {"include": [name for name in body["include"] or () if name != _ENCRYPTED] or None}
+
+
+def wrap_broken_arguments(body: Body) -> Body:
+    items = [with_object_arguments(i) if i["type"] == "function_call" else i for i in body["input"]]
+    return body | {"input": items}
+
+
+@once
+def _items(message: Message) -> list[Body]:
+    if message.role == "assistant":
+        return [_output(piece, fields) for piece, fields in arranged(message)]
+    content: str | list[Body]
+    if message.role in ("user", "tool") and isinstance(message.content, list) and message.content:
+        content = [_part(part) for part in parts(message)]
+    else:
+        content = plain_text(message)
+    if message.role == "tool":
+        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
+    return [{"type": "message", "role": message.role, "content": content}]
+
+
+def _output(piece: Body | str | ToolCall, fields: Body) -> Body:
+    if isinstance(piece, ToolCall):
+        call = {"call_id": piece.id, "name": safe_name(piece.name), "arguments": piece.arguments}
+        return {"type": "function_call", **fields, **call}
+    if not isinstance(piece, str):
+        return piece
+    message = {"type": "message", "role": "assistant", **fields}
+    if "id" not in fields:
+        return message | {"content": piece}
+    text = {"type": "output_text", "text": piece, "annotations": []}
+    return message | {"status": "completed", "content": [text]}
+
+
+def _part(part: Body) -> Body:
+    match part:
+        case {"type": "text", "text": text}:
+            return {"type": "input_text", "text": text}
+        case {"type": "image_url", "image_url": {"url": str(url)} as image}:
+            return {"type": "input_image", "image_url": url, "detail": image.get("detail") or "auto"}
+        case {"type": "file", "file": {"file_data": str(data)} as file}:
+            return {"type": "input_file", "filename": file.get("filename") or "file", "file_data": data}
+        case {"type": "file", "file": {"file_id": str(id)}} if not id.startswith("file_"):  # Anthropic's.
+            return {"type": "input_file", "file_id": id}
+    return {"type": "input_text", "text": left_out(part)}

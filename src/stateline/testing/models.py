@@ -1,0 +1,80 @@
+"""Models for tests: no network, and replies that the test decides."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+
+from stateline import threads
+from stateline.models.base import Reply, Request
+from stateline.state.messages import ToolCall
+
+Part = str | ToolCall | Reply | Exception
+Script = Part | Sequence[Part]
+"""One reply. An exception is raised when its place is reached, so after text it breaks the stream."""
+
+_WORD = re.compile(r"\S+\s*|\s+")
+
+
+class ScriptedModel:
+    """Gives its replies in order, and fails on a call too many. `requests` has what it was asked."""
+
+    def __init__(self, replies: Iterable[Script], *, name: str = "scripted") -> None:
+        self.name = name
+        self.requests: list[Request] = []
+        self._replies = deque(map(_parts, [replies] if isinstance(replies, Part) else replies))
+        self._count = len(self._replies)
+
+    async def stream(self, request: Request) -> AsyncIterator[str | Reply]:
+        self.requests.append(request)
+        if not self._replies:
+            last = request.messages[-1] if request.messages else None
+            raise AssertionError(
+                f"ScriptedModel has no reply left for call {len(self.requests)}: it was given {self._count}."
+                + (f" The last message ({last.role}) was {last.text[:200]!r}." if last else "")
+            )
+        async for piece in _play(self._replies.popleft()):
+            yield piece
+
+
+class FunctionModel:
+    """Replies with what `fn(request)` returns. The function may be sync or async."""
+
+    def __init__(
+        self, fn: Callable[[Request], Script | Awaitable[Script]], *, name: str = "function"
+    ) -> None:
+        self.name = name
+        self.fn = fn
+
+    async def stream(self, request: Request) -> AsyncIterator[str | Reply]:
+        async for piece in _play(_parts(await threads.call(self.fn, request))):
+            yield piece
+
+
+def _parts(script: Script) -> list[Part]:
+    parts = [script] if isinstance(script, Part) or not isinstance(script, Sequence) else list(script)
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(
+                f"A reply is text, a ToolCall, a Reply, an exception or a list, not {part!r:.80}."
+            )
+    return parts
+
+
+async def _play(parts: list[Part]) -> AsyncIterator[str | Reply]:
+    reply = Reply()
+    calls: list[ToolCall] = []
+    for part in parts:
+        if isinstance(part, Exception):
+            raise part
+        if isinstance(part, str):
+            for word in _WORD.findall(part):
+                yield word
+                await asyncio.sleep(0)  # As with a real stream, a cancel can land between pieces.
+        elif isinstance(part, ToolCall):
+            calls.append(part)
+        else:
+            reply = part
+            calls += part.tool_calls
+    yield replace(reply, tool_calls=tuple(calls), usage=replace(reply.usage, requests=1))
