@@ -1,0 +1,101 @@
+"""Messages on their way to LangChain and back."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from langchain_core import messages as lc
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Overwrite
+
+from stateline.agent.results import failed
+from stateline.sessions import work
+from stateline.sessions.head import Doc
+from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.messages import Message, RemoveMessage, as_message
+from stateline.state.values import Json, copy, new_id
+
+Edit = Message | RemoveMessage
+
+
+def to_langchain(message: Edit) -> lc.BaseMessage:
+    if isinstance(message, RemoveMessage):
+        return lc.RemoveMessage(message.id)
+    fields: dict[str, Any] = {"content": copy(message.content) or "", "id": message.id, "name": message.name}
+    if message.role == "user":
+        return lc.HumanMessage(**fields)
+    if message.role == "tool":
+        status = "error" if failed(message.text) else "success"
+        return lc.ToolMessage(**fields, tool_call_id=message.tool_call_id, status=status)
+    if message.role != "assistant":
+        marks = {"__openai_role__": "developer"} if message.role == "developer" else {}
+        return lc.SystemMessage(**fields, additional_kwargs=marks)
+    calls = [{"name": c.name, "args": _parsed(c.arguments), "id": c.id} for c in message.tool_calls]
+    return lc.AIMessage(
+        **fields,
+        tool_calls=[call for call in calls if isinstance(call["args"], dict)],
+        invalid_tool_calls=[call for call in calls if isinstance(call["args"], str)],
+    )
+
+
+def _parsed(arguments: str) -> dict[str, Any] | str:
+    try:
+        parsed = json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return arguments
+    return parsed if isinstance(parsed, dict) else arguments
+
+
+def listed(given: object) -> list[Any]:
+    """Whatever LangGraph's `add_messages` takes, as messages that the core takes."""
+    if isinstance(given, Overwrite):
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *listed(given.value)]
+    items = [] if given is None else given if isinstance(given, list) else [given]
+    return [_message(item, index) for index, item in enumerate(items)]
+
+
+def _message(item: Any, index: int) -> object:
+    if isinstance(item, Edit):
+        return item
+    try:
+        [message] = lc.convert_to_messages([item])
+    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
+        reason = str(error).partition("\n")[0]
+        raise StateValidationError.at(f"messages.{index}", reason[:300], may_quote=True) from error
+    message.id = message.id or new_id()  # In place, as in `add_messages`, so that a resent one is known.
+    return message
+
+
+def same_message(stored: Message | None, given: Edit) -> bool:
+    """Whether it is the stored message, apart from what LangChain's form cannot carry."""
+    return stored is not None and (stored == given or as_message(to_langchain(stored)) == given)
+
+
+def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None) -> list[Edit]:
+    """The messages to write: not those that were only read and sent back."""
+    result: list[Edit] = []
+    removed = False
+    for message in given:
+        if message == RemoveMessage(REMOVE_ALL_MESSAGES):
+            result, removed = [*map(RemoveMessage, stored)], True
+        elif not same_message(stored.get(message.id), message):
+            result.append(message)
+        elif removed or any(earlier.id == message.id for earlier in result):
+            result.append(stored[message.id])
+    for key, call in work.calls(doc, "pending").items() if doc else ():
+        if any(_overrules(message, key, call, stored) for message in result):
+            raise ConflictError(
+                f"The call {key!r} awaits approval, and a message can neither change nor answer it."
+                " Resume with a dict of `approved` and its new `arguments`, or a `reason` for denying it."
+            )
+    return result
+
+
+def _overrules(message: Edit, key: str, call: Json, stored: Collection[str]) -> bool:
+    """LangGraph runs a call as its message has it. Here it would still run as it was asked for."""
+    if not isinstance(message, Message):
+        return False
+    if message.id == key.rpartition(".")[0]:
+        calls = [(made.name, _parsed(made.arguments)) for made in message.tool_calls]
+        return (call["tool"], _parsed(call["arguments"])) not in calls
+    return message.tool_call_id == call["id"] and message.id not in stored  # Providers reuse their ids.

@@ -1,0 +1,173 @@
+"""The agent as a node of another graph.
+
+A parent passes its state, not an update: all the messages it has, and its copy of the memory. So only what
+it has changed is written. The last message handed back is stamped with the version that the parent saw.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.types import interrupt
+from pydantic import AfterValidator
+
+from stateline.agent.approvals import edited_arguments
+from stateline.agent.handover import caller_for
+from stateline.agent.request import ticket_of
+from stateline.agent.turn import Turn
+from stateline.langgraph.messages import Edit, listed, same_message, to_langchain
+from stateline.langgraph.reads import Values, question, values
+from stateline.langgraph.turns import Answer, Result, Run, Verdict
+from stateline.langgraph.writes import KEYS, Write, is_patch, whole_memory
+from stateline.sessions import work
+from stateline.sessions.commit import Entry
+from stateline.sessions.head import Head
+from stateline.sessions.history import entries
+from stateline.sessions.sessions import initial_memory
+from stateline.sessions.update import Update, digest
+from stateline.sessions.work import Pending
+from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.limits import check_id
+from stateline.state.merge import patched
+from stateline.state.messages import Message
+from stateline.state.schema import MEMORY
+from stateline.state.values import same
+from stateline.threads import offload
+
+logger = logging.getLogger("stateline")
+
+_STAMP = "stateline"
+
+
+class NodeRun:
+    """A parent runs a node again after an interrupt or an error, so each step here is safe to repeat."""
+
+    def __init__(self, run: Run, task: str, state: Any) -> None:
+        self._run, self._key = run, f"langgraph:{digest(task)}"
+        if isinstance(state, str | list | BaseMessage):
+            raise StateValidationError.at(
+                "values", f"must be a dict of {', '.join(KEYS)}, not {type(state).__name__}"
+            )
+        given = {k: state.get(k) if isinstance(state, Mapping) else getattr(state, k, None) for k in KEYS}
+        if state and not run.agent.flows and all(value is None for value in given.values()):
+            raise StateValidationError.at(
+                "messages", "is not in the node's input, so there is nothing to answer"
+            )
+        self._memory, self._goto, self._messages = given["memory"], given["goto"], listed(given["messages"])
+        self._edits = Update.of(messages=self._messages).messages
+
+    async def call(self) -> Result:
+        run = self._run
+        head = await run.thread.head()
+        first = await offload(head.log.keyed, self._key, head.version) if head else None
+        if first:
+            turn = await self._follow(first)
+        else:
+            turn = await run.start(await offload(self._changes, head), head, self._key)
+        sent = {message.id for _, message in first.edits} if first else set()
+        made = {message.id for message in turn.messages} - sent
+        asked: set[str] = set()
+        # A call's id starts with its message's. Calls that earlier input left waiting are not this node's.
+        while call := next(
+            (c for c in turn.pending if c.id.rpartition(".")[0] in made and c.id not in asked), None
+        ):
+            asked.add(call.id)
+            answer = interrupt(question(call), response_schema=self._answer_type(call))
+            turn = await self._decide(call.id, answer, turn)
+            made |= {message.id for message in turn.messages}
+        if any(call.id in asked for call in turn.pending):  # Closed with no turn, so its result came later.
+            turn = replace(turn, state=await run.session.get())
+        return Result(await run.session._read(lambda head: self._output(head, turn, made | asked)))
+
+    def _answer_type(self, call: Pending) -> Any:
+        """LangGraph keeps an answer that fits its type, and gives it again at each later try."""
+
+        def check(answer: bool | Verdict) -> bool | Verdict:
+            if isinstance(answer, Verdict):
+                check_id(answer.by, "by")
+                tool = self._run.agent.tools.get(call.tool)
+                if tool and answer.approved and answer.arguments is not None:
+                    edited_arguments(answer.arguments, tool)
+            return answer
+
+        return Annotated[Answer, AfterValidator(check)]
+
+    async def _decide(self, call: str, answer: bool | Verdict, asking: Turn[Any]) -> Turn[Any]:
+        """If the call was decided elsewhere, cancelled or expired meanwhile, that outcome stands."""
+        try:
+            return await self._run.decide(call, answer)
+        except ConflictError as error:
+            head = await self._run.session._read(lambda head: head)
+            if call in work.calls(head.doc, "pending"):
+                raise
+            logger.warning("Session %r: the parent's answer came too late. %s", self._run.session.id, error)
+        async for entry in entries(head.log, asking.state.version, head.version):
+            if entry.note.get("decision", {}).get("call") == call:
+                return await self._follow(entry)
+        return asking
+
+    async def _follow(self, first: Entry) -> Turn[Any]:
+        return await caller_for(self._run.agent, self._run.job()).submit(lambda *_: ticket_of(first))
+
+    def _changes(self, head: Head | None) -> Write:
+        schema, seen = self._run.versions.schema, head and head.at(self._seen(head))
+        base = self._run.versions.memory(seen) if seen else initial_memory(schema, self._run.agent.initial)
+        if self._memory is None or is_patch(self._memory):
+            memory = patched(base, self._memory or {}, MEMORY, schema.shape, reduce=False)
+        else:
+            memory = whole_memory(self._memory, schema)
+        goto = None if seen and self._goto == seen.doc.get("goto") else self._goto or None
+        messages = self._news(head, seen) if head and seen else self._edits
+        write = Write(replace(Update.of(goto=goto), messages=messages))
+        return write if same(base, memory) else replace(write, whole=memory, base=base)
+
+    def _seen(self, head: Head) -> int | None:
+        stamps = [getattr(m, "response_metadata", {}).get(_STAMP, {}) for m in self._messages]
+        versions = [stamp.get(str(head.log.branch.id)) for stamp in stamps]
+        return max((v for v in versions if isinstance(v, int) and 0 < v <= head.version), default=None)
+
+    def _news(self, head: Head, seen: Head) -> list[Edit]:
+        """The messages that the parent added or edited. Its stale copies undo no edit and no removal."""
+        now, then = ({message.id: message for message in at.messages()} for at in (head, seen))
+        removed = head.log.last_edits([m.id for m in self._edits if m.id not in now], head.version)
+        retold = _retold(self._edits, list(now.values()))
+        return [
+            message
+            for index, message in enumerate(self._edits)
+            if message.id not in removed
+            and (message.id in now or index >= retold)
+            and not same_message(then.get(message.id), message)
+        ]
+
+    def _output(self, head: Head, turn: Turn[Any], made: set[str]) -> Values:
+        """The parent's own messages, as the session now has them, and then the new ones."""
+        stored = {message.id: message for message in turn.state.messages}
+        messages: dict[str, BaseMessage] = {}
+        for given, edit in zip(self._messages, self._edits, strict=True):
+            changed = edit.id in stored and not same_message(stored[edit.id], edit)
+            own = isinstance(given, BaseMessage) and not changed
+            messages[edit.id] = given if own else to_langchain(stored.get(edit.id, edit))
+        messages |= {id: to_langchain(m) for id, m in stored.items() if id in made and id not in messages}
+        result = list(messages.values())
+        if result:
+            marks = result[-1].response_metadata
+            stamp = {**marks.get(_STAMP, {}), str(head.log.branch.id): turn.state.version}
+            result[-1] = result[-1].model_copy(update={"response_metadata": marks | {_STAMP: stamp}})
+        return values(replace(turn.state, messages=[])) | {"messages": result}
+
+
+def _retold(given: Sequence[Edit], stored: Sequence[Message]) -> int:
+    """How many messages retell the conversation up to a reply, for clients that keep text but no ids."""
+    count, theirs = 0, [(index, m) for index, m in enumerate(given) if isinstance(m, Message) and _spoken(m)]
+    for (index, message), ours in zip(theirs, filter(_spoken, stored), strict=False):
+        if (message.role, message.text) != (ours.role, ours.text):
+            break
+        if message.role == "assistant":
+            count = index + 1
+    return count
+
+
+def _spoken(message: Message) -> bool:
+    return message.role in ("user", "assistant") and bool(message.text) and not message.tool_calls

@@ -1,0 +1,46 @@
+"""What a parent graph puts in its node's config. LangGraph has no public names for these."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from stateline.langgraph.parts import Part
+
+
+class Parent:
+    def __init__(self, config: RunnableConfig) -> None:
+        given = config.get("configurable", {})
+        scratchpad = given.get("__pregel_scratchpad")
+        self._stream: Any = given.get("__pregel_stream")
+        self._handlers: list[Any] = getattr(config.get("callbacks"), "handlers", [])
+        self.ns: tuple[str, ...] = tuple(given["checkpoint_ns"].split("|")) if scratchpad else ()
+        self.task = f"{self.ns}{_call_number(scratchpad, given['__pregel_runtime'])}" if scratchpad else None
+        """The same each time that the node runs again. None if there is no parent."""
+        self.context = given["__pregel_runtime"].context if scratchpad else None
+        self.modes: Collection[str] = self._stream.modes if self._stream else ()
+        """The stream modes that it wants of its subgraphs."""
+
+    def forward(self, part: Part) -> None:
+        mode, data = part
+        if mode not in self.modes:
+            return
+        self._stream((self.ns, mode, data))
+        for handler in self._handlers if mode == "messages" else ():
+            if isinstance(seen := getattr(handler, "seen", None), set):
+                seen.add(data[0].id)  # Or it would stream the message again, from the node's output.
+
+
+def _call_number(scratchpad: Any, runtime: Any) -> int:
+    """Which call of a graph this is, within one attempt at the node."""
+    if runtime.execution_info and runtime.execution_info.node_attempt > 1:
+        # LangGraph's count of subgraphs runs on through a retry. Only its count of interrupts is made anew.
+        return next(_retry_counter(scratchpad.interrupt_counter))
+    return int(scratchpad.subgraph_counter())
+
+
+@lru_cache(maxsize=4096)
+def _retry_counter(attempt: object) -> Iterator[int]:
+    return itertools.count()

@@ -1,0 +1,135 @@
+"""One call of the graph: new input, the answers to its interrupts, or the rest of a turn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langgraph.types import Command, Interrupt
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from stateline.agent.approvals import Decision
+from stateline.agent.handover import caller_for
+from stateline.agent.inbox import Input
+from stateline.agent.request import RunOptions, send
+from stateline.agent.runner import Job
+from stateline.agent.stream import Channel
+from stateline.agent.turn import Turn
+from stateline.langgraph.messages import edits
+from stateline.langgraph.reads import Values, interrupts, values
+from stateline.langgraph.thread import Thread
+from stateline.langgraph.writes import Write, commit
+from stateline.sessions.head import Head
+from stateline.sessions.transaction import Transaction
+from stateline.sessions.update import Update
+from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.values import plain
+from stateline.threads import offload
+
+
+class Verdict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    approved: bool
+    arguments: dict[str, Any] | None = None
+    reason: str | None = None
+    by: str = "api"
+
+
+Answer: Any = bool | Verdict
+"""What `Command(resume=…)` gives for a call that awaits approval."""
+
+
+@dataclass
+class Result:
+    values: Values
+    interrupts: tuple[Interrupt, ...] = ()
+
+
+class Run:
+    def __init__(self, thread: Thread, deps: Any, channel: Channel | None) -> None:
+        self.thread, self.agent, self.session = thread, thread.agent, thread.session
+        self.versions, self._deps, self._channel = self.agent.sessions._ledger.versions, deps, channel
+
+    async def call(self, input: Any) -> Result:
+        head = await self.thread.head()
+        if head and self.thread.version not in (None, head.version):
+            await offload(head.at, self.thread.version)  # It may not exist at all.
+            raise ConflictError(
+                f"Checkpoint {self.thread.version} is not the newest, which is {head.version}. To go on from"
+                " it, fork it with `update_state(config, None)` and run the config that this returns."
+            )
+        if isinstance(input, Command):
+            turn = await self._command(input)
+        elif input is None:
+            turn = await self._go_on()
+        else:
+            turn = await self.start(Write.of(input, self.versions.schema), head)
+        state = turn.state if turn else await self.session.get()
+        return Result(await offload(values, state), interrupts(state))
+
+    async def start(self, write: Write, head: Head | None, key: str | None = None) -> Turn[Any]:
+        update = write.update
+        stored = {m.id: m for m in await offload(head.messages)} if head and update.messages else {}
+        said = Update(messages=edits(update.messages, stored, head.doc if head else None))
+        options: RunOptions = {"session_id": self.session.id, "branch": self.session.branch}
+
+        def prepare(tx: Transaction) -> None:
+            if not tx.repeats(key and f"{key}:state", ""):
+                replace(write, update=replace(update, messages=())).apply(tx, self.agent.initial)
+                tx.trial(said)
+
+        if write.whole is None and update.goto is None:
+            options["memory"] = update.memory
+        else:  # A turn's input can carry neither.
+            await commit(self.thread, prepare)
+        options |= {"key": key, "deps": self._deps}
+        return await send(self.agent, Input(said), said.messages, None, options, self._channel)
+
+    async def decide(self, call: str, answer: bool | Verdict) -> Turn[Any]:
+        verdict = Verdict(approved=answer) if isinstance(answer, bool) else answer
+        arguments = plain(verdict.arguments, ("arguments",))
+        decision = Decision(call, verdict.approved, verdict.by, arguments, plain(verdict.reason, ("reason",)))
+        return await self.agent._decide(decision, self.job())
+
+    def job(self) -> Job:
+        return replace(
+            self.agent._job(self.session.id, self.session.branch, self._deps), channel=self._channel
+        )
+
+    async def _command(self, command: Command[Any]) -> Turn[Any] | None:
+        answers = {} if command.resume is None else await self._answers(command.resume)
+        write = Write.of(command.update, self.versions.schema)
+        if goto := command.goto:
+            goto = goto[0] if isinstance(goto, list | tuple) and len(goto) == 1 else goto
+            write = replace(write, update=replace(write.update, goto=Update.of(goto=goto).goto))
+        if command.update or command.goto:
+            await commit(self.thread, lambda tx: write.apply(tx, self.agent.initial))
+        turns = [await self.decide(call, answer) for call, answer in answers.items()]
+        return turns[-1] if turns else await self._go_on()
+
+    async def _answers(self, resume: object) -> dict[str, bool | Verdict]:
+        waiting = [call.id for call in (await self.session.get(last=0)).pending]
+        if not waiting:
+            raise ConflictError(f"No call of session {self.session.id!r} awaits a decision to resume with.")
+        if not (isinstance(resume, Mapping) and resume and resume.keys() <= set(waiting)):
+            if len(waiting) > 1:
+                text = f"must map ids to answers, since several calls are waiting: {', '.join(waiting)}"
+                raise StateValidationError.at("resume", text)
+            resume = {waiting[0]: resume}
+        try:
+            return {call: TypeAdapter(Answer).validate_python(answer) for call, answer in resume.items()}
+        except ValidationError:
+            text = (
+                "must be True, False, or a dict of `approved` and optionally `arguments`, `reason` and `by`"
+            )
+            raise StateValidationError.at("resume", text) from None
+
+    async def _go_on(self) -> Turn[Any] | None:
+        """Finish an open turn, follow a `goto`, or answer a message that has no reply."""
+        if turn := await caller_for(self.agent, self.job()).resume():
+            return turn
+        state = await self.session.get(last=1)
+        last = state.messages[0].role if state.messages and not state.pending else None
+        # A flow may well end on a tool's result, and to start it over would run its tools again.
+        due = last == "user" or (state.goto if self.agent.flows else last == "tool")
+        return await self.start(Write(Update()), None) if due else None

@@ -1,0 +1,132 @@
+"""LangGraph's updates as commits."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Overwrite, StateUpdate
+
+from stateline.langgraph.messages import edits, listed
+from stateline.langgraph.reads import WholeMemory
+from stateline.langgraph.thread import Thread
+from stateline.sessions.sessions import initial_memory
+from stateline.sessions.transaction import Transaction
+from stateline.sessions.update import Update
+from stateline.state.errors import ConflictError, StateValidationError, suggest
+from stateline.state.limits import check_id
+from stateline.state.merge import patched
+from stateline.state.messages import Message
+from stateline.state.schema import MEMORY, Schema
+from stateline.state.values import DELETE, Json, new_id
+from stateline.threads import offload
+
+logger = logging.getLogger("stateline")
+
+KEYS = ("memory", "messages", "goto")
+
+
+@dataclass(frozen=True)
+class Write:
+    update: Update
+    whole: Json = None
+    """A memory that was read, and so has been through its reducers already."""
+    base: Json = None
+    """The memory that `whole` began as, if that is known. Then only what differs is written."""
+
+    @classmethod
+    def of(cls, values: object, schema: Schema) -> Self:
+        values = {} if values is None else values
+        if not isinstance(values, Mapping):
+            text = f"must be a dict of {', '.join(KEYS)}, not {type(values).__name__}"
+            raise StateValidationError.at("values", text)
+        for key in values.keys() - {*KEYS, "__interrupt__"}:
+            raise StateValidationError.at(str(key), f"is not one of {', '.join(KEYS)}{suggest(key, KEYS)}")
+        memory, goto = values.get("memory"), values.get("goto")
+        update = Update.of(None, listed(values.get("messages")), goto)
+        if memory is None or is_patch(memory):
+            for key in (key for key, value in (memory or {}).items() if isinstance(value, Overwrite)):
+                raise StateValidationError.at(f"memory.{key}", "`Overwrite` takes only the whole memory")
+            return cls(replace(update, memory=memory))
+        return cls(update, whole_memory(memory, schema))
+
+    def apply(self, tx: Transaction, initial: object) -> None:
+        update, schema = self.update, tx.versions.schema
+        if "memory" not in tx.doc:  # A required field may come with the first write.
+            memory = initial_memory(schema, initial) if self.whole is None else self.whole
+            tx.create(patched(memory, update.memory or {}, MEMORY, schema.shape))
+            update = replace(update, memory=None)
+        elif self.base is not None:
+            memory, clashes = tx.merged(self.base, self.whole, draft=False)
+            tx.set_memory(memory)
+            if clashes:
+                why = f"Conflict: another writer changed {', '.join(clashes)} meanwhile."
+                tx.note["dropped"] = {"paths": clashes, "why": why}
+                logger.warning("Session %r: %s", tx.row.branch.session, why)
+        elif self.whole is not None:
+            tx.set_memory(self.whole)
+        said = edits(update.messages, _stored(tx), tx.doc) if update.messages else ()
+        tx.update(replace(update, messages=said))
+
+
+def is_patch(memory: object) -> bool:
+    return isinstance(memory, Mapping) and not isinstance(memory, WholeMemory)
+
+
+def whole_memory(memory: object, schema: Schema) -> Json:
+    whole = schema.dump(memory.value if isinstance(memory, Overwrite) else memory)
+    if not isinstance(whole, dict):
+        raise StateValidationError.at("memory", f"must be an object, not {type(whole).__name__}")
+    return whole
+
+
+def _stored(tx: Transaction) -> dict[str, Message]:
+    held = {message.id: message for message in tx.head.messages()}
+    # `find` also tells what this transaction's earlier steps wrote.
+    written = {id: found and found[1] for id, found in tx.find(()).items()}
+    return {id: message for id, message in (held | written).items() if message}
+
+
+async def commit(thread: Thread, intent: Callable[[Transaction], None]) -> int:
+    """The version after the write. As in LangGraph, the first write makes the thread."""
+    agent, session = thread.agent, thread.session
+    ledger = agent.sessions._ledger
+    create = partial(ledger.new_branch, session.id, None, agent.ttl) if session.branch == "main" else None
+    written = await offload(partial(ledger.write, session.id, session.branch, intent, create=create))
+    return written.head.version
+
+
+async def update_state(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
+    """A commit for each superstep, and all of them or none. At an old checkpoint they go to a new branch."""
+    if not supersteps or not all(supersteps):
+        raise StateValidationError.at("updates", "must be a list of lists, none of them empty")
+    schema = thread.agent.sessions._ledger.versions.schema
+    steps = [[_authored(StateUpdate(*update), schema) for update in step] for step in supersteps]
+
+    def intent(tx: Transaction) -> None:
+        if thread.version not in (None, tx.head.version):
+            raise ConflictError(f"The session left version {thread.version} meanwhile. Read it again.")
+        for step in steps:
+            for author, write in step:
+                tx.author = author
+                write.apply(tx, thread.agent.initial)
+            tx.seal()
+
+    head = None if thread.version is None else await thread.head()
+    if not head or head.version == thread.version:
+        return thread.config(await commit(thread, intent))
+    fork = await thread.session.fork(f"fork-{thread.version}-{new_id()[:8]}", at=thread.version)
+    try:
+        return await update_state(replace(thread, session=fork, version=None), supersteps)
+    except Exception:
+        await thread.session.delete_branch(fork.branch)
+        raise
+
+
+def _authored(update: StateUpdate, schema: Schema) -> tuple[str, Write]:
+    values: Any = update.values
+    if isinstance(values, Mapping) and values.get("goto", "") is None:
+        values = {**values, "goto": DELETE}
+    return check_id(update.as_node or "api", "as_node"), Write.of(values, schema)

@@ -1,0 +1,15 @@
+"""The tools of an MCP server, as ordinary tools."""
+
+from importlib.util import find_spec
+
+from stateline.state.errors import missing_extra
+
+if not find_spec("mcp"):
+    raise missing_extra("An MCP server", "mcp")
+
+from stateline.mcp.faults import MCPServerError
+from stateline.mcp.http import HTTPServer
+from stateline.mcp.server import Server
+from stateline.mcp.stdio import StdioServer
+
+__all__ = ["HTTPServer", "MCPServerError", "Server", "StdioServer"]

@@ -1,0 +1,118 @@
+"""An MCP server, and its tools as ordinary ones."""
+
+import weakref
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Self
+
+from mcp import types
+
+from stateline.agent.tools import Approval, Tool, ToolResult, tool
+from stateline.mcp import background, connection, options, requests, schemas
+from stateline.mcp.connection import Endpoint
+from stateline.mcp.results import tool_result
+from stateline.sessions.sessions import seconds
+from stateline.state.errors import SchemaError
+
+Names = Collection[str]
+Seconds = float | timedelta | None
+TIMEOUT = 300
+"""Without one, a call to a host that has vanished would never end."""
+
+
+class Server:
+    """A `StdioServer` or an `HTTPServer`. It connects on first use, and again after a fault or `close`."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        if not (limit := seconds(endpoint.connect_timeout, "connect_timeout")):
+            raise SchemaError("`connect_timeout` must be more than 0.")
+        self.name, self._endpoint = endpoint.name, replace(endpoint, connect_timeout=limit)
+        weakref.finalize(self, connection.close_soon, self._endpoint).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    async def tools(
+        self,
+        *,
+        prefix: str = "",
+        include: Names | None = None,
+        exclude: Names = (),
+        approval: Approval | Names | Mapping[str, Approval] = False,
+        approval_ttl: Seconds | Mapping[str, Seconds] = None,
+        idempotent: bool | Names | Mapping[str, bool] | None = None,
+        timeout: Seconds | Mapping[str, Seconds] = TIMEOUT,
+        allow_execution_requests: bool | Names | Mapping[str, bool] = False,
+        trust_hints: bool = False,
+        images: bool = False,
+    ) -> list[Tool]:
+        """The tools that the server has now. At module level, use `run_sync(server.tools())`.
+
+        The options of `@tool` take one value for all tools, a list of names, or a dict by name.
+        Names are the server's own, without the prefix.
+
+        Args:
+            prefix: Goes before each name that the model and the session's config see.
+            trust_hints: A tool that the server calls read-only or idempotent may run again after a crash.
+            images: Show the model the images in a result, and not just a note of them.
+        """
+        options.check_prefix(prefix)
+        for option, flag in {"trust_hints": trust_hints, "images": images}.items():
+            if not isinstance(flag, bool):
+                raise SchemaError(f"`{option}` must be True or False, not {flag!r:.80}.")
+        listed = await background.run(requests.list_tools(self._endpoint))
+        known = [each.name for each in listed]
+        taken = set(known if include is None else options.names(include, "include", known))
+        taken -= set(options.names(exclude, "exclude", known))
+        given = {
+            "approval": approval,
+            "approval_ttl": approval_ttl,
+            "idempotent": idempotent,
+            "timeout": dict.fromkeys(known) if timeout is None else timeout,
+            "allow_execution_requests": allow_execution_requests,
+        }
+        settings = {option: options.per_tool(value, option, known) for option, value in given.items()}
+        tools: list[Tool] = []
+        origins: dict[str, str] = {}
+        for each in (each for each in listed if each.name in taken):
+            name = options.safe_name(prefix + each.name)
+            if name in origins:
+                raise SchemaError(
+                    f"MCP server {self.name!r}: {origins[name]!r} and {each.name!r} would both be named "
+                    f"{name!r}. Leave one out with `exclude`, and take it with another `prefix`."
+                )
+            origins[name] = each.name
+            own: dict[str, Any] = {"timeout": TIMEOUT, "idempotent": trust_hints and _claims_safety(each)}
+            own |= {option: values[each.name] for option, values in settings.items() if each.name in values}
+            declare = tool(
+                name, each.description or each.title or "", schemas.parameters(each.input_schema), **own
+            )
+            try:
+                tools.append(declare(self._caller(each.name, name, images)))
+            except SchemaError as error:
+                advice = f"To go without it, pass exclude={[each.name]}."
+                raise SchemaError(f"MCP server {self.name!r}: {error} {advice}") from None
+        return tools
+
+    def _caller(self, remote: str, name: str, images: bool) -> Callable[..., Awaitable[ToolResult]]:
+        async def call(**arguments: Any) -> ToolResult:
+            result = await background.run(requests.call_tool(self._endpoint, remote, arguments))
+            return tool_result(result, name, self._endpoint.secrets, images=images)
+
+        return call
+
+    async def close(self) -> None:
+        """Stop the process or end the session. A later call connects again."""
+        await background.run(connection.close(self._endpoint))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _claims_safety(listed: types.Tool) -> bool:
+    hints = listed.annotations
+    return bool(hints and (hints.read_only_hint or hints.idempotent_hint))

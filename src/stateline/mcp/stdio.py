@@ -1,0 +1,76 @@
+"""A server that runs as a child process."""
+
+import logging
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+from mcp import StdioServerParameters, stdio_client
+
+from stateline.mcp import options
+from stateline.mcp.connection import Endpoint, Streams
+from stateline.mcp.secrets import Secrets, url_passwords
+from stateline.mcp.server import Server
+from stateline.state.errors import SchemaError
+
+logger = logging.getLogger("stateline")
+Word = str | os.PathLike[str]
+
+
+class StdioServer(Server):
+    """Runs `command`, with no shell. Besides `env` it gets only basic variables, such as PATH and HOME."""
+
+    def __init__(
+        self,
+        command: Sequence[Word],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Word | None = None,
+        name: str | None = None,
+        connect_timeout: float = 60,
+        legacy: bool = False,
+    ) -> None:
+        listed = command if isinstance(command, list | tuple) else ()
+        if not listed or not all(isinstance(word, str | os.PathLike) for word in listed):
+            raise SchemaError('`command` is a list of a program and its arguments: ["python", "server.py"].')
+        if not isinstance(cwd, str | os.PathLike | None):
+            raise SchemaError(f"`cwd` must be a path, not {type(cwd).__name__}.")
+        program, *args = [os.fspath(word) for word in command]
+        env = options.strings(env, "env")
+        # Fixed now, so that a restart finds the same files.
+        launch = StdioServerParameters(command=program, args=args, env=env, cwd=os.path.abspath(cwd or "."))
+        secrets = Secrets([*env.values(), *url_passwords(" ".join(args))])
+        name = name or os.path.basename(program)
+        super().__init__(
+            Endpoint(name, partial(_open, launch, name, secrets), secrets, connect_timeout, legacy)
+        )
+
+
+@asynccontextmanager
+async def _open(
+    launch: StdioServerParameters, name: str, secrets: Secrets, tail: deque[str]
+) -> AsyncIterator[Streams]:
+    source, sink = os.pipe()
+
+    def read_stderr() -> None:
+        with open(source, encoding="utf-8", errors="replace") as stderr:
+            while line := stderr.readline(2**16):
+                if line := secrets.hide(line.rstrip())[:300]:
+                    tail.append(line)
+                    logger.info("MCP server %r: %s", name, line)
+
+    reader = threading.Thread(target=read_stderr, name="stateline-mcp-stderr", daemon=True)
+    reader.start()
+    try:
+        with open(sink, "w") as errlog:
+            async with stdio_client(launch, errlog) as streams:
+                yield streams
+    finally:
+        # Its last words name the cause. A process that it started may hold the pipe open for good.
+        with anyio.move_on_after(1, shield=True):
+            while reader.is_alive():
+                await anyio.sleep(0.005)

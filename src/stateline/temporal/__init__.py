@@ -1,0 +1,13 @@
+"""Turns on a fleet of workers. Temporal says which worker sees to a branch; the log holds all the rest."""
+
+from stateline.state.errors import TemporalError, missing_extra
+
+try:
+    import temporalio  # noqa: F401
+except ImportError as error:
+    raise missing_extra("Running on Temporal", "temporal") from error
+
+from stateline.temporal.client import connect
+from stateline.temporal.worker import run_worker
+
+__all__ = ["TemporalError", "connect", "run_worker"]
