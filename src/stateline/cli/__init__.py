@@ -1,0 +1,41 @@
+"""The command line. `app.py` lists the commands; this runs one, and turns its failure into one line."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from stateline.cli import output
+from stateline.cli.app import app
+from stateline.state.errors import StatelineError
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        with output.prepared():
+            status = app(args, prog_name="stateline", standalone_mode=False)
+        return status or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except typer.TyperException as error:
+        output.error(f"{error.format_message().rstrip('.')} (see --help)")
+        return error.exit_code
+    except StatelineError as error:
+        output.error(str(error))
+    except OSError as error:
+        _drop_unwritten()
+        if not isinstance(error, BrokenPipeError):
+            output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    return 1
+
+
+def _drop_unwritten() -> None:
+    """Python flushes stdout again as it exits, and would print that failure too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,165 @@
+"""The commands that read: `sessions`, `show` and `log`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+from rich.cells import cell_len, set_cell_size
+
+from stateline.blocking import iter_sync, run_sync
+from stateline.cli import output, render
+from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Owner, Store, no_sessions, open_sessions
+from stateline.cli.output import Part
+from stateline.sessions.check import parents_first
+from stateline.sessions.commit import Commit
+from stateline.sessions.sessions import Sessions, SessionSummary
+from stateline.sessions.state import State
+from stateline.state.changes import Change
+from stateline.state.messages import Message
+from stateline.stores import Query
+
+_SCREENFUL = 50
+
+
+def list_sessions(
+    owner: Owner = None,
+    status: Annotated[str | None, typer.Option(metavar="WORD", help="Only idle, running or waiting.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=2**31, metavar="N", help="How many: 50 on a terminal, else all.")
+    ] = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: AsJson = False,
+) -> None:
+    """List sessions, latest activity first."""
+    with open_sessions(store, name) as sessions:
+        summaries = _summaries(sessions, owner=owner, status=status)
+        if as_json:
+            output.json_array(summary.to_json() for summary in islice(summaries, limit))
+        elif shown := list(islice(summaries, limit or (_SCREENFUL if sys.stdout.isatty() else None))):
+            _print_table(shown)
+            if next(summaries, None):
+                output.note(f"These are the latest {len(shown)}. For more, raise --limit.")
+        elif owner or status:
+            output.say(f"No such sessions in the namespace {sessions.name!r}.")
+        else:
+            output.say(no_sessions(sessions))
+
+
+def show(
+    id: Id,
+    at: At = None,
+    last: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the newest N messages.")] = None,
+    full: Full = False,
+    branch: Branch = "main",
+    store: Store = None,
+    name: Name = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a session's memory, messages and branches."""
+    with open_sessions(store, name) as sessions:
+        session = sessions.open(id, branch)
+        state, branches = run_sync(session.get(at=at, last=last)), run_sync(session.branches())
+        if as_json:
+            output.json_line(state.to_json() | {"branches": branches})
+        else:
+            _print_state(state, full)
+            if len(branches) > 1:
+                _print_branches(sessions, id, branch)
+
+
+def log(
+    id: Id,
+    after: Annotated[int, typer.Option(min=0, metavar="V", help="Only commits after this version.")] = 0,
+    full: Full = False,
+    branch: Branch = "main",
+    store: Store = None,
+    name: Name = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a session's commits: who changed what, and when."""
+    with open_sessions(store, name) as sessions:
+        commits = iter_sync(sessions.open(id, branch).history(after=after))
+        if as_json:
+            output.json_array(commit.to_json() for commit in commits)
+            return
+        for commit in commits:
+            _print_commit(commit, full)
+
+
+def _summaries(sessions: Sessions, **filters: Any) -> Iterator[SessionSummary]:
+    yield from (page := run_sync(sessions.list(limit=500, **filters)))
+    while page.next:
+        yield from (page := run_sync(sessions.list(limit=500, after=page.next, **filters)))
+
+
+def _print_table(summaries: Sequence[SessionSummary]) -> None:
+    # Not Rich's table, which would cut or fold an id that the user needs to copy.
+    owned = any(summary.owner for summary in summaries)
+    rows = [("SESSION", "VERSION", "STATUS", "UPDATED", "OWNER" * owned)]
+    rows += [(s.id, str(s.version), s.status, render.when(s.updated), s.owner or "") for s in summaries]
+    width = max(cell_len(row[0]) for row in rows)
+    for index, (id, version, status, updated, owner) in enumerate(rows):
+        rest = f"  {version:>7}  {status:7}  {updated:19}  {owner}".rstrip()
+        output.say((set_cell_size(id, width), "cyan" if index else "bold"), (rest, "" if index else "bold"))
+
+
+def _print_state(state: State[Any], full: bool) -> None:
+    facts = {"branch": state.branch, "version": state.version, "owner": state.owner}
+    facts |= {"node": state.node, "goto": state.goto}
+    about = [f"{word} {fact}" for word, fact in facts.items() if fact]
+    output.say((state.session_id, "bold cyan"), "  ", (" · ".join([*about, state.status]), "dim"))
+    for title, values in (("Memory", state.memory), ("Config", state.config), ("Metadata", state.metadata)):
+        if values or title == "Memory":
+            output.heading(title)
+            render.tree(values if isinstance(values, dict) else {"memory": values})
+    output.heading(f"Messages ({len(state.messages):,})")
+    for message in state.messages:
+        spoken = message.role in ("user", "assistant")
+        for index, line in enumerate(render.lines(message, full=full or spoken)):
+            output.row(render.label("" if index else message.role), *line)
+    if state.pending:
+        output.heading("Awaiting approval")
+        for call in state.pending:
+            output.say((f"{call.tool} ", "yellow"), render.value(call.arguments), (f"  {call.id}", "dim"))
+
+
+def _print_branches(sessions: Sessions, id: str, current: str) -> None:
+    family = parents_first(sessions.store.rows(Query(sessions.name, id)))
+    names: dict[int | None, str] = {row.branch.id: row.branch.name for row in family}
+    width = max(map(cell_len, names.values()), default=0)
+    output.heading("Branches")
+    for row in family:
+        name, parent = row.branch.name, names.get(row.branch.parent)
+        origin = f" · from {parent} at version {row.branch.base}" if parent else ""
+        about = f"  version {row.version} · {row.status}{origin}"
+        output.say("* " if name == current else "  ", (set_cell_size(name, width), "cyan"), (about, "dim"))
+
+
+def _print_commit(commit: Commit, full: bool) -> None:
+    ended = f"  turn {commit.note['ended']}" if "ended" in commit.note else ""
+    author = render.label(commit.author, 24)
+    output.say((f"v{commit.version:<4} ", "bold"), *author, (render.when(commit.time) + ended, "dim"))
+    for line in _commit_lines(commit, full):
+        output.row([" " * 6], *line)
+
+
+def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
+    for message in commit.messages:
+        if isinstance(message, Message):
+            yield from render.lines(message, full=full)
+        else:
+            yield [(f"message {message.id} removed", "dim")]
+    yield from (
+        render.change(change, full=full) for change in commit.changes if not _is_blank(commit, change)
+    )
+    for key, note in commit.note.items():
+        if key in ("error", "dropped", "decision") or (full and key != "ended"):
+            yield [(f"{key}: {note if isinstance(note, str) else render.value(note)}", "dim")]
+
+
+def _is_blank(commit: Commit, change: Change) -> bool:
+    """Every session starts by setting its empty config and metadata, which is no news."""
+    return commit.version == 1 and change.value == {} and change.path != ("memory",)

@@ -1,0 +1,76 @@
+"""From `module:attribute` or `file.py:attribute` to the user's agent."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+import typer
+
+from stateline.agent.agent import Agent
+from stateline.sessions.sessions import Sessions
+from stateline.state.errors import StatelineError
+
+AgentSpec = Annotated[str, typer.Argument(metavar="AGENT", help="module:attribute or file.py:attribute.")]
+
+
+def load_agent(spec: str, store: str | None = None, name: str | None = None) -> Agent[Any]:
+    """The agent, moved to `store` and `name` if they are given."""
+    source, _, attribute = spec.rpartition(":")
+    if not source or not attribute.isidentifier():
+        raise StatelineError(f"AGENT is module:attribute or file.py:attribute, not {spec!r}.")
+    module = _module(source)
+    agent = getattr(module, attribute, None)
+    if not isinstance(agent, Agent):
+        agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
+        hint = f" Its agents: {', '.join(agents)}." if agents else ""
+        raise StatelineError(f"{source} has no Agent named {attribute!r}.{hint}")
+    if store is not None or name is not None:
+        _move(agent, store, name)
+    return agent
+
+
+def _module(source: str) -> ModuleType:
+    is_file = source.endswith(".py")
+    if is_file and not os.path.isfile(source):
+        raise StatelineError(f"There is no file {source}.")
+    if not is_file and (source.startswith(".") or {"/", "\\", ":"} & set(source)):
+        hint = f" (did you mean {source}.py?)" if os.path.isfile(f"{source}.py") else ""
+        raise StatelineError(f"{source!r} is neither a module's name nor a .py file{hint}.")
+    sys.path.insert(0, os.getcwd())  # As under `python -m`; an installed command lacks it.
+    try:
+        return _run_file(Path(source).resolve()) if is_file else importlib.import_module(source)
+    except Exception as error:
+        raise StatelineError(
+            f"Could not load {source}: {type(error).__name__}: {error}{_where(error)}"
+        ) from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    sys.path.insert(0, str(path.parent))  # As for a script, so that it finds its neighbours.
+    # Pydantic looks a model's module up by name, but a file named types.py must not displace Python's.
+    name = f"_agent_{path.stem}" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _where(error: Exception) -> str:
+    """The line of the user's module that failed. A syntax error names its own."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+
+
+def _move(agent: Agent[Any], store: str | None, name: str | None) -> None:
+    """In place, since the user's tools may refer to this very agent."""
+    old = agent.sessions._ledger
+    agent.name = agent.name if name is None else name
+    agent.sessions = Sessions(store=old.store if store is None else store, name=agent.name)
+    new = agent.sessions._ledger
+    new.versions, new.nodes, new.observer = old.versions, old.nodes, old.observer

@@ -1,0 +1,190 @@
+"""The `log` format: whole sessions as JSON Lines. docs/cli.md describes it."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
+
+from stateline.cli.json_file import JsonFile
+from stateline.sessions import check
+from stateline.sessions.archive import Backup, BranchLog
+from stateline.sessions.check import Count, Damage
+from stateline.sessions.commit import Entry
+from stateline.sessions.head import Doc
+from stateline.state.errors import StateValidationError
+from stateline.state.limits import check_id
+from stateline.state.values import Json
+
+FORMAT = 1
+
+Line = TypeVar("Line", bound="_Line")
+_Points = dict[int, tuple[Doc, int]]
+"""A branch's document and next message slot, by version."""
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class _Header(_Line):
+    stateline_log: Literal[1]
+
+
+class _Session(_Line):
+    session: str
+    owner: str | None
+    ttl: Annotated[float, Field(strict=True, ge=0, lt=1e10)] | None
+    branches: Annotated[Count, Field(ge=1)]
+
+
+class _Branch(_Line):
+    branch: str
+    parent: str | None
+    base: Count
+    commits: Count
+
+
+class _Commit(_Line):
+    """`check.entry_of` knows the types of the rest."""
+
+    version: Count
+    time: AwareDatetime
+    author: Any
+    turn: Any = None
+    changes: Any = Field(default_factory=list)
+    first_slot: Any
+    messages: Any = Field(default_factory=list)
+    note: Any = Field(default_factory=dict)
+    key: Any = None
+
+
+class _End(_Line):
+    end: Count
+
+
+def lines(backups: Iterable[Backup]) -> Iterator[dict[str, Json]]:
+    yield {"stateline_log": FORMAT}
+    count = 0
+    for backup in backups:
+        yield from (line | {"crc": _crc(line)} for line in _session_lines(backup))
+        count += 1
+    yield {"end": count}
+
+
+def _session_lines(backup: Backup) -> Iterator[dict[str, Json]]:
+    yield {"session": backup.id, "owner": backup.owner, "ttl": backup.ttl, "branches": len(backup.branches)}
+    for name, parent, base, entries in backup.branches:
+        yield {"branch": name, "parent": parent, "base": base, "commits": len(entries)}
+        for entry in entries:
+            fields = dict(zip(check.FIELDS, entry.to_json(), strict=True))
+            fields["time"] = datetime.fromtimestamp(entry.time, UTC).isoformat()
+            yield {"version": entry.version} | {
+                key: v for key, v in fields.items() if v or key == "first_slot"
+            }
+
+
+def _crc(line: dict[str, Json]) -> str:
+    """Of the values and not their spelling, so that an editor may reformat the file."""
+    text = json.dumps(line, sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    from_json(text.encode())  # What is nested too deeply for this could be stored, but never read.
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def recognises(file: JsonFile) -> bool:
+    """A log that has lost its header counts too, so that the error says so."""
+    _, first = next(file.values(), (0, None))
+    return isinstance(first, dict) and (
+        "stateline_log" in first or ("crc" in first and "messages" not in first)
+    )
+
+
+def backups(file: JsonFile) -> Iterator[Backup]:
+    """Each session, replayed to check it. An error names its line."""
+    reader = _Reader(file)
+    try:
+        yield from reader.backups()
+    except Damage as damage:
+        raise file.error(reader.place, "", str(damage)) from None
+    except StateValidationError as error:
+        raise file.error(reader.place, *error.problems[0][:2]) from None
+
+
+class _Reader:
+    def __init__(self, file: JsonFile) -> None:
+        self._values = file.values()
+        self._next = next(self._values, None)
+        self.place = 0
+        """Of the line that was taken last."""
+
+    def backups(self) -> Iterator[Backup]:
+        while self._next:  # Exports may be joined.
+            found = self._peek("stateline_log")
+            if type(found) is int and found > FORMAT:
+                self.place = self._next[0]
+                raise Damage(f"has format {found}, and this version reads up to {FORMAT}. Upgrade Stateline")
+            self._take(_Header, "the header")
+            count = 0
+            while self._peek("end") is None:
+                yield self._session()
+                count += 1
+            if (expected := self._take(_End, "the end").end) != count:
+                raise Damage(f"the export had {expected} sessions, and the file has {count}")
+
+    def _session(self) -> Backup:
+        line = self._take(_Session, "a session or the end")
+        id = check_id(line.session, "session")
+        owner = None if line.owner is None else check_id(line.owner, "owner")
+        points: dict[str | None, _Points] = {None: {0: ({}, 0)}}
+        return Backup(id, owner, line.ttl, [self._branch(id, points) for _ in range(line.branches)])
+
+    def _branch(self, session: str, points: dict[str | None, _Points]) -> BranchLog:
+        line = self._take(_Branch, f"a branch of {session!r}")
+        name, inherited = check_id(line.branch, "branch"), points.get(line.parent, {})
+        if name in points:
+            raise Damage(f"the branch {name!r} comes twice")
+        if (name == "main") != (line.parent is None):
+            raise Damage("every branch but main has a parent")
+        if line.base not in inherited or not (line.base or (name == "main" and line.commits)):
+            raise Damage(f"no branch above has a version {line.base} for {name!r} to start from")
+        own = points[name] = {version: point for version, point in inherited.items() if version <= line.base}
+        entries = []
+        for version in range(line.base + 1, line.base + line.commits + 1):
+            entry, (doc, end) = self._commit(version, name), own[version - 1]
+            if problem := check.slot_problem(end, entry):
+                raise Damage(problem)
+            own[version] = check.doc_after(doc, entry), entry.end_slot
+            entries.append(entry)
+        return BranchLog(name, line.parent, line.base, entries)
+
+    def _commit(self, version: int, branch: str) -> Entry:
+        wanted = f"version {version} of the branch {branch!r}"
+        line = self._take(_Commit, wanted)
+        if line.version != version:
+            raise Damage(f"expected {wanted}, not {line.version}")
+        # No nonce is needed to tell whose append landed, as nobody else knows the new branch's id.
+        return check.entry_of(version, vars(line) | {"time": line.time.timestamp(), "nonce": ""})
+
+    def _peek(self, key: str) -> Json:
+        return self._next[1].get(key) if self._next and isinstance(self._next[1], dict) else None
+
+    def _take(self, kind: type[Line], wanted: str) -> Line:
+        if not self._next:
+            raise Damage(f"the file is cut short after this line: expected {wanted}")
+        self.place, line = self._next
+        if self._peek(next(iter(kind.model_fields))) is None:  # Its first key tells a line's kind.
+            raise Damage(f"expected {wanted}")
+        stated = line.pop("crc", None)
+        try:
+            if stated not in (_crc(line), None):
+                raise Damage('is damaged: it does not match its "crc". If you edited it, remove that key')
+            taken = kind.model_validate(line)
+        except ValidationError as error:
+            raise Damage(check.explain(error)) from None
+        except (ValueError, RecursionError):
+            raise Damage("holds NaN, infinity, a lone surrogate or too deep a value") from None
+        self._next = next(self._values, None)
+        return taken

@@ -1,0 +1,12 @@
+"""An agent over HTTP. `app.py` puts it together; docs/http.md lists the routes."""
+
+from importlib.util import find_spec
+
+from stateline.state.errors import missing_extra
+
+if not all(map(find_spec, ("ag_ui", "fastapi", "uvicorn", "websockets"))):
+    raise missing_extra("The server", "server")
+
+from stateline.server.app import create_app, create_read_only_app
+
+__all__ = ["create_app", "create_read_only_app"]

@@ -1,0 +1,105 @@
+"""Who is calling, and what they may do. The operator may do anything; an end user, what the policy says."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+from starlette.exceptions import HTTPException
+
+from stateline.server.paths import MemoryPaths
+from stateline.server.view import EVERYTHING, UserView, View
+from stateline.state.values import Json, dotted
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What end users are allowed. Each field is the option of `create_app` that has its name."""
+
+    view: UserView = field(default_factory=lambda: UserView(MemoryPaths()))
+    writable: MemoryPaths = field(default_factory=MemoryPaths)
+    approvable: Collection[str] = ()
+    switchable: Collection[str] = ()
+    triggers: Collection[str] = ()
+    models: Collection[str] = ()
+    cdp_hosts: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Caller:
+    policy: Policy
+    owner: str | None = None
+    """None for the operator."""
+
+    @property
+    def is_operator(self) -> bool:
+        return self.owner is None
+
+    @property
+    def view(self) -> View:
+        return EVERYTHING if self.is_operator else self.policy.view
+
+    def require(self, allowed: object, action: str) -> None:
+        if not (self.is_operator or allowed):
+            _forbid(action)
+
+    def require_operator(self, action: str) -> None:
+        self.require(False, action)
+
+    def require_unset(self, body: object, *names: str) -> None:
+        for name in names:
+            self.require(getattr(body, name) in (None, [], {}), f"set `{name}`")
+
+    def owner_for(self, named: str | None) -> str | None:
+        self.require(named in (None, self.owner), "name another owner")
+        return self.owner or named
+
+    def author(self, named: str | None = None) -> str:
+        self.require(named in (None, "user"), "name an author")
+        return named if named is not None else "api" if self.is_operator else "user"
+
+    def key(self, named: str | None) -> str | None:
+        """End users' keys are kept apart, so that none can use up a webhook's."""
+        return named if named is None or self.is_operator else f"user:{named}"
+
+    def check_memory(self, patch: Json) -> None:
+        if not self.is_operator and (path := next(self.policy.writable.outside(patch or {}), None)):
+            _forbid(f"write {dotted(('memory', *path)):.200}")
+
+    def check_config(self, patch: Mapping[str, Any] | None) -> None:
+        for key, value in (patch or {}).items():
+            self.require(key == "model", f"set config.{key:.200}")
+            self.require(isinstance(value, str) and value in self.policy.models, "name that model")
+
+    def check_input(self, input: Json) -> None:
+        """With an id, a message could replace another."""
+        for item in input if isinstance(input, list) else [input]:
+            if isinstance(item, dict) and "role" in item:
+                plain = item["role"] == "user" and item.keys() <= {"role", "content"}
+                self.require(plain, 'send a message other than {"role": "user", "content": …}')
+
+    def check_switch(self, tools: Iterable[str]) -> None:
+        for tool in tools:
+            self.require(tool in self.policy.switchable, f"switch the tool {tool!r:.100}")
+
+    def may_decide(self, tool: str | None) -> bool:
+        return self.is_operator or tool in self.policy.approvable
+
+    def check_cdp(self, url: str | None) -> None:
+        self.require(not url or _is_on(url, self.policy.cdp_hosts), "name that CDP host")
+
+
+def _is_on(url: str, hosts: Collection[str]) -> bool:
+    try:
+        parts = urlsplit(url)
+        host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+        address = host if parts.port is None else f"{host}:{parts.port}"
+    except ValueError:
+        return False
+    # Parsers disagree on user names, backslashes and blanks, so the address must be all that there is.
+    plain = url.lower().startswith(f"{parts.scheme}://{address}") and parts.netloc.lower() == address
+    return plain and parts.scheme in ("ws", "wss", "http", "https") and (host in hosts or address in hosts)
+
+
+def _forbid(action: str) -> NoReturn:
+    raise HTTPException(403, f"An end user may not {action}.")

@@ -1,0 +1,132 @@
+"""What requests carry. The fields are the arguments of the Python calls, which check their contents."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
+
+from stateline.state.messages import RemoveMessage
+from stateline.state.values import DELETE, Json
+
+
+def _deletions(patch: Json) -> Any:
+    """JSON has no `DELETE`, and null is a value, so `{"$delete": true}` stands for it."""
+    if not isinstance(patch, dict):
+        return patch
+    if len(patch) == 1 and patch.get("$delete") is True:
+        return DELETE
+    return {key: _deletions(item) for key, item in patch.items()}
+
+
+def _removals(message: dict[str, Any]) -> Any:
+    return RemoveMessage(message["remove"]) if message.keys() == {"remove"} else message
+
+
+# `openapi.py` fills these two in from the user's schema.
+Memory = TypeAliasType("Memory", dict[str, Any])
+MemoryPatch = TypeAliasType("MemoryPatch", dict[str, Any])
+
+Deletes = AfterValidator(_deletions)
+Object = dict[str, Any]
+Messages = list[Annotated[Object, AfterValidator(_removals)]]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Authored(Body):
+    author: str | None = None
+
+
+class Create(Body):
+    id: str | None = Field(None, validation_alias=AliasChoices("id", "session_id"))
+    memory: MemoryPatch | None = None
+    messages: list[Object] | None = None
+    config: Object | None = None
+    metadata: Object | None = None
+    session_type: str = "text"
+    owner: str | None = None
+    ttl: float | None = None
+
+
+class Update(Authored):
+    memory: Annotated[MemoryPatch | None, Deletes] = None
+    messages: Messages | None = None
+    goto: Annotated[str | Object | None, Deletes] = None
+    config: Annotated[Object | None, Deletes] = None
+    metadata: Annotated[Object | None, Deletes] = None
+    expect: int | None = None
+    key: str | None = None
+
+
+class Run(Body):
+    input: Any = Field(None, description="Text, content parts or messages. With none the agent speaks first.")
+    memory: Annotated[MemoryPatch | None, Deletes] = None
+    config: Annotated[Object | None, Deletes] = None
+    initial: MemoryPatch | None = None
+    owner: str | None = None
+    key: str | None = None
+    on_busy: Literal["queue", "reject", "interrupt", "steer"] | None = None
+    session_type: str = "text"
+    branch: str | None = None
+
+
+class Fork(Body):
+    name: str
+    at: int | None = None
+
+
+class Merge(Authored):
+    branch: str
+
+
+class Rebase(Body):
+    onto: str
+    name: str
+
+
+class Rewind(Authored):
+    version: int
+
+
+class Switch(Authored):
+    names: list[str]
+
+
+class Cancel(Body):
+    turn: str | None = None
+
+
+class Approve(Body):
+    arguments: Object | None = None
+    by: str | None = None
+    cdp_url: str | None = None
+
+
+class Deny(Body):
+    reason: str | None = None
+    by: str | None = None
+
+
+def _spelt(*names: str, **options: Any) -> Any:
+    return Field(validation_alias=AliasChoices(*names), **options)
+
+
+_TOOL_NAME = "tool_name", "toolName", "tool", "name"
+
+
+class ToolRequest(Body):
+    tool_name: str | None = _spelt(*_TOOL_NAME, default=None)
+    session_id: str = _spelt("session_id", "sessionId")
+    tool_params: Object | None = _spelt("tool_params", "toolParams", "params", "arguments", default=None)
+    request_id: str | None = _spelt("request_id", "requestId", default=None)
+    cdp_url: str | None = _spelt("cdp_url", "cdpUrl", default=None)
+    branch: str = "main"
+
+
+class ToolFrame(ToolRequest):
+    """A request over the WebSocket, whose path names no tool."""
+
+    model_config = ConfigDict(extra="ignore")  # Clients wrap it in envelopes of their own.
+    tool_name: str = _spelt(*_TOOL_NAME)

@@ -1,0 +1,74 @@
+// Talking to the server. URLs are relative to this file, so any mount point works.
+
+import { compact, parse } from "./json.js";
+
+const ROOT = new URL("../../../", import.meta.url);
+const TOKEN = `stateline.token:${ROOT.pathname}`;
+
+/** A problem document, or with status 0, a server that did not answer. */
+export class Problem extends Error {
+  constructor({ status = 0, detail = "The server cannot be reached.", errors = [] } = {}) {
+    super(detail);
+    Object.assign(this, { status, errors });
+  }
+
+  get passing() {
+    return this.status === 0 || this.status >= 500;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+// A header holds bytes, and the server compares UTF-8.
+const bearer = (text) => `Bearer ${String.fromCharCode(...new TextEncoder().encode(text))}`;
+
+function unreachable(error) {
+  throw error.name === "AbortError" ? error : new Problem();
+}
+
+async function send(method, path, { query = {}, body, headers = {}, signal } = {}) {
+  const url = new URL(path, ROOT);
+  for (const [name, value] of Object.entries(query)) if (value != null) url.searchParams.set(name, value);
+  if (token.get()) headers = { ...headers, Authorization: bearer(token.get()) };
+  if (body) headers = { ...headers, "Content-Type": "application/json" };
+  const options = { method, headers, signal, body: compact(body), cache: "no-store" };
+  const response = await fetch(url, options).catch(unreachable);
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  const { status } = response;
+  throw new Problem({
+    detail: `The server answered ${status}.`,
+    ...(await response.json().catch(() => {})),
+    status,
+  });
+}
+
+export async function request(method, path, options) {
+  const response = await send(method, path, options);
+  return parse(await response.text().catch(unreachable));
+}
+
+export const get = (path, query) => request("GET", path, { query });
+
+/** Server-sent events as `[name, data]`, once the stream is open. `EventSource` could not send the token. */
+export async function stream(method, path, options) {
+  const response = await send(method, path, { ...options, headers: { Accept: "text/event-stream" } });
+  return events(response.body.pipeThrough(new TextDecoderStream()).getReader());
+}
+
+async function* events(reader) {
+  let unfinished = "";
+  for (let chunk; !(chunk = await reader.read().catch(unreachable)).done;) {
+    const blocks = (unfinished + chunk.value).split("\n\n");
+    unfinished = blocks.pop();
+    for (const block of blocks) {
+      const [, name, data] = block.match(/(?:^|\n)event: (\w+)\ndata: (.*)/s) ?? [];
+      if (name === "error") throw new Problem(parse(data));
+      if (name) yield [name, parse(data)];
+    }
+  }
+}

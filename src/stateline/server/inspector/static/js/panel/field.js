@@ -1,0 +1,92 @@
+// A field's card: its blame, what the schema says of it, and the way to edit it.
+
+import { fill, h } from "../lib/dom.js";
+import { ago, brief, dateTime, number, textOf } from "../lib/format.js";
+import { compact, isNested, valueAt } from "../lib/json.js";
+import { coalesced } from "../lib/tasks.js";
+import { author, button, errorBox, longText } from "../lib/widgets.js";
+import { editor } from "./editor.js";
+import { describe } from "./schema.js";
+
+const LOOK_BACK = 64;
+
+export function fieldCard(branch, agent, path) {
+  const facts = h("dl.blame", h("dt", "Set by"), h("dd.muted", "Looking…"));
+  const error = errorBox();
+  const slot = h("div.slot");
+  const edit = button("Edit", startEditing, { kind: "small", symbol: "edit" });
+  const visit = button("", () => branch.seek(blamed.version), { kind: "small", hidden: true });
+  const actions = h("div.actions", visit, edit);
+  let [version, blamed] = [0, null];
+
+  function startEditing() {
+    const { element, focus } = editor(branch, path, () => (fill(slot, actions), edit.focus()));
+    fill(slot, element);
+    focus();
+  }
+
+  const load = coalesced(async () => {
+    if (version === branch.state.version) return;
+    const { state } = branch;
+    try {
+      blamed = await branch.get("/blame", { path: path.join("."), at: state.version });
+      const value = valueAt(state.memory, path);
+      const rows = {
+        ...(blamed
+          ? await story(branch, blamed, path)
+          : { "Set by": "No commit: it is the schema’s default." }),
+        Value: !isNested(value) && compact(value)?.length > 32 && longText("code", compact(value), 1000),
+        ...(agent && describe(agent.schema, path)),
+      };
+      fill(
+        facts,
+        Object.entries(rows).map(([name, content]) => content && [h("dt", name), h("dd", content)]),
+      );
+      fill(visit, blamed && `Go to v${number(blamed.version)}`);
+      visit.hidden = !blamed || blamed.version === state.version;
+      version = state.version;
+      error.show(null);
+    } catch (problem) {
+      error.show(problem);
+    }
+  });
+
+  function update() {
+    edit.hidden = !(agent && branch.live);
+    load();
+  }
+
+  fill(slot, actions);
+  return {
+    element: h("div.card", { role: "group", "aria-label": `Blame of ${path.join(".")}` }, facts, error, slot),
+    update,
+  };
+}
+
+async function story(branch, commit, path) {
+  const { version, time } = commit;
+  const [before, input] = await Promise.all([
+    version > 1 && branch.stateAt(version - 1),
+    inputOf(branch, commit),
+  ]);
+  const was = before ? valueAt(before.memory, path) : undefined;
+  return {
+    "Set by": [
+      author(commit.author),
+      h("span.muted", { title: dateTime(time) }, ` in v${number(version)}, ${ago(time)}`),
+    ],
+    Before: was === undefined ? h("span.muted", "It did not exist.") : h("code", brief(compact(was))),
+    Turn: input && h("q", brief(input)),
+  };
+}
+
+/** What the user had said in that commit's turn. */
+async function inputOf(branch, { turn, version }) {
+  for (let at = version; turn && at > Math.max(version - LOOK_BACK, 0); at--) {
+    const commit = await branch.commits.load(at);
+    if (commit.turn && commit.turn !== turn) break;
+    const said = commit.turn && commit.messages.findLast(({ role }) => role === "user");
+    if (said) return textOf(said);
+  }
+  return null;
+}

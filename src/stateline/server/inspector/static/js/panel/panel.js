@@ -1,0 +1,44 @@
+// The tabs beside the conversation.
+
+import { fill, h } from "../lib/dom.js";
+import { compact, pretty } from "../lib/json.js";
+import { bind } from "../lib/keys.js";
+import { tabs } from "../lib/tabs.js";
+import { longText } from "../lib/widgets.js";
+import { flows } from "./flow.js";
+import { memory } from "./memory.js";
+import { tools } from "./tools.js";
+
+let lastTab; // It stays chosen from one session to the next.
+
+export function panel(branch, agent) {
+  const panes = {
+    Memory: memory(branch, agent),
+    ...(agent && { Tools: tools(branch, agent.tools) }),
+    ...(agent?.flows.length && { Flow: flows(branch, agent.flows) }),
+    Details: details(branch),
+  };
+  const { list, panels, select } = tabs("State", panes, {
+    first: lastTab,
+    onselect: (name) => (lastTab = name),
+  });
+  const keys = Object.keys(panes).map((name, index) => [index + 1, [`${name} tab`, () => select(name)]]);
+  bind(Object.fromEntries(keys), branch.signal);
+  return h("section.panel", { "aria-label": "State" }, list, panels);
+}
+
+function details(branch) {
+  const element = h("dl.details");
+  let drawn;
+  branch.watch(() => {
+    const { session_id, owner, session_type, node, goto, config, metadata } = branch.state;
+    const facts = { Session: session_id, Owner: owner, Type: session_type, Node: node, Goto: goto };
+    const rows = Object.entries({ ...facts, Config: pretty(config), Metadata: pretty(metadata) });
+    if (drawn === (drawn = compact(rows))) return;
+    fill(
+      element,
+      rows.map(([name, text]) => text && [h("dt", name), longText("dd", text)]),
+    );
+  });
+  return element;
+}

@@ -1,0 +1,59 @@
+"""A part of the memory, named by dotted paths."""
+
+from collections.abc import Iterable, Iterator
+
+from stateline.state.errors import SchemaError, suggest
+from stateline.state.shape import Shape
+from stateline.state.values import Json, Path
+
+
+class MemoryPaths:
+    """Each path leads through objects, and covers all that lies below it. `*` is the whole memory."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self._paths: list[Path] = [() if path == "*" else tuple(path.split(".")) for path in paths]
+
+    def __bool__(self) -> bool:
+        return bool(self._paths)
+
+    def covers(self, path: Path) -> bool:
+        return any(path[: len(own)] == own for own in self._paths)
+
+    def leads_to(self, path: Path) -> bool:
+        """Whether something below this path is covered."""
+        return not path or any(own[: len(path)] == path for own in self._paths)
+
+    def pick(self, value: Json, path: Path = ()) -> Json:
+        """What is covered of the value at a path. Anything but an object on the way there reads as null."""
+        if self.covers(path):
+            return value
+        if not isinstance(value, dict):
+            return None
+        return {
+            key: self.pick(item, (*path, key)) for key, item in value.items() if self.leads_to((*path, key))
+        }
+
+    def outside(self, patch: Json, path: Path = ()) -> Iterator[Path]:
+        """Where a patch would write something that is not covered."""
+        if self.covers(path):
+            return
+        if not (isinstance(patch, dict) and self.leads_to(path)):
+            yield path
+            return
+        for key, item in patch.items():
+            yield from self.outside(item, (*path, key))
+
+    def check(self, root: Shape, option: str, *, written: bool = False) -> None:
+        """Refuse a path that the schema lacks, or one whose write could reach further than it says."""
+        for path in self._paths:
+            shape, named = root, f"`{option}` names {'.'.join(map(str, path))!r}"
+            for key in path:
+                if key not in shape.fields and not shape.open:
+                    raise SchemaError(f"{named}, which is not in the schema{suggest(key, shape.fields)}.")
+                if key == "*" or shape.holds(list):
+                    raise SchemaError(f"{named}, but a path leads only through the named keys of objects.")
+                if written and shape.reducer:
+                    raise SchemaError(
+                        f"{named}, within a field that a reducer writes whole. Name that field."
+                    )
+                shape = shape.child(key)

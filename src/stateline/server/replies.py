@@ -1,0 +1,147 @@
+"""What responses carry. The models only describe it, for OpenAPI; the views build it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+from starlette.responses import Response
+
+from stateline.agent.turn import TurnStatus
+from stateline.server.bodies import Memory, Object
+from stateline.state.messages import Role
+from stateline.state.values import Json
+from stateline.stores.base import Status
+
+T = TypeVar("T")
+
+STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+
+
+def reply(data: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(data), status, headers, "application/json")
+
+
+def page(items: Iterable[Json], next: object = None) -> Response:
+    return reply({"items": list(items), "next": next})
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | int | None
+
+
+class Message(BaseModel):
+    id: str
+    role: Role
+    content: str | list[Object] | None
+    tool_calls: list[Object] = []
+    tool_call_id: str | None = None
+    name: str | None = None
+    interrupted: bool = False
+
+
+class Removal(BaseModel):
+    remove: str
+
+
+class Pending(BaseModel):
+    id: str
+    tool: str
+    arguments: Object
+    session_id: str
+    branch: str
+    expires: datetime | None
+
+
+class TurnState(BaseModel):
+    session_id: str
+    branch: str
+    version: int
+    owner: str | None
+    session_type: str
+    memory: Memory
+    config: Object
+    metadata: Object
+    goto: str | None
+    node: str | None
+    status: Status
+    pending: list[Pending]
+
+
+class State(TurnState):
+    id: str
+    messages: list[Message]
+
+
+class Turn(BaseModel):
+    id: str
+    session_id: str
+    version: int
+    status: TurnStatus
+    response: str
+    output: Any
+    messages: list[Message]
+    pending: list[Pending]
+    usage: dict[str, int]
+    state: TurnState
+
+
+class Change(BaseModel):
+    op: Literal["set", "remove", "append"]
+    path: list[str | int]
+    value: Any
+
+
+class Commit(BaseModel):
+    version: int
+    time: datetime
+    author: str
+    turn: str | None
+    changes: list[Change]
+    messages: list[Message | Removal]
+    key: str | None
+    note: Object
+
+
+class SessionSummary(BaseModel):
+    id: str
+    owner: str | None
+    status: Status
+    version: int
+    updated: datetime
+
+
+class TurnSummary(BaseModel):
+    id: str
+    input: str | list[Object] | None
+    first_version: int
+    last_version: int
+    status: str
+
+
+class Branch(BaseModel):
+    name: str
+    parent: str | None
+    base: int
+    version: int
+    status: Status
+    updated: datetime
+
+
+class ToolResponse(BaseModel):
+    request_id: str
+    result: Any
+    error: str | None
+    pending: str | None
+
+
+class Problem(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str
+    code: str
+    errors: list[dict[str, str]] = []
+    paths: list[str] = []

@@ -1,0 +1,138 @@
+"""The routes that change nothing. They need no agent and no schema, so they serve any store."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Query, Response
+
+from stateline.server import replies
+from stateline.server.bodies import Object
+from stateline.server.replies import Page, page, reply
+from stateline.server.routes.given import Last, TheCaller, TheService, TheTarget, state_reply
+from stateline.server.sse import EventStream
+from stateline.sessions.history import json_patch
+from stateline.state.errors import StateValidationError
+from stateline.stores.base import Status
+
+router = APIRouter()
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Version = Annotated[int | None, Query(ge=0)]
+
+
+@router.get("/sessions", response_model=Page[replies.SessionSummary])
+async def list_sessions(
+    service: TheService,
+    caller: TheCaller,
+    owner: str | None = None,
+    status: Status | None = None,
+    limit: Limit = 50,
+    after: str | None = None,
+) -> Response:
+    """Latest activity first. Pass a page's `next` as `after`."""
+    owner = caller.owner or owner
+    found = await service.sessions.list(owner=owner, status=status, limit=limit, after=after)
+    return page((summary.to_json() for summary in found), found.next)
+
+
+@router.get("/approvals", response_model=Page[replies.Pending])
+async def list_approvals(
+    service: TheService,
+    caller: TheCaller,
+    owner: str | None = None,
+    limit: Limit = 50,
+    after: str | None = None,
+) -> Response:
+    """What awaits a decision, in any session and on any branch."""
+    found = await service.sessions.approvals(owner=caller.owner or owner, limit=limit, after=after)
+    return page(map(caller.view.pending, found), found.next)
+
+
+@router.get("/sessions/{id}", response_model=replies.State)
+async def get_state(target: TheTarget, caller: TheCaller, at: Version = None, last: Last = None) -> Response:
+    return state_reply(target, caller, await target.session.get(at=at, last=last))
+
+
+@router.get("/sessions/{id}/approvals", response_model=Page[replies.Pending])
+async def list_pending(target: TheTarget, caller: TheCaller) -> Response:
+    return page(map(caller.view.pending, (await target.session.get(last=0)).pending))
+
+
+@router.get("/sessions/{id}/history", response_model=Page[replies.Commit])
+async def history(
+    target: TheTarget,
+    caller: TheCaller,
+    after: Version = None,
+    before: Version = None,
+    order: Literal["asc", "desc"] = "asc",
+    limit: Limit = 100,
+) -> Response:
+    """The commits between two versions. Pass a page's `next` as `after`, or with `desc` as `before`."""
+    low, high = after or 0, target.row.version if before is None else min(before - 1, target.row.version)
+    if order == "asc":
+        commits = await target.commits(low, min(low + limit, high))
+    else:
+        commits = (await target.commits(max(high - limit, low), high))[::-1]
+    return page(map(caller.view.commit, commits), commits[-1].version if high - low > limit else None)
+
+
+@router.get("/sessions/{id}/turns", response_model=Page[replies.TurnSummary])
+async def list_turns(target: TheTarget, after: Version = None, limit: Limit = 1000) -> Response:
+    """The turns that began after a version, oldest first."""
+    turns: list[Object] = []
+    async for turn in target.session.turns(after=after or 0):
+        if len(turns) == limit:
+            return page(turns, turns[-1]["first_version"])
+        turns.append(vars(turn))
+    return page(turns)
+
+
+@router.get("/sessions/{id}/diff", response_model=list[Object])
+async def diff(target: TheTarget, caller: TheCaller, a: Version = None, b: Version = None) -> Response:
+    """The memory's change as RFC 6902 operations. By default `b` is the newest, and `a` the one before it."""
+    new = await target.session.get(at=b, last=0)
+    old = await target.session.get(at=max(new.version - 1, 1) if a is None else a, last=0)
+    return reply(json_patch(caller.view.memory(old), caller.view.memory(new)))
+
+
+@router.get("/sessions/{id}/blame", response_model=replies.Commit | None)
+async def blame(target: TheTarget, caller: TheCaller, path: str = "", at: Version = None) -> Response:
+    """The commit that last changed a dotted path of the memory, or null."""
+    caller.require(caller.policy.view.visible.covers(tuple(path.split("."))), "see that path")
+    commit = await target.session.blame(path, at=at)
+    return reply(commit and caller.view.commit(commit))
+
+
+@router.get("/sessions/{id}/branches", response_model=Page[replies.Branch])
+async def list_branches(target: TheTarget) -> Response:
+    """`base` is the parent's version at the fork."""
+    rows = await target.family()
+    names: dict[int | None, str] = {row.branch.id: row.branch.name for row in rows}
+    return page(
+        {
+            "name": row.branch.name,
+            "parent": names.get(row.branch.parent),
+            "base": row.branch.base,
+            "version": row.version,
+            "status": row.status,
+            "updated": datetime.fromtimestamp(row.updated, UTC).isoformat(),
+        }
+        for row in rows
+    )
+
+
+@router.get("/sessions/{id}/events", response_class=Response, responses=replies.STREAMS)
+async def events(
+    service: TheService,
+    target: TheTarget,
+    caller: TheCaller,
+    after: Version = None,
+    last_event_id: Annotated[int | None, Header(ge=0, alias="Last-Event-ID")] = None,
+) -> Response:
+    """Each commit after that version, or from now on. An event's id is its commit's version."""
+    start = next(version for version in (last_event_id, after, target.row.version) if version is not None)
+    if start > target.row.version:  # It would wait, and miss commits. Perhaps the session was made anew.
+        name = "after" if last_event_id is None else "Last-Event-ID"
+        raise StateValidationError.at(name, f"is beyond the session's version, {target.row.version}")
+    commits = service.feeds.follow(target, start, caller.view)
+    return EventStream(commits, first=b": open\n\n", on_start=service.activity.subscribe)

@@ -1,0 +1,148 @@
+"""The routes that run, decide or stop a turn. A turn goes on if its client leaves."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Request, Response
+
+from stateline.agent.request import RunOptions
+from stateline.agent.turn import TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.server import bodies, replies, sse
+from stateline.server.access import Caller
+from stateline.server.replies import reply
+from stateline.server.routes.given import IfMatch, Key, MatchedTarget, Name, TheAgent, TheCaller, TheService
+from stateline.server.routes.writing import check_patches
+from stateline.server.target import Target
+from stateline.server.view import View
+from stateline.sessions.commit import Commit
+from stateline.state.errors import StateValidationError
+
+router = APIRouter()
+triggers = APIRouter()
+
+
+@router.post("/sessions/{id}/turns", response_model=replies.Turn, responses=replies.STREAMS)
+async def run_turn(
+    request: Request,
+    service: TheService,
+    agent: TheAgent,
+    caller: TheCaller,
+    id: Name,
+    body: bodies.Run,
+    branch: str = "main",
+    key: Key = None,
+    if_match: IfMatch = None,
+) -> Response:
+    """One turn, in a session that is created if it is new. `Accept: text/event-stream` streams it."""
+    caller.require(body.initial is None, "set `initial`")  # Even an empty one would displace the agent's.
+    caller.check_input(body.input)
+    check_patches(agent, caller, body)
+    if "branch" in request.query_params and body.branch not in (None, branch):
+        raise StateValidationError.at("branch", f"is not the query's branch, {branch!r:.100}")
+    options = RunOptions(
+        session_id=id,
+        branch=branch if body.branch is None else body.branch,
+        owner=caller.owner_for(body.owner),
+        initial=body.initial,
+        memory=body.memory,
+        config=body.config,
+        key=caller.key(body.key if key is None else key),
+        on_busy=body.on_busy,
+        session_type=body.session_type,
+    )
+    if if_match is not None:
+        target = await Target.find(agent.session(id, options["branch"]), caller)
+        await target.require(if_match, options["key"])
+    if "text/event-stream" not in request.headers.get("accept", ""):
+        return reply(caller.view.turn(await service.activity.run(agent.run(body.input, **options))))
+    return sse.EventStream(_encoded(service.activity.relay(agent.stream(body.input, **options)), caller.view))
+
+
+async def _encoded(events: AsyncGenerator[object, None], view: View) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(events):
+        async for event in events:
+            match event:
+                case TextDelta():
+                    yield sse.event("text_delta", vars(event))
+                case ToolStarted():
+                    yield sse.event("tool_started", view.tool_event(event))
+                case ToolFinished():
+                    yield sse.event("tool_finished", view.tool_event(event))
+                case Commit():
+                    yield sse.event("commit", view.commit(event), event.version)
+                case Turn():
+                    yield sse.event("turn", view.turn(event))
+
+
+@triggers.post("/triggers/{name}", response_model=replies.Turn)
+async def invoke(
+    service: TheService,
+    agent: TheAgent,
+    caller: TheCaller,
+    name: Name,
+    body: Annotated[Any, Body()] = None,
+    session_id: str | None = None,
+    branch: str = "main",
+    owner: str | None = None,
+    key: Key = None,
+) -> Response:
+    """A turn from a trigger. The body is the trigger's own, and names the session unless the query does."""
+    caller.require(name in caller.policy.triggers, f"send the trigger {name!r:.100}")
+    turn = agent.invoke(
+        name, body, session_id=session_id, branch=branch, owner=caller.owner_for(owner), key=caller.key(key)
+    )
+    return reply(caller.view.turn(await service.activity.run(turn)))
+
+
+@router.post("/sessions/{id}/cancel")
+async def cancel(
+    agent: TheAgent, target: MatchedTarget, body: bodies.Cancel | None = None
+) -> dict[str, bool]:
+    """Stop the running turn, and deny what is pending."""
+    session = target.session
+    return {
+        "cancelled": await agent.cancel(session.id, turn=body.turn if body else None, branch=session.branch)
+    }
+
+
+@router.post("/sessions/{id}/approvals/{call_id}/approve", response_model=replies.Turn)
+async def approve(
+    service: TheService,
+    agent: TheAgent,
+    target: MatchedTarget,
+    caller: TheCaller,
+    call_id: Name,
+    body: bodies.Approve | None = None,
+) -> Response:
+    body, session = body or bodies.Approve(), target.session
+    await _check_decision(target, caller, call_id)
+    caller.require(body.arguments is None, "change a call's arguments")
+    caller.check_cdp(body.cdp_url)
+    by = caller.author(body.by)
+    turn = agent.approve(
+        session.id, call_id, arguments=body.arguments, by=by, branch=session.branch, cdp_url=body.cdp_url
+    )
+    return reply(caller.view.turn(await service.activity.run(turn)))
+
+
+@router.post("/sessions/{id}/approvals/{call_id}/deny", response_model=replies.Turn)
+async def deny(
+    service: TheService,
+    agent: TheAgent,
+    target: MatchedTarget,
+    caller: TheCaller,
+    call_id: Name,
+    body: bodies.Deny | None = None,
+) -> Response:
+    body, session = body or bodies.Deny(), target.session
+    await _check_decision(target, caller, call_id)
+    turn = agent.deny(
+        session.id, call_id, reason=body.reason, by=caller.author(body.by), branch=session.branch
+    )
+    return reply(caller.view.turn(await service.activity.run(turn)))
+
+
+async def _check_decision(target: Target, caller: Caller, call_id: str) -> None:
+    if not caller.is_operator:
+        caller.require(caller.may_decide(await target.tool_of(call_id)), "decide that call")

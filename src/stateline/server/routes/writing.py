@@ -1,0 +1,234 @@
+"""The routes that change a session without running a turn."""
+
+from collections.abc import Awaitable
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
+
+from fastapi import APIRouter, Body, HTTPException, Request, Response
+
+from stateline.agent.agent import Agent
+from stateline.models import open_model
+from stateline.server import bodies, replies
+from stateline.server.access import Caller
+from stateline.server.routes.given import (
+    IfMatch,
+    Key,
+    Last,
+    MatchedTarget,
+    Name,
+    TheAgent,
+    TheCaller,
+    TheTarget,
+    TheWriter,
+    state_reply,
+)
+from stateline.server.target import STALE, Target
+from stateline.sessions.session import Session, VersionConflictError
+from stateline.sessions.sessions import check_owner
+from stateline.sessions.state import State
+from stateline.sessions.update import Update, digest
+from stateline.state.errors import ModelError, StateValidationError
+from stateline.state.limits import check_id
+from stateline.state.values import new_id
+
+T = TypeVar("T")
+
+router = APIRouter()
+
+
+@router.post("/sessions", status_code=201, response_model=replies.State)
+async def create_session(
+    request: Request, agent: TheAgent, caller: TheCaller, body: bodies.Create | None = None, key: Key = None
+) -> Response:
+    session = await create(agent, caller, body or bodies.Create.model_validate({}), caller.key(key))
+    response = state_reply(await Target.find(session, caller), caller, await session.get(at=1), 201)
+    root = quote(request.scope["root_path"], safe="/%")  # The gate has escaped its `%`.
+    response.headers["Location"] = f"{root}/sessions/{quote(session.id, safe='')}"
+    return response
+
+
+async def create(
+    agent: Agent[Any], caller: Caller, body: bodies.Create, key: str | None = None
+) -> Session[Any]:
+    caller.require_unset(body, "messages", "metadata", "ttl")
+    check_patches(agent, caller, body)
+    owner = check_owner(caller.owner_for(body.owner))
+    # A key is kept in its session's log, so a repeat must arrive at the same id.
+    unnamed = new_id() if key is None else digest(owner, check_id(key, "key"))
+    return await agent.sessions._create(
+        unnamed if body.id is None else body.id,
+        body.memory,
+        Update.of(None, body.messages, None, body.config, body.metadata),
+        body.session_type,
+        owner,
+        body.ttl,
+        key,
+        "" if key is None else digest("create", vars(body)),
+    )
+
+
+def check_patches(
+    agent: Agent[Any], caller: Caller, body: bodies.Create | bodies.Update | bodies.Run
+) -> None:
+    for name in ("memory", "config"):
+        if not isinstance(getattr(body, name), dict | None):
+            raise StateValidationError.at(name, "cannot be deleted whole: delete its keys")
+    caller.check_memory(body.memory)
+    caller.check_config(body.config)
+    # Stored unchecked, a misspelt model would fail each later turn as if its provider were down.
+    if isinstance(model := (body.config or {}).get("model"), str) and model != agent.model.name:
+        try:
+            open_model(model)
+        except ModelError as error:
+            raise StateValidationError.at("config.model", str(error)) from None
+
+
+@router.patch("/sessions/{id}", response_model=replies.State)
+async def update_state(
+    agent: TheAgent,
+    target: TheTarget,
+    caller: TheCaller,
+    body: bodies.Update,
+    if_match: IfMatch = None,
+    key: Key = None,
+    last: Last = None,
+) -> Response:
+    """One commit. `{"$delete": true}` removes a key, and `{"remove": ID}` a message."""
+    caller.require_unset(body, "messages", "goto", "metadata")
+    check_patches(agent, caller, body)
+    expect = target.expected(if_match)
+    if expect == target.row.version and body.expect not in (None, expect):
+        expect = None  # Both must hold, and it is the body's that does not.
+    write = target.session.update(
+        memory=body.memory,
+        messages=body.messages,
+        goto=body.goto,
+        config=body.config,
+        metadata=body.metadata,
+        expect=body.expect if expect is None else expect,
+        key=caller.key(body.key if key is None else key),
+        author=caller.author(body.author),
+    )
+    return await _written(target, caller, write, last, expect)
+
+
+@router.put("/sessions/{id}/memory", response_model=replies.State)
+async def set_memory(
+    target: TheTarget,
+    writer: TheWriter,
+    caller: TheCaller,
+    memory: Annotated[bodies.Memory, Body()],
+    author: str = "api",
+    last: Last = None,
+) -> Response:
+    """Replace the memory, bypassing reducers."""
+    caller.require_operator("replace the memory")
+    return await _written(target, caller, writer.set(memory, author=author), last, writer.expect)
+
+
+@router.delete("/sessions/{id}", status_code=204)
+async def delete_session(
+    agent: TheAgent, target: MatchedTarget, caller: TheCaller, if_match: IfMatch = None
+) -> None:
+    """Erase the session and all its branches."""
+    caller.require_operator("erase a session")
+    if target.session.branch != "main":
+        raise StateValidationError.at("branch", "to erase one branch, DELETE /sessions/{id}/branches/{name}")
+    if target.expected(if_match) is None:
+        await agent.sessions.delete(target.session.id)
+    else:
+        await target.erase_unchanged(family=True)
+
+
+@router.post("/sessions/{id}/tools/enable", response_model=replies.State)
+async def enable_tools(
+    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Switch, last: Last = None
+) -> Response:
+    caller.check_switch(body.names)
+    write = writer.enable_tools(body.names, author=caller.author(body.author))
+    return await _written(target, caller, write, last, writer.expect)
+
+
+@router.post("/sessions/{id}/tools/disable", response_model=replies.State)
+async def disable_tools(
+    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Switch, last: Last = None
+) -> Response:
+    caller.check_switch(body.names)
+    write = writer.disable_tools(body.names, author=caller.author(body.author))
+    return await _written(target, caller, write, last, writer.expect)
+
+
+@router.post("/sessions/{id}/rewind", response_model=replies.State)
+async def rewind(
+    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Rewind, last: Last = None
+) -> Response:
+    caller.require_operator("rewind a session")
+    write = writer.rewind(body.version, author=caller.author(body.author))
+    return await _written(target, caller, write, last, writer.expect)
+
+
+@router.post("/sessions/{id}/merge", response_model=replies.State)
+async def merge(
+    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Merge, last: Last = None
+) -> Response:
+    """Merge the memory of the body's branch into that of the query's."""
+    caller.require_operator("merge a branch")
+    write = writer.merge(body.branch, author=caller.author(body.author))
+    return await _written(target, caller, write, last, writer.expect)
+
+
+@router.post("/sessions/{id}/branches", status_code=201, response_model=replies.State)
+async def fork(
+    target: TheTarget, caller: TheCaller, body: bodies.Fork, if_match: IfMatch = None, last: Last = None
+) -> Response:
+    caller.require_operator("fork a session")
+    source = target.guarded(if_match)
+    return await _created(caller, source.fork(body.name, at=body.at), last, source.expect)
+
+
+@router.post("/sessions/{id}/rebase", status_code=201, response_model=replies.State)
+async def rebase(
+    target: TheTarget, caller: TheCaller, body: bodies.Rebase, if_match: IfMatch = None, last: Last = None
+) -> Response:
+    caller.require_operator("rebase a branch")
+    source = target.guarded(if_match)
+    return await _created(caller, source.rebase(body.onto, name=body.name), last, source.expect)
+
+
+@router.delete("/sessions/{id}/branches/{name}", status_code=204)
+async def delete_branch(
+    agent: TheAgent, target: TheTarget, caller: TheCaller, name: Name, if_match: IfMatch = None
+) -> None:
+    """`If-Match` is about the branch that is erased."""
+    caller.require_operator("erase a branch")
+    if if_match is not None and name != "main":
+        doomed = await Target.find(agent.session(target.session.id, name), caller)
+        await doomed.require(if_match)
+        if doomed.expected(if_match) is not None and await doomed.erase_unchanged(family=False):
+            return
+    await target.session.delete_branch(name)  # It explains why `main` or a fork's parent must stay.
+
+
+async def _created(
+    caller: Caller, create: Awaitable[Session[Any]], last: int | None, expect: int | None
+) -> Response:
+    session = await _if_matched(create, expect)
+    return state_reply(await Target.find(session, caller), caller, await session.get(last=last), 201)
+
+
+async def _written(
+    target: Target, caller: Caller, write: Awaitable[State[Any]], last: int | None, expect: int | None
+) -> Response:
+    state = await _if_matched(write, expect)
+    # Read again, so that the messages load off the loop, and only as many as are wanted.
+    return state_reply(target, caller, await target.session.get(at=state.version, last=last))
+
+
+async def _if_matched(change: Awaitable[T], expect: int | None) -> T:
+    """`expect` is the version of `If-Match`. The conflict of a body's own `expect` stays a 409."""
+    try:
+        return await change
+    except VersionConflictError as error:
+        if expect is None:
+            raise
+        raise HTTPException(412, STALE) from error

@@ -1,0 +1,94 @@
+"""The branch that a request is about, once it is known to exist and to be the caller's."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from starlette.exceptions import HTTPException
+
+from stateline.server.access import Caller
+from stateline.sessions import branches
+from stateline.sessions.commit import Commit
+from stateline.sessions.head import Head
+from stateline.sessions.log import Log, not_found
+from stateline.sessions.session import Guarded, Session
+from stateline.stores import Query, Row
+from stateline.threads import offload
+
+STALE = "The session has changed since that ETag. Read it again."
+
+
+@dataclass(frozen=True)
+class Target:
+    session: Session[Any]
+    row: Row
+    """As it was when the request came."""
+
+    @classmethod
+    async def find(cls, session: Session[Any], caller: Caller) -> Self:
+        """Another owner's session is not found, in the same words as one that does not exist."""
+        row = await offload(branches.row, session._ledger, session.id, session.branch, caller.owner)
+        if not caller.is_operator and row.branch.owner != caller.owner:
+            raise not_found(session.id, session.branch)
+        return cls(Guarded(session._ledger, row.branch), row)
+
+    def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> Guarded[Any]:
+        return Guarded(self.session._ledger, self.row.branch, self.expected(if_match), key, digest)
+
+    async def commits(self, after: int, upto: int) -> list[Commit]:
+        def read() -> list[Commit]:
+            log = Log.of(self.session._ledger.store, self.row.branch)
+            return [entry.commit() for entry in log.entries(after, upto)]
+
+        return await offload(read) if after < upto else []
+
+    async def family(self) -> list[Row]:
+        """All the session's branches: `main`, then the others by name."""
+        rows = await offload(
+            self.session._ledger.store.rows, Query(self.row.branch.namespace, self.session.id)
+        )
+        return sorted(rows, key=lambda row: (row.branch.name != "main", row.branch.name))
+
+    async def tool_of(self, call_id: str) -> str | None:
+        """The tool of a call that is open, or that has its result."""
+
+        def read(head: Head) -> str | None:
+            if call := head.doc["calls"].get(call_id):
+                return str(call["tool"])
+            found = head.locate([call_id]).get(call_id)
+            return found[1].name if found else None
+
+        return await self.session._read(read)
+
+    def etag(self, version: int) -> str:
+        """It names the branch too, since an erased session's id may be used again."""
+        return f'"{version}-{self.row.branch.id:x}"'
+
+    def expected(self, if_match: str | None) -> int | None:
+        """The version that `If-Match` asks for, by ETag or by number. 0 if it can match none."""
+        if if_match is None or if_match.strip() == "*":
+            return None
+        versions = [0]
+        for tag in if_match.split(","):
+            version, _, branch = tag.strip().removeprefix("W/").strip('"').partition("-")
+            if version.isdecimal() and len(version) < 18 and branch in ("", f"{self.row.branch.id:x}"):
+                versions.append(int(version))
+        return self.row.version if self.row.version in versions else versions[-1]
+
+    async def require(self, if_match: str | None, key: str | None = None) -> None:
+        """Refuse a request that was stale when it came, unless it repeats one that landed."""
+        if self.expected(if_match) in (None, self.row.version):
+            return
+        if key is None or not await self.session._read(lambda head: head.log.keyed(key, head.version)):
+            raise HTTPException(412, STALE)
+
+    async def erase_unchanged(self, *, family: bool) -> bool:
+        """Erase the branch, or its whole `family`, if it is as it was. False if a fork stands in the way."""
+        while True:
+            rows = await self.family()
+            own = [row for row in rows if row.branch.id == self.row.branch.id]
+            if not own or own[0].version != self.row.version:
+                raise HTTPException(412, STALE)
+            if not family and any(row.branch.parent == self.row.branch.id for row in rows):
+                return False
+            if await offload(self.session._ledger.erase, rows if family else own):
+                return True

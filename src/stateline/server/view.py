@@ -1,0 +1,120 @@
+"""What a caller is shown. Whatever a route says about a session passes through a view."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from stateline.agent.results import without_arguments, without_reason
+from stateline.agent.turn import ToolFinished, ToolStarted, Turn
+from stateline.server.paths import MemoryPaths
+from stateline.sessions.commit import Commit
+from stateline.sessions.state import State
+from stateline.sessions.work import Pending
+from stateline.state.changes import Change
+from stateline.state.messages import Message, ToolCall
+from stateline.state.values import Json, plain
+
+_HARMLESS_NOTES = ("ended", "queued", "rewound")
+
+
+class View:
+    """Everything, as the operator sees it."""
+
+    def memory(self, state: State[Any]) -> Json:
+        return plain(state.memory, ("memory",))
+
+    def state(self, state: State[Any]) -> Json:
+        return state.to_json()
+
+    def commit(self, commit: Commit) -> Json:
+        return commit.to_json()
+
+    def pending(self, call: Pending) -> Json:
+        return call.to_json()
+
+    def result(self, tool: str | None, text: str) -> str:
+        return text
+
+    def tool_event(self, event: ToolStarted | ToolFinished) -> Json:
+        return vars(event)
+
+    def turn(self, turn: Turn[Any]) -> Json:
+        state = self.state(replace(turn.state, messages=[]))
+        del state["messages"]  # Or each reply would grow with the conversation.
+        return turn.to_json() | {"state": state, "pending": state["pending"]}
+
+
+class UserView(View):
+    """The conversation and the visible memory. It is the same for every end user."""
+
+    def __init__(self, visible: MemoryPaths, filled_tools: Collection[str] = ()) -> None:
+        self.visible = visible
+        self._filled_tools = filled_tools
+        """Those whose arguments a flow fills from the state."""
+
+    def memory(self, state: State[Any]) -> Json:
+        return self.visible.pick(super().memory(state))
+
+    def state(self, state: State[Any]) -> Json:
+        shown = replace(
+            state,
+            memory=self.memory(state),
+            messages=self.messages(state.messages),
+            config={},
+            metadata={},
+            goto=None,
+            node=None,
+        )
+        return shown.to_json() | {"pending": [self.pending(call) for call in state.pending]}
+
+    def commit(self, commit: Commit) -> Json:
+        return replace(
+            commit,
+            changes=[shown for change in commit.changes if (shown := self.change(change))],
+            messages=self.messages(commit.messages),
+            key=None,
+            note={name: commit.note[name] for name in _HARMLESS_NOTES if name in commit.note},
+        ).to_json()
+
+    def change(self, change: Change) -> Change | None:
+        root, path = change.path[0], change.path[1:]
+        if root != "memory":
+            return None
+        if self.visible.covers(path):
+            return change
+        if self.visible.leads_to(path) and change.op != "append":
+            return change._replace(value=self.visible.pick(change.value, path))
+        return None
+
+    def pending(self, call: Pending) -> Json:
+        return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()
+
+    def result(self, tool: str | None, text: str) -> str:
+        return without_reason(without_arguments(text) if tool in self._filled_tools else text)
+
+    def tool_event(self, event: ToolStarted | ToolFinished) -> Json:
+        if isinstance(event, ToolFinished):
+            return vars(event) | {"result": self.result(event.tool, event.result)}
+        return vars(replace(event, arguments={}) if event.tool in self._filled_tools else event)
+
+    def turn(self, turn: Turn[Any]) -> Json:
+        return super().turn(replace(turn, messages=self.messages(turn.messages)))
+
+    def messages(self, messages: list[Any]) -> list[Any]:
+        """Without instructions and the model's reasoning. Removals pass as they are."""
+        return [
+            self._message(message) if isinstance(message, Message) else message
+            for message in messages
+            if getattr(message, "role", None) not in ("system", "developer")
+        ]
+
+    def _message(self, message: Message) -> Message:
+        calls = tuple(
+            ToolCall(call.name, id=call.id) if call.name in self._filled_tools else call
+            for call in message.tool_calls
+        )
+        content = self.result(message.name, message.text) if message.role == "tool" else message.content
+        return replace(message, content=content, tool_calls=calls, opaque=None, extra=None)
+
+
+EVERYTHING = View()
