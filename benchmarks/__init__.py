@@ -1,0 +1,1 @@
+"""Stateline beside its peers, and at ten times the usual sizes. Run `python -m benchmarks --help`."""

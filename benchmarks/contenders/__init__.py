@@ -1,0 +1,81 @@
+"""Who runs the support turn, and with what settings. Importing this imports none of them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    driver: str
+    """The module and class of its `Contender`."""
+    imports: str
+    """What a program imports to do this job."""
+    note: str
+    peer: bool = True
+    forks: bool = True
+    stores_memory: bool = True
+    options: dict[str, Any] = field(default_factory=dict)
+    crash_options: dict[str, Any] = field(default_factory=dict)
+    """Added for the safety tests."""
+
+
+_LANGGRAPH = "import langgraph.graph, langgraph.prebuilt, langgraph.checkpoint.sqlite"
+
+CONTENDERS = {
+    "stateline": Entry(
+        "Stateline",
+        "benchmarks.contenders.stateline:Stateline",
+        "from stateline import Agent",
+        "Defaults, with a pydantic schema that validates each write. Stores every version. "
+        "The safety tests shorten its lease from 30 to 3 seconds.",
+        peer=False,
+        crash_options={"lease_seconds": 3},
+    ),
+    "floor": Entry(
+        "Floor",
+        "benchmarks.contenders.floor:Floor",
+        "import json, sqlite3",
+        "The bare driver making four commits. No loop, model, validation or earlier versions of the memory.",
+        peer=False,
+    ),
+    "langgraph": Entry(
+        "LangGraph",
+        "benchmarks.contenders.langgraph:LangGraph",
+        _LANGGRAPH,
+        "`SqliteSaver` or `PostgresSaver`, with reducers on messages and memory. Its default durability "
+        "writes each step in the background, and all before the turn returns. Does not validate the state.",
+    ),
+    "langgraph-delta": Entry(
+        "LangGraph Delta",
+        "benchmarks.contenders.langgraph:LangGraph",
+        _LANGGRAPH,
+        "LangGraph with `DeltaChannel` (beta) on messages, so that a step does not store the history again.",
+        options={"delta": True},
+    ),
+    "openai-agents": Entry(
+        "OpenAI Agents",
+        "benchmarks.contenders.openai_agents:OpenAIAgents",
+        "from agents import Agent, Runner, SQLiteSession",
+        "`SQLiteSession` or `SQLAlchemySession`, tracing off. Stores no memory and no versions. Only "
+        "`AdvancedSQLiteSession`, which is not measured, can branch. After a kill the message is sent again.",
+        forks=False,
+        stores_memory=False,
+    ),
+    "adk": Entry(
+        "Google ADK",
+        "benchmarks.contenders.adk:ADK",
+        "import google.adk.agents.llm_agent, google.adk.runners, google.adk.sessions.sqlite_session_service",
+        "`SqliteSessionService` or `DatabaseSessionService`. Stores events with the state's changed keys, "
+        "unvalidated, and has no fork. It is resumable in the safety tests only, since that adds events.",
+        forks=False,
+        crash_options={"resumable": True},
+    ),
+    "burr": Entry(
+        "Burr",
+        "benchmarks.contenders.burr:Burr",
+        "import burr.core, burr.core.persistence",
+        "`SQLitePersister` in WAL mode, or `PostgreSQLPersister`. Stores the whole state after each action, "
+        "unvalidated. The application stays in memory, so a turn does not see other processes' writes.",
+    ),
+}
