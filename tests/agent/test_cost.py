@@ -1,0 +1,61 @@
+"""What a turn asks of the database, counted in statements, rows and bytes."""
+
+import sqlite3
+import threading
+
+import pytest
+
+from stateline import Agent, Context
+from stateline.stores.postgres import PostgresStore
+from stateline.stores.postgres_connection import Connection
+from stateline.testing import FunctionModel, ToolCall
+from tests.agent.helpers import Memory
+from tests.sessions.helpers import Counting, said
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """The SQL that either database is sent, without the polls and renewals that a clock sets off."""
+    sent, connect, fetch = [], sqlite3.connect, Connection.fetch
+
+    def note(sql):
+        if threading.current_thread().name == "stateline":
+            sent.append(sql)
+
+    def traced(*args, **options):
+        db = connect(*args, **options)
+        db.set_trace_callback(note)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    monkeypatch.setattr(Connection, "fetch", lambda db, sql, *args: note(sql) or fetch(db, sql, *args))
+    return sent
+
+
+async def count(ctx: Context[Memory]) -> str:
+    ctx.memory.count += 1
+    return "Counted."
+
+
+def reply(request):
+    return ToolCall("count") if request.messages[-1].role == "user" else "Done."
+
+
+@pytest.mark.parametrize("length", [20, 2000])
+async def test_a_turn_with_a_tool_costs_four_commits_at_any_length(store, statements, length):
+    postgres = store.startswith("postgres")
+    counting = Counting(PostgresStore(store, pool_size=1) if postgres else store)  # Connecting sends SQL too.
+    async with Agent(Memory, model=FunctionModel(reply), tools=[count], store=counting) as agent:
+        await agent.sessions.create("s", messages=[said(f"Message {n}") for n in range(length)])
+        await agent.run("Count", session_id="s")
+        counting.take()
+        statements.clear()
+        written = counting.written
+        for _ in range(10):
+            turn = await agent.run("Count", session_id="s")
+        sent = len(statements)
+    assert (turn.state.version, turn.state.memory.count) == (1 + 11 * 4, 11)
+    assert counting.take() == (0, 0)
+    assert counting.written - written < 10 * 1300
+    # One read of the branch's row. A commit is one call on Postgres, and on SQLite a transaction of three.
+    assert sent == 10 * (1 + 4 * (1 if postgres else 5))

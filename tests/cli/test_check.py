@@ -1,0 +1,134 @@
+import contextlib
+import json
+import sqlite3
+
+import pytest
+
+from stateline import Sessions, run_sync
+from stateline.sessions import check
+from stateline.stores import SQLiteStore
+
+MAIN = "(SELECT id FROM branches WHERE session = 's' AND name = 'main')"
+
+
+@pytest.fixture(autouse=True)
+def database(folder):
+    """The session "s" has 6 versions, a key at 2, a snapshot at 4, and a fork from 3 with one commit."""
+
+    async def write():
+        async with Sessions() as sessions:
+            session = await sessions.create("s")
+            for n in range(2, 7):
+                message = {"role": "user", "content": "x" * 5000 if n == 4 else "Hi"}
+                await session.update(memory={"n": n}, messages=message, key="k" if n == 2 else None)
+            await (await session.fork("side", at=3)).update(memory={"side": True})
+            await sessions.create("t")
+
+    run_sync(write())
+
+
+def damage(*statements):
+    with contextlib.closing(sqlite3.connect("stateline.db")) as db, db:
+        for statement in statements:
+            assert db.execute(statement).rowcount
+
+
+def commit(version, change=None):
+    action = f"UPDATE commits SET {change}" if change else "DELETE FROM commits"
+    return f"{action} WHERE branch = {MAIN} AND version = {version}"
+
+
+def body(version, path, value):
+    return commit(version, f"body = CAST(json_set(CAST(body AS TEXT), '{path}', json('{value}')) AS BLOB)")
+
+
+def row(name, change):
+    return f"UPDATE branches SET {change} WHERE session = 's' AND name = '{name}'"
+
+
+def faults(cli, *args):
+    result = cli(*args, "check", "--json")
+    assert result.status == 1
+    return [tuple(fault.values())[1:] for fault in json.loads(result.out)["faults"]]
+
+
+def test_a_sound_database_passes(cli):
+    assert cli("check", "--json").json == {"sessions": 2, "branches": 3, "commits": 8, "faults": []}
+
+
+DAMAGE = {
+    "gap": (commit(2), "main", 2, "is missing"),
+    "lost end": (commit(6), "main", 6, "is missing"),
+    "garbage": (commit(2, "body = x'00ff'"), "main", 2, "cannot be decoded"),
+    "broken frame": (commit(4, "body = substr(body, 1, 20)"), "main", 4, "cannot be decoded"),
+    "wrong type": (body(2, "$[6]", "[[0, 5]]"), "main", 2, "cannot be decoded"),
+    "change": (body(5, "$[4]", '[["remove", ["memory", "nope"], null]]'), "main", 5, "do not apply"),
+    "document": (body(5, "$[4]", '[["remove", ["calls"], null]]'), "main", 5, "invalid at calls"),
+    "snapshot": (commit(4, "snapshot = x'7b'"), "main", 4, "snapshot cannot be decoded"),
+    "other snapshot": (
+        commit(4, "snapshot = CAST(json_set(CAST(snapshot AS TEXT), '$.memory.n', 0) AS BLOB)"),
+        *("main", 4, "differs from the replay"),
+    ),
+    "mark": ("DELETE FROM marks WHERE version = 3", "main", 3, "mark"),
+    "key": (body(2, "$[8][0]", '"other"'), "main", 2, "mark"),
+    "first slot": (body(5, "$[5]", "9"), "main", 5, "start at slot 9, not 3"),
+    "skipped slot": (body(5, "$[6][0][0]", "9"), "main", 5, "skip or repeat"),
+    "unlisted": (commit(3, "has_messages = 0"), "main", 3, "not listed"),
+    "parent": (row("side", "parent = 1"), "side", 3, "parent is missing"),
+    "no parent": (row("side", "parent = NULL"), "side", 3, "no parent"),
+    "cycle": (row("side", "parent = id"), "side", 3, "do not lead to main"),
+    "base": (row("side", "base = 9, version = 9"), "side", 9, "no such version"),
+    "row behind": (row("main", "version = 5"), "main", 6, "row ends at version 5"),
+    "row far ahead": (row("main", "version = 1 << 40"), "main", 7, "is missing"),
+    "waiting": (row("main", "waiting = 1"), "main", 6, "awaits approval"),
+    "lease": (row("side", "holder = 'w'"), "side", 4, "turn is running"),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_each_damage_is_one_fault_at_its_place(cli, kind):
+    statement, branch, version, said = DAMAGE[kind]
+    damage(statement)
+    [fault] = faults(cli)
+    assert fault[:3] == ("s", branch, version)
+    assert said in fault[3]
+
+
+def test_it_goes_on_after_a_fault(cli):
+    damage(*(DAMAGE[kind][0] for kind in ("garbage", "change", "parent")))
+    damage("UPDATE branches SET waiting = 1 WHERE session = 't'")
+    places = [fault[:3] for fault in faults(cli)]
+    assert places == [("s", "main", 2), ("s", "main", 5), ("s", "side", 3), ("t", "main", 1)]
+    assert "session 's', branch 'main', version 5: its changes do not apply." in cli("check").out
+
+
+def test_every_namespace_is_checked_or_those_that_are_named(cli):
+    damage("UPDATE branches SET namespace = 'shop', waiting = 1 WHERE session = 't'")
+    assert cli("check", "--name", "default").status == 0
+    assert len(faults(cli)) == len(faults(cli, "--name", "shop")) == 1
+    result = cli("check", "--name", "shop", "--name", "default", "--name", "typo")
+    assert result.out.endswith("Checked 2 sessions, 3 branches and 8 commits: 1 fault.\n")
+    assert "'typo'" in result.err
+
+
+@pytest.mark.parametrize("erased", [False, True])
+def test_another_writer_causes_no_fault(erased):
+    other = Sessions()
+
+    class Raced(SQLiteStore):
+        def rows(self, query):
+            rows = super().rows(query)
+            run_sync(other.delete("s") if erased else other.open("s").update(memory={"n": 0}))
+            return rows
+
+    with contextlib.closing(Raced("stateline.db")) as store:
+        assert check.check(store, "default", "s")[1] == []
+    run_sync(other.close())
+
+
+@pytest.mark.parametrize("kind", ["gap", "parent"])
+def test_the_export_of_a_damaged_session_fails_and_cannot_be_imported(cli, kind):
+    damage(DAMAGE[kind][0])
+    export = cli("export", "--format", "log")
+    assert (export.status, "Session 's'" in export.err) == (1, True)
+    assert "cut short" in cli("import", "-", "--store", "new.db", stdin=export.out).error

@@ -1,0 +1,137 @@
+"""Workers share sessions while they are killed and frozen, and Postgres restarts. Then the checker runs.
+
+    uv run python -m tests.durability.chaos {sqlite,postgres} [--seed N] [--kills N] [--unfenced] …
+
+The seed fixes the faults and each worker's choices, but not the scheduler, so counts vary between runs.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from tests.durability.audit import audit
+from tests.durability.children import Child
+from tests.durability.journal import Journal
+from tests.durability.shop import shop
+from tests.durability.traffic import LEASE_SECONDS, serve
+
+_STUCK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 1
+    workers: int = 4
+    sessions: int = 50
+    kills: int = 200
+    freezes: int = 20
+    restarts: int = 5
+    unfenced: bool = False
+
+
+async def run(plan, store, journal, cluster=None):
+    """The counts of what happened, and the problems found. `cluster` is the Postgres to restart."""
+    await _storm(plan, store, journal, cluster)
+    async with shop(store, journal, lease_seconds=0.1) as agent:
+        try:
+            async with asyncio.timeout(_STUCK_SECONDS):
+                await _settle(plan, agent, journal)
+        except TimeoutError:
+            journal.add("problem", text="stuck: the sessions did not all take another turn")
+        return await _counts(plan, agent, journal), await audit(agent, journal)
+
+
+async def _storm(plan, store, journal, cluster):
+    rng, births = random.Random(plan.seed), itertools.count()
+    faults = ["kill"] * plan.kills + ["freeze"] * plan.freezes + ["restart"] * plan.restarts * bool(cluster)
+    rng.shuffle(faults)
+
+    def hire(slot):
+        seed = f"{plan.seed}-{next(births)}"
+        return Child(serve, store, journal, slot, seed, plan.sessions, plan.unfenced)
+
+    workers = [hire(slot) for slot in range(plan.workers)]
+    try:
+        for fault in faults:
+            await _progress(journal, rng.randrange(2000, 8000))
+            slot = rng.randrange(plan.workers)
+            if not workers[slot].alive:
+                journal.add("problem", text="a worker died by itself: see its stderr")
+            if fault == "kill":
+                workers[slot].kill()
+                workers[slot] = hire(slot)
+            elif fault == "freeze":
+                workers[slot].freeze()
+                await asyncio.sleep(LEASE_SECONDS * rng.uniform(1.2, 3))
+                workers[slot].wake()
+            else:
+                cluster.restart(crash=rng.random() < 0.7)
+            journal.add("fault", fault=fault)
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+async def _progress(journal, size):
+    """Wait for work between faults, however slow the machine is."""
+    goal, deadline = journal.path.stat().st_size + size, time.monotonic() + _STUCK_SECONDS
+    while journal.path.stat().st_size < goal:
+        assert time.monotonic() < deadline, "stuck: the workers make no progress"
+        await asyncio.sleep(0.005)
+
+
+async def _settle(plan, agent, journal):
+    """`recover` alone must finish what the dead left. Then each session must take a turn."""
+    while (await agent.sessions.list(status="running")).items:
+        await agent.recover()
+        await asyncio.sleep(0.05)
+    for call in (await agent.sessions.approvals(limit=1000)).items:
+        await agent.approve(call.session_id, call.id)
+    for number in range(plan.sessions):
+        turn = await agent.run(f"last{number}: book", session_id=f"s{number}")
+        if turn.state.memory.done[-1:] != [f"last{number}.book"]:
+            journal.add("problem", text=f"stuck: session s{number} did not run its last turn")
+
+
+async def _counts(plan, agent, journal):
+    counts, effects = Counter(fault["fault"] for fault in journal["fault"]), journal.effects()
+    counts["acknowledged"], counts["store errors"] = len(journal["ack"]), len(journal["outage"])
+    counts["tool runs"], counts["idempotent reruns"] = len(effects), len(effects) - len(set(effects))
+    for number in range(plan.sessions):
+        async for commit in agent.session(f"s{number}").history():
+            counts["commits"] += 1
+            counts["takeovers"] += "resumed" in commit.note
+            counts["unknown outcomes"] += sum("outcome unknown" in m.text for m in commit.messages)
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("database", choices=["sqlite", "postgres"])
+    for field in fields(Plan):
+        kind = {"action": "store_true"} if field.type is bool else {"type": int, "default": field.default}
+        parser.add_argument(f"--{field.name}", **kind)
+    options = vars(parser.parse_args())
+    with contextlib.ExitStack() as stack:
+        folder, cluster = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
+        if options.pop("database") == "postgres":
+            from tests.support.postgres import Cluster  # It needs the postgres extra.
+
+            cluster = stack.enter_context(Cluster(fsync="on"))
+        store = cluster.url if cluster else str(folder / "chaos.db")
+        counts, problems = asyncio.run(run(Plan(**options), store, Journal(folder / "journal"), cluster))
+    print(*(f"{count:8} {name}" for name, count in counts.items()), sep="\n")
+    print(f"{len(problems):8} problems", *problems, sep="\n")
+    return bool(problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

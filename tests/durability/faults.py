@@ -1,0 +1,57 @@
+"""Faults that are put in from the outside: the product has no switch for any of them."""
+
+import os
+import signal
+import threading
+
+from stateline import StoreError
+from stateline.agent.runner import Runner
+from stateline.stores import Store, open_store
+
+
+class Faulty:
+    """A store that calls `fault` at one point: 0 is before its first commit, 1 after it, and so on."""
+
+    def __init__(self, location, point, fault):
+        self._store, self._left, self._fault = open_store(location), point, fault
+        self._lock = threading.Lock()
+        for name in {name for name in vars(Store) if not name.startswith("_")} - {"append"}:
+            setattr(self, name, getattr(self._store, name))
+
+    def append(self, writes):
+        with self._lock:
+            self._pass()
+            landed = self._store.append(writes)
+            self._pass()
+            return landed
+
+    def _pass(self):
+        self._left -= 1
+        if self._left < 0:
+            self._fault(first=self._left == -1)
+
+
+def die(first):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fail_once(first):
+    if first:
+        raise StoreError("The connection was lost.")
+
+
+def stay_down(first):
+    raise StoreError("The database is down.")
+
+
+def switch_off_fencing():
+    """From now on, a worker in this process that has lost its lease writes as if it still had it."""
+    fenced = Runner.commit
+
+    async def commit(self, change, **options):
+        row = self._ledger.row(self.job.session, self.job.branch)
+        self.worker = self.worker._replace(token=row.holder or self.worker.token)
+        self._row = None
+        return await fenced(self, change, **options)
+
+    Runner.commit, Runner._notice = commit, lambda self, head: None

@@ -1,0 +1,39 @@
+"""A short chaos run, and proof that its checker sees each kind of damage."""
+
+import pytest
+
+from stateline import RemoveMessage
+from tests.durability import chaos
+from tests.durability.journal import Journal
+
+SHORT = chaos.Plan(sessions=8, kills=12, freezes=2, restarts=1)
+
+
+async def test_a_short_chaos_run_on_sqlite_breaks_no_promise(sqlite_store, tmp_path):
+    counts, problems = await chaos.run(SHORT, sqlite_store, Journal(tmp_path / "journal"))
+    assert problems == []
+    assert counts["kill"] == SHORT.kills and counts["acknowledged"] and counts["takeovers"]
+
+
+async def test_a_short_chaos_run_on_postgres_breaks_no_promise(private_postgres, tmp_path):
+    journal = Journal(tmp_path / "journal")
+    counts, problems = await chaos.run(SHORT, private_postgres.url, journal, private_postgres)
+    assert problems == []
+    assert counts["restart"] == SHORT.restarts and counts["acknowledged"] and counts["takeovers"]
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+async def test_the_checker_sees_each_kind_of_damage(world):
+    turn = await world.agent.run("a: book", session_id="s")
+    await world.agent.update_state("s", messages=RemoveMessage(turn.messages[2].id))
+    await world.agent.run("b: pay", session_id="s")
+    world.journal.add("ack", session="s", notes=["never stored"], denied=["a.book"])
+    world.journal.add("ack", session="gone")
+    world.journal.add("effect", tag="a.book", key=None)
+    assert {problem.partition(":")[0] for problem in await world.problems()} == {
+        "lost write",
+        "repeated effect",
+        "denied effect",
+        "invalid state",
+        "stuck",
+    }

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+from stateline.stores import PostgresStore, SQLiteStore
+from stateline.testing.store_contract import StoreContract
+
+
+class TestSQLiteFile(StoreContract):
+    @pytest.fixture
+    def store(self, tmp_path):
+        store = SQLiteStore(tmp_path / "test.db")
+        yield store
+        store.close()
+
+
+class TestSQLiteInMemory(StoreContract):
+    @pytest.fixture
+    def store(self):
+        return SQLiteStore(":memory:")
+
+
+class TestPostgres(StoreContract):
+    @pytest.fixture(params=["postgres", "pgbouncer"])
+    def store(self, request):
+        store = PostgresStore(request.getfixturevalue(f"{request.param}_store"))
+        yield store
+        store.close()
+
+
+def test_the_contract_imports_without_pytest():
+    code = "import sys; sys.modules['pytest'] = None; import stateline.testing.store_contract"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
