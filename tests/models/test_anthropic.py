@@ -104,7 +104,14 @@ async def test_results_come_first_in_one_message_and_may_hold_images():
 
 
 @pytest.mark.parametrize(
-    ("result", "marked"), [("Error: no order.", True), ("No errors.", None), (["Error: see", IMAGE], None)]
+    ("result", "marked"),
+    [
+        ("Error: no order.", True),
+        ("The call was denied and not run.", True),
+        ('[The approver changed the arguments to {"n": 1}]\nError: no order.', True),
+        ("No errors.", None),
+        (["Error: see", IMAGE], None),
+    ],
 )
 async def test_a_failed_call_is_marked(result, marked):
     *asked, answer = called(ToolCall("find"))

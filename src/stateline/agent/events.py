@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from stateline.agent.results import failed
 from stateline.agent.turn import Turn
 from stateline.sessions.commit import Commit, Entry
 from stateline.sessions.head import Head
@@ -15,6 +14,7 @@ from stateline.sessions.migrations import Versions
 from stateline.sessions.state import State, snapshot
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.messages import Message
+from stateline.state.results import failed
 from stateline.threads import call
 
 logger = logging.getLogger("stateline")

@@ -18,7 +18,6 @@ from stateline.agent.context import Context, as_cdp, resolve_deps
 from stateline.agent.events import ErrorEvent, Event, ToolResultEvent
 from stateline.agent.outcome import Outcome, attempt, explain
 from stateline.agent.parameters import read_object
-from stateline.agent.results import UNSAVED, failed, result_value, unsaved
 from stateline.agent.tools import Tool, as_tool
 from stateline.sessions.commit import Entry
 from stateline.sessions.config import allows
@@ -31,6 +30,7 @@ from stateline.sessions.update import digest
 from stateline.state.errors import ConflictError, SchemaError, StatelineError, suggest
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, ToolCall
+from stateline.state.results import UNSAVED, failed, result_value, unsaved
 from stateline.state.values import Json, copy, new_id
 from stateline.threads import call, finish, offload
 

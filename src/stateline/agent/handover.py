@@ -13,7 +13,6 @@ from stateline.agent.caller import Caller, Opening, refuse_reentry
 from stateline.agent.inbox import Ticket, Worker
 from stateline.agent.output import described
 from stateline.agent.parameters import read_object
-from stateline.agent.results import failed
 from stateline.agent.runner import Job, door
 from stateline.agent.turn import Progress, TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.sessions import work
@@ -23,6 +22,7 @@ from stateline.sessions.transaction import Transaction
 from stateline.state.changes import apply
 from stateline.state.errors import StateValidationError
 from stateline.state.messages import Message
+from stateline.state.results import failed
 from stateline.state.values import new_id
 from stateline.stores import Branch
 from stateline.threads import call_soon, offload

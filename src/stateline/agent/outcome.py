@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from stateline.agent import spans
 from stateline.agent.context import Context
-from stateline.agent.results import UNSAVED, result_value
 from stateline.agent.tools import Tool, ToolResult, result_text
 from stateline.sessions import work
 from stateline.sessions.draft import carried_over
@@ -20,6 +19,7 @@ from stateline.sessions.transaction import Transaction
 from stateline.sessions.update import Update
 from stateline.state import limits
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
+from stateline.state.results import UNSAVED, result_value
 from stateline.state.schema import describe
 from stateline.state.values import Json, clean_text, plain, same
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from stateline.agent.asking import open_calls
 from stateline.agent.choices import choose_edge, complete_arguments
-from stateline.agent.results import failed, result_value
 from stateline.flows import Edge, Node, fill, fill_values, holds, roots
 from stateline.flows.scope import for_condition, for_prompt
 from stateline.sessions.config import allows
@@ -21,6 +20,7 @@ from stateline.sessions.rewind import results_of
 from stateline.sessions.transaction import Transaction
 from stateline.state.errors import SchemaError
 from stateline.state.messages import Message, ToolCall
+from stateline.state.results import failed, result_value
 from stateline.state.values import Json
 from stateline.threads import call, offload
 

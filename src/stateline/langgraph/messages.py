@@ -8,11 +8,11 @@ from langchain_core import messages as lc
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
-from stateline.agent.results import failed
 from stateline.sessions import work
 from stateline.sessions.head import Doc
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.messages import Message, RemoveMessage, as_message
+from stateline.state.results import failed
 from stateline.state.values import Json, copy, new_id
 
 Edit = Message | RemoveMessage

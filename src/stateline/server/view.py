@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from stateline.agent.results import without_arguments, without_reason
 from stateline.agent.turn import ToolFinished, ToolStarted, Turn
 from stateline.server.paths import MemoryPaths
 from stateline.sessions.commit import Commit
@@ -12,6 +11,7 @@ from stateline.sessions.state import State
 from stateline.sessions.work import Pending
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
+from stateline.state.results import without_arguments, without_reason
 from stateline.state.values import Json, plain
 
 _HARMLESS_NOTES = ("ended", "queued", "rewound")
