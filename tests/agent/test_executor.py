@@ -52,7 +52,7 @@ async def test_a_request_applies_its_state_and_lends_the_url_for_that_call_alone
     assert (response.result, response.error) == ({"title": "Page 7"}, None)
     failure = await browser.visit(500, "r2", cdp_url=URL)
     await browser.visit(8, "r3")
-    assert failure.error == "ConnectionError: [CDP URL] closed"
+    assert failure.error == "the tool raised ConnectionError: [CDP URL] closed"
     assert (browser.seen, await browser.memory()) == ([URL, URL, None], Memory(count=8, total=2))
     session = browser.executor().agent.session("s")
     assert "5ec2e7" not in repr(await commits(session)) + caplog.text

@@ -1,6 +1,8 @@
 import re
 
-from stateline import Agent, Edge, Flow, Node
+import pytest
+
+from stateline import Agent, Edge, Flow, Node, ToolResult
 from stateline.server import create_app
 from stateline.state.changes import Change, apply
 from tests.server import shop
@@ -219,3 +221,33 @@ async def test_arguments_that_a_flow_filled_stay_hidden_when_the_approver_edits_
         texts = [(await ann.get(f"/sessions/s{path}")).text for path in ("", "/history")]
         texts.append((await ann.post("/ag-ui", json=ag_ui("hi") | {"messages": []})).text)
     assert all(r"changed the arguments]\npaid" in text and SECRET not in text for text in texts)
+
+
+@pytest.mark.parametrize("approval", [False, True])
+async def test_a_tools_exception_is_hidden_and_the_error_that_it_returns_is_shown(connect, approval):
+    @shop.tool(approval=approval, allow_execution_requests=True)
+    def fetch(text: str):
+        if text == "politely":
+            return ToolResult(error="Sold out: try later")
+        raise ConnectionError(f"No answer from\nhttps://crm.example/?key={SECRET}")
+
+    model = shop.FunctionModel(lambda ask: shop.respond(ask) if ask.messages[-1].text[0] == "/" else "Done.")
+    async with shop.make(store=":memory:", model=model, tools=[fetch]) as agent:
+        ann = await connect(create_app(agent, authorize=by_header), headers={"X-User": "ann"})
+        request = {"session_id": "s", "request_id": "1", "params": {"text": "now"}}
+        texts = [(await ann.post(TURNS, json={"input": "/fetch now"}, headers=SSE)).text]
+        await ann.post("/tools/fetch", json=request)
+        for call in (await agent.get_state("s")).pending:
+            await agent.approve("s", call.id, arguments={"text": "edited"})
+        texts = [] if approval else texts
+        texts += [(await ann.get(f"/sessions/s{path}")).text for path in ("", "/history")]
+        texts.append((await ann.post("/tools/fetch", json=request)).text)
+        texts.append((await ann.post("/ag-ui", json=ag_ui("hi") | {"messages": []})).text)
+        for text in texts:
+            assert "the tool raised an exception." in text and SECRET not in text, text
+        assert any(SECRET in message.text for message in (await agent.get_state("s")).messages)
+
+        await ann.post(TURNS, json={"input": "/fetch politely"})
+        for call in (await agent.get_state("s")).pending:
+            await agent.approve("s", call.id)
+        assert "Error: Sold out: try later" in (await ann.get("/sessions/s")).text

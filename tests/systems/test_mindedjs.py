@@ -344,7 +344,7 @@ async def test_a_failed_connection_is_an_error_that_keeps_the_url_secret(agent, 
     before = (await agent.get_state("s")).memory
     response = await execute("capture", {"page": "gone"}, cdp_url=CDP_URL)
     assert (response.error, (await agent.get_state("s")).memory) == (
-        "ConnectionError: Cannot reach [CDP URL]",
+        "the tool raised ConnectionError: Cannot reach [CDP URL]",
         before,
     )
     assert "5ec2e7" not in repr(await commits(agent.session("s"))) + caplog.text

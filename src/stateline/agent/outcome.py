@@ -19,7 +19,7 @@ from stateline.sessions.transaction import Transaction
 from stateline.sessions.update import Update
 from stateline.state import limits
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
-from stateline.state.results import UNSAVED, result_value
+from stateline.state.results import RAISED, UNSAVED, result_value
 from stateline.state.schema import describe
 from stateline.state.values import Json, clean_text, plain, same
 
@@ -126,7 +126,7 @@ async def _attempt(tool: Tool, ctx: Context | None, arguments: Mapping[str, Any]
         if limit.expired():
             text = f"the tool timed out after {tool.timeout:g} s, outcome unknown. It may have taken effect."
             return _failure(text, TimeoutError(f"The tool {tool.name!r} timed out."))
-        return _failure(f"{type(error).__name__}: {explain(error)}", error)
+        return _failure(f"{RAISED} {type(error).__name__}: {explain(error)}", error)
     result = returned if isinstance(returned, ToolResult) else ToolResult(returned)
     text = _fitted(result_text(result.result))
     outcome = Outcome(text, returned=text, is_json=not isinstance(result.result, str))

@@ -11,7 +11,7 @@ from stateline.sessions.state import State
 from stateline.sessions.work import Pending
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
-from stateline.state.results import without_arguments, without_reason
+from stateline.state.results import without_arguments, without_exception, without_reason
 from stateline.state.values import Json, plain
 
 _HARMLESS_NOTES = ("ended", "queued", "rewound")
@@ -90,11 +90,13 @@ class UserView(View):
         return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()
 
     def result(self, tool: str | None, text: str) -> str:
-        return without_reason(without_arguments(text) if tool in self._filled_tools else text)
+        text = without_reason(without_exception(text))
+        return without_arguments(text) if tool in self._filled_tools else text
 
     def tool_event(self, event: ToolStarted | ToolFinished) -> Json:
         if isinstance(event, ToolFinished):
-            return vars(event) | {"result": self.result(event.tool, event.result)}
+            error = event.error and self.result(event.tool, event.error)
+            return vars(replace(event, result=self.result(event.tool, event.result), error=error))
         return vars(replace(event, arguments={}) if event.tool in self._filled_tools else event)
 
     def turn(self, turn: Turn[Any]) -> Json:

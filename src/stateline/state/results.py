@@ -8,8 +8,10 @@ from pydantic_core import to_json
 from stateline.state.values import Json
 
 UNSAVED = "The tool ran, but a change was not saved."
+RAISED = "the tool raised"
 
 _EDITED = re.compile(r"\A(\[The approver changed the arguments) to .*\]\n")
+_EXCEPTION = re.compile(rf"\A((?:\[The approver .*\n)?(?:Error: )?{RAISED}) (?s:.*)")
 _DECIMAL = re.compile(r"\s*-?\d+\.\d+\s*")
 
 
@@ -46,6 +48,11 @@ def without_reason(result: str) -> str:
     """It still says that a change was not saved, but not why, which names paths of the memory."""
     before, found, _ = result.partition(UNSAVED)
     return before + found + ("]" if found and before.endswith("[") else "")
+
+
+def without_exception(result: str) -> str:
+    """It still says that the tool raised, but not what. Libraries quote URLs, keys and queries there."""
+    return _EXCEPTION.sub(r"\1 an exception.", result)
 
 
 def _own_words(result: str) -> str:
