@@ -68,7 +68,7 @@ class Handover(Caller):
         where = self._job.session, self._job.branch
         with self._span() as span:
             async with door(self._ledger, self._job):
-                write = partial(self._ledger.write, *where, open, create=create)
+                write = partial(self._ledger.write, *where, open, create=create, owner=self._job.owner)
                 head, entries, ticket = await offload(write, quiet=True)
             try:
                 if self._agent._handlers:

@@ -67,7 +67,10 @@ async def send(
         agent.initial if initial is None else initial,
         options.get("session_type", "text"),
     )
-    ledger, caller = agent.sessions._ledger, caller_for(agent, replace(job, channel=channel))
+    ledger, caller = (
+        agent.sessions._ledger,
+        caller_for(agent, replace(job, channel=channel, owner=request.owner)),
+    )
     create = (
         partial(ledger.new_branch, job.session, request.owner, agent.ttl) if job.branch == "main" else None
     )

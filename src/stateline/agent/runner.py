@@ -53,6 +53,7 @@ class Job:
     output: Output | None = None
     channel: Channel | None = None
     cdp: CDP | None = None
+    owner: str | None = None
 
 
 def door(ledger: Ledger, job: Job) -> asyncio.Lock:
@@ -145,7 +146,9 @@ class Runner:
             return result
 
         job, monitor = self.job, self._ledger.monitor
-        self.head, entries, result = self._ledger.write(job.session, job.branch, intent, create=create)
+        self.head, entries, result = self._ledger.write(
+            job.session, job.branch, intent, create=create, owner=job.owner
+        )
         self._remember(self.head)
         if self._leased:
             turn, self.entries = self.doc["turn"], list(entries)

@@ -7,7 +7,6 @@ from uuid import UUID
 from langchain_core.runnables import RunnableConfig
 
 from stateline.agent.agent import Agent
-from stateline.sessions import branches
 from stateline.sessions.head import Head
 from stateline.sessions.session import Session
 from stateline.state.errors import SessionNotFoundError, StateValidationError
@@ -44,9 +43,7 @@ class Thread:
     async def head(self) -> Head | None:
         """The newest version. A thread exists before its first write, so None is no error."""
         try:
-            return await offload(
-                branches.head, self.agent.sessions._ledger, self.session.id, self.session.branch
-            )
+            return await offload(self.agent.sessions._ledger.head, self.session.id, self.session.branch)
         except SessionNotFoundError:
             if self.version is not None or self.session.branch != "main":
                 raise

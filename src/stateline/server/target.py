@@ -6,7 +6,6 @@ from typing import Any, Self
 from starlette.exceptions import HTTPException
 
 from stateline.server.access import Caller
-from stateline.sessions import branches
 from stateline.sessions.commit import Commit
 from stateline.sessions.head import Head
 from stateline.sessions.log import Log, not_found
@@ -26,7 +25,7 @@ class Target:
     @classmethod
     async def find(cls, session: Session[Any], caller: Caller) -> Self:
         """Another owner's session is not found, in the same words as one that does not exist."""
-        row = await offload(branches.row, session._ledger, session.id, session.branch, caller.owner)
+        row = await offload(session._ledger.row, session.id, session.branch, caller.owner)
         if not caller.is_operator and row.branch.owner != caller.owner:
             raise not_found(session.id, session.branch)
         return cls(Guarded(session._ledger, row.branch), row)

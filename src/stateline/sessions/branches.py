@@ -1,7 +1,4 @@
-"""Finding a branch, deleting one, and starting one by fork, rebase or copy. A new one gets no open work."""
-
-import contextlib
-from collections.abc import Iterator
+"""Listing branches, deleting one, and starting one by fork, rebase or copy. A new one gets no open work."""
 
 from stateline.sessions import work
 from stateline.sessions.head import Head
@@ -11,34 +8,10 @@ from stateline.sessions.merging import merge
 from stateline.sessions.migrations import Versions, blank
 from stateline.sessions.rewind import POSITION
 from stateline.sessions.transaction import Transaction
-from stateline.state.errors import ConflictError, SessionNotFoundError, suggest
+from stateline.state.errors import ConflictError
 from stateline.state.messages import RemoveMessage
 from stateline.state.schema import migrated
-from stateline.stores import Query, Row
-
-
-def row(ledger: Ledger, session: str, name: str, owner: str | None = None) -> Row:
-    with suggesting(ledger, session, name, owner):
-        return ledger.row(session, name)
-
-
-def head(ledger: Ledger, session: str, name: str) -> Head:
-    return ledger.current(row(ledger, session, name))
-
-
-@contextlib.contextmanager
-def suggesting(ledger: Ledger, session: str, name: str, owner: str | None = None) -> Iterator[None]:
-    """If the branch is not found, name the nearest. With an `owner`, only if the session is theirs."""
-    try:
-        yield
-    except SessionNotFoundError as error:
-        if name != "main":
-            known = [
-                one.branch.name for one in ledger.store.rows(Query(ledger.namespace, session, owner=owner))
-            ]
-            if name not in known:
-                error.args = (f"{error}{suggest(name, known)}",)
-        raise
+from stateline.stores import Query
 
 
 def names(ledger: Ledger, session: str) -> list[str]:
@@ -51,7 +24,7 @@ def names(ledger: Ledger, session: str) -> list[str]:
 def delete(ledger: Ledger, session: str, name: str) -> None:
     if name == "main":
         raise ConflictError("The branch 'main' goes only with its session: use `sessions.delete`.")
-    while not ledger.erase([doomed := row(ledger, session, name)]):
+    while not ledger.erase([doomed := ledger.row(session, name)]):
         family = ledger.store.rows(Query(ledger.namespace, session))
         if children := sorted(
             other.branch.name for other in family if other.branch.parent == doomed.branch.id

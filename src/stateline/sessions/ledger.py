@@ -25,9 +25,9 @@ from stateline.sessions.log import Log, not_found
 from stateline.sessions.migrations import Versions
 from stateline.sessions.monitor import Monitor
 from stateline.sessions.transaction import Transaction
-from stateline.state.errors import ConflictError, SessionExistsError
+from stateline.state.errors import ConflictError, SessionExistsError, SessionNotFoundError, suggest
 from stateline.state.limits import check_addressable
-from stateline.stores import Branch, Row, Store, Write
+from stateline.stores import Branch, Query, Row, Store, Write
 from stateline.threads import afterwards
 
 T = TypeVar("T")
@@ -66,10 +66,17 @@ class Ledger:
     def head(self, session: str, name: str) -> Head:
         return self.current(self.row(session, name))
 
-    def row(self, session: str, name: str) -> Row:
+    def row(self, session: str, name: str, owner: str | None = None) -> Row:
         if row := self.store.row(self.namespace, session, name):
             return row
-        raise not_found(session, name)
+        raise self._not_found(session, name, owner)
+
+    def _not_found(self, session: str, name: str, owner: str | None) -> SessionNotFoundError:
+        """It names the nearest branch. With an `owner`, only if the session is theirs."""
+        if name == "main":
+            return not_found(session)
+        known = [row.branch.name for row in self.store.rows(Query(self.namespace, session, owner=owner))]
+        return not_found(session, name, "" if name in known else suggest(name, known))
 
     def current(self, row: Row, cached: Head | None = None) -> Head:
         cached = cached or self.cache.get(row.branch.id)
@@ -93,11 +100,13 @@ class Ledger:
         *,
         create: Callable[[], Branch] | None = None,
         known: Row | None = None,
+        owner: str | None = None,
     ) -> Written[T]:
         """Commit what `intent` does to the newest head. After a lost race it runs again.
 
         With `create`, a missing session is made: `intent` then starts from version 0.
         With a row that was `known` to be true, the first try reads nothing, and counts only if it appends.
+        An `owner` is told nothing of another's branches when this one is missing.
         """
         deadline, pause = time.monotonic() + _RACE_SECONDS, 0.001
         with self._turnstile(session, name):
@@ -112,7 +121,7 @@ class Ledger:
                     head = Head(Log(self.store, [create()]))
                     written = self.attempt(Row(head.log.branch, 0, 0), head, intent, new=True)
                 else:
-                    raise not_found(session, name)
+                    raise self._not_found(session, name, owner)
                 if written:
                     return written
                 if time.monotonic() > deadline:

@@ -117,5 +117,5 @@ def lost(session: str) -> StoreError:
     )
 
 
-def not_found(session: str, branch: str = "main") -> SessionNotFoundError:
-    return SessionNotFoundError(repr(session) + ("" if branch == "main" else f", branch {branch!r}"))
+def not_found(session: str, branch: str = "main", hint: str = "") -> SessionNotFoundError:
+    return SessionNotFoundError(repr(session) + ("" if branch == "main" else f", branch {branch!r}{hint}"))

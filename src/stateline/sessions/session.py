@@ -106,7 +106,7 @@ class Session(Generic[M]):
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
         """The commits, oldest first."""
-        row = await offload(branches.row, self._ledger, self.id, self.branch)
+        row = await offload(self._ledger.row, self.id, self.branch)
         log = await offload(Log.of, self._ledger.store, row.branch)
         async for entry in history.entries(log, check_count(after, "after"), row.version):
             yield entry.commit()
@@ -151,17 +151,13 @@ class Session(Generic[M]):
     async def merge(self, branch: "str | Session[M]", *, author: str = "api") -> State[M]:
         """Merge that branch's memory into this one, or raise `ConflictError` and change nothing."""
         name = self._sibling(branch)
-        return await self._write(
-            lambda tx: merging.merge(tx, branches.head(self._ledger, self.id, name)), author
-        )
+        return await self._write(lambda tx: merging.merge(tx, self._ledger.head(self.id, name)), author)
 
     async def rebase(self, onto: "str | Session[M]", *, name: str) -> "Session[M]":
         """A new branch: `onto`, then this branch's memory and own messages in one commit."""
         rebased: Session[M] = Session(self._ledger, self.id, name)
         ledger, base = self._ledger, self._sibling(onto)
-        await self._read(
-            lambda head: branches.rebase(ledger, head, branches.head(ledger, self.id, base), name)
-        )
+        await self._read(lambda head: branches.rebase(ledger, head, ledger.head(self.id, base), name))
         return rebased
 
     def _sibling(self, branch: "str | Session[M]") -> str:
@@ -189,7 +185,7 @@ class Session(Generic[M]):
         return copy
 
     async def _read(self, read: Callable[[Head], T]) -> T:
-        return await offload(lambda: read(branches.head(self._ledger, self.id, self.branch)))
+        return await offload(lambda: read(self._ledger.head(self.id, self.branch)))
 
     async def _write(
         self,
@@ -212,8 +208,7 @@ class Session(Generic[M]):
             return None
 
         def write() -> State[M]:
-            with branches.suggesting(self._ledger, self.id, self.branch):
-                head, _, first_version = self._ledger.write(self.id, self.branch, intent)
+            head, _, first_version = self._ledger.write(self.id, self.branch, intent)
             return snapshot(head.at(first_version), self._ledger.versions)
 
         return await offload(write)
