@@ -44,3 +44,13 @@ async def test_a_subscription_does_not_follow_the_new_session(ann, taken):
 async def test_ag_ui_does_not_show_the_new_session(ann, taken):
     response = await ann.post("/ag-ui", json={"threadId": "s", "runId": "r", "messages": []})
     assert "session_not_found" in response.text and "Bob" not in response.text
+
+
+async def test_a_cancel_does_not_deny_the_new_sessions_call(agent, ann, monkeypatch):
+    async def require(target, *_):
+        await agent.sessions.delete("s")
+        await agent.run("/refund pen", session_id="s", owner="bob")
+
+    monkeypatch.setattr(Target, "require", require)
+    problem(await ann.post("/sessions/s/cancel"), 404)
+    assert (await agent.get_state("s")).status == "waiting"

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Self, TypeVar, Unpack, overload
 
 from stateline.agent import inbox, upkeep
 from stateline.agent.approvals import Decision
-from stateline.agent.caller import Caller, expire
+from stateline.agent.caller import Caller
 from stateline.agent.compaction import Compaction
 from stateline.agent.context import as_cdp
 from stateline.agent.events import Event, Handlers, as_event
@@ -26,7 +26,7 @@ from stateline.agent.turn import O, Progress, Turn
 from stateline.flows import Flow, Flows, Graph
 from stateline.models import Model, open_model
 from stateline.sessions.session import Messages, Session
-from stateline.sessions.sessions import CACHE_BYTES, Sessions, seconds
+from stateline.sessions.sessions import CACHE_BYTES, Sessions, check_owner, seconds
 from stateline.sessions.state import M, State
 from stateline.sessions.transaction import Transaction
 from stateline.sessions.update import Patch
@@ -35,7 +35,7 @@ from stateline.state.limits import check_count, check_id
 from stateline.state.schema import Migration, Schema
 from stateline.state.values import plain
 from stateline.stores import StoreLike
-from stateline.threads import call, offload
+from stateline.threads import call
 
 H = TypeVar("H", bound=Callable[[Any], Any])
 
@@ -203,12 +203,12 @@ class Agent(Generic[M]):
         return register
 
     async def resume(
-        self, id: str, *, branch: str = "main", deps: Any = None, output: Any = None
+        self, id: str, *, branch: str = "main", deps: Any = None, output: Any = None, owner: str | None = None
     ) -> Turn[M] | None:
         """Finish the turn that a dead worker left, or that failed, or follow a `goto`. Else None."""
-        turn = await caller_for(self, self._job(id, branch, deps, output)).resume()
+        turn = await caller_for(self, self._job(id, branch, deps, output, owner)).resume()
         if not turn and self.graph.nodes and (await self.get_state(id, branch=branch, last=0)).goto:
-            return await self.run(None, session_id=id, branch=branch, deps=deps, output=output)
+            return await self.run(None, session_id=id, branch=branch, deps=deps, output=output, owner=owner)
         return turn
 
     async def recover(self, branch: str = "main", *, deps: Any = None) -> list[Turn[M]]:
@@ -234,11 +234,12 @@ class Agent(Generic[M]):
         """Within `async with`, recover turns on every branch and prune, at those intervals."""
         return upkeep.Upkeep(self, recover_seconds, prune_seconds, drain_seconds)
 
-    async def cancel(self, id: str, *, turn: str | None = None, branch: str = "main") -> bool:
+    async def cancel(
+        self, id: str, *, turn: str | None = None, branch: str = "main", owner: str | None = None
+    ) -> bool:
         """Stop the running turn and deny what is pending, from any process. False if there was nothing."""
-        return await Caller(self, self._job(id, branch)).cancel(
-            None if turn is None else check_id(turn, "turn")
-        )
+        caller = Caller(self, self._job(id, branch, owner=owner))
+        return await caller.cancel(None if turn is None else check_id(turn, "turn"))
 
     async def approve(
         self,
@@ -251,10 +252,11 @@ class Agent(Generic[M]):
         deps: Any = None,
         output: Any = None,
         cdp_url: str | None = None,
+        owner: str | None = None,
     ) -> Turn[M]:
         """Run a pending call, with other `arguments` if given, and go on with the conversation."""
         decision = Decision(call_id, True, by or "api", plain(arguments, ("arguments",)))
-        job = self._job(id, branch, deps, output)
+        job = self._job(id, branch, deps, output, owner)
         return await self._decide(decision, replace(job, cdp=as_cdp(cdp_url)))
 
     async def deny(
@@ -267,9 +269,10 @@ class Agent(Generic[M]):
         branch: str = "main",
         deps: Any = None,
         output: Any = None,
+        owner: str | None = None,
     ) -> Turn[M]:
         decision = Decision(call_id, False, by or "api", reason=plain(reason, ("reason",)))
-        return await self._decide(decision, self._job(id, branch, deps, output))
+        return await self._decide(decision, self._job(id, branch, deps, output, owner))
 
     async def _decide(self, decision: Decision, job: Job) -> Turn[M]:
         input = Input(
@@ -284,13 +287,18 @@ class Agent(Generic[M]):
             about = input.about | {"quiet": True} if "request" in call else input.about
             return inbox.admit(tx, replace(input, about=about), "queue", worker)
 
-        await offload(self.sessions._ledger.write, job.session, job.branch, expire)
-        return await caller_for(self, job).submit(open)
+        caller = caller_for(self, job)
+        await caller.expire_approvals()
+        return await caller.submit(open)
 
-    def _job(self, id: str, branch: str, deps: Any = None, output: Any = None) -> Job:
+    def _job(
+        self, id: str, branch: str, deps: Any = None, output: Any = None, owner: str | None = None
+    ) -> Job:
         typed = None if output is None else Text() if output is str else Output(output)
         deps = self.deps if deps is None else deps
-        return Job(check_id(id, "session_id"), check_id(branch, "branch"), deps, typed)
+        return Job(
+            check_id(id, "session_id"), check_id(branch, "branch"), deps, typed, owner=check_owner(owner)
+        )
 
     def _model(self, name: str | None) -> Model:
         if name is None or name == self.model.name:

@@ -60,7 +60,7 @@ class Caller:
         return spans.turn_span(self._agent.name, self._agent.model, self._job.session, self._job.branch)
 
     async def resume(self) -> Turn[Any] | None:
-        head = await offload(self._ledger.head, self._job.session, self._job.branch)
+        head = await offload(self._ledger.head, self._job.session, self._job.branch, self._job.owner)
         if queued := inbox.next_up(head.doc):  # It has superseded a turn that failed.
             ticket = Ticket(queued, head.version)
         elif turn := head.doc.get("turn") or head.doc.get("failed"):
@@ -145,9 +145,12 @@ class Caller:
             turn.output = self._job.output.parse(turn.response)
         return turn
 
+    async def expire_approvals(self) -> Head:
+        return (await self._write(expire)).head
+
     async def drain(self) -> list[Turn[Any]]:
         """Finish every turn on the branch that no live worker is seeing to."""
-        head, _, _ = await self._write(expire)
+        head = await self.expire_approvals()
         turns = []
         async with self._changes(head) as changed:
             while work.status(head.doc) == "running":
@@ -195,7 +198,8 @@ class Caller:
         return cancelled
 
     def _write(self, intent: Intent[T]) -> Awaitable[Written[T]]:
-        return offload(self._ledger.write, self._job.session, self._job.branch, intent)
+        job = self._job
+        return offload(lambda: self._ledger.write(job.session, job.branch, intent, owner=job.owner))
 
     @contextlib.asynccontextmanager
     async def _changes(

@@ -32,6 +32,7 @@ from stateline.state.limits import check_id
 from stateline.state.messages import Message, ToolCall
 from stateline.state.results import UNSAVED, failed, result_value, unsaved
 from stateline.state.values import Json, copy, new_id
+from stateline.stores import Branch
 from stateline.threads import call, finish, offload
 
 logger = logging.getLogger("stateline")
@@ -75,33 +76,32 @@ class ToolExecutor:
         cdp_url: str | None = None,
         branch: str = "main",
         deps: Any = None,
+        owner: str | None = None,
     ) -> ToolResponse:
         """Run a registered tool on a session, once for each `request_id`. Errors are returned."""
         try:
             if not (tool := self.tools.get(check_id(tool_name, "tool_name"))):
                 hint = suggest(tool_name, self.tools)
                 raise StatelineError(f"The tool {tool_name!r} is not registered for requests{hint}.")
-            session, arguments = self.agent.session(session_id, branch), read_object(tool_params or {})
-            request = _Request(self.agent, session, tool, arguments, check_id(request_id, "request_id"))
-            return await request.serve(as_cdp(cdp_url), self.agent.deps if deps is None else deps)
+            job = self.agent._job(session_id, branch, deps, owner=owner)
+            head = await offload(self.agent.sessions._ledger.head, job.session, job.branch, job.owner)
+            arguments, id = read_object(tool_params or {}), check_id(request_id, "request_id")
+            request = _Request(self.agent, head.log.branch, tool, arguments, id)
+            return await request.serve(head, as_cdp(cdp_url), job.deps)
         except StatelineError as error:
             return ToolResponse(error=str(error), cause=error)
 
 
 class _Request:
-    def __init__(
-        self, agent: Agent[Any], session: Session[Any], tool: Tool, arguments: Json, id: str
-    ) -> None:
-        self._agent, self._session, self._tool, self._arguments = agent, session, tool, arguments
+    def __init__(self, agent: Agent[Any], branch: Branch, tool: Tool, arguments: Json, id: str) -> None:
+        self._agent, self._branch, self._tool, self._arguments = agent, branch, tool, arguments
         self._ledger, self._parsed = agent.sessions._ledger, tool.parse(arguments)
+        self._session: Session[Any] = Guarded(self._ledger, branch)
         self._digest = digest(tool.name, arguments)
         # No caller's key can hold a control character.
         self._id, self._start_key, self._answer_key = id, f"\0request:{id}", f"\0answer:{id}"
 
-    async def serve(self, cdp: CDP | None, deps: Any) -> ToolResponse:
-        head = await self._session._read(lambda head: head)
-        self._branch = head.log.branch
-        self._session = Guarded(self._ledger, self._branch)
+    async def serve(self, head: Head, cdp: CDP | None, deps: Any) -> ToolResponse:
         tool, key, asks = self._tool, digest(head.log.branch.id, self._id), self._tool.approval
         # The first commit tells a repeat. Only the user's functions, which run before it and may fail on
         # the state that the first attempt left, make it worth asking sooner.

@@ -12,8 +12,7 @@ from stateline.agent.stream import Channel
 from stateline.agent.turn import Turn
 from stateline.sessions.commit import Entry
 from stateline.sessions.head import Head
-from stateline.sessions.log import not_found
-from stateline.sessions.sessions import check_owner, initial_memory
+from stateline.sessions.sessions import initial_memory
 from stateline.sessions.state import State, snapshot
 from stateline.sessions.transaction import Transaction
 from stateline.sessions.update import Patch, Update, as_patch
@@ -55,25 +54,18 @@ async def send(
     """Check a caller's options, and see its input through a turn. `given` is the input in its own words."""
     check_options(options)
     id, key, initial = options.get("session_id"), options.get("key"), options.get("initial")
-    job = agent._job(
-        new_id() if id is None else id, options.get("branch", "main"), options.get("deps"), output
-    )
+    id, branch = new_id() if id is None else id, options.get("branch", "main")
+    job = agent._job(id, branch, options.get("deps"), output, options.get("owner"))
     memory, config = as_patch(options.get("memory"), "memory"), as_patch(options.get("config"), "config")
     request = TurnRequest(
         replace(input, update=replace(input.update, memory=memory, config=config)),
         check_policy(options.get("on_busy") or agent.on_busy),
         None if key is None else check_id(key, "key"),
-        check_owner(options.get("owner")),
         agent.initial if initial is None else initial,
         options.get("session_type", "text"),
     )
-    ledger, caller = (
-        agent.sessions._ledger,
-        caller_for(agent, replace(job, channel=channel, owner=request.owner)),
-    )
-    create = (
-        partial(ledger.new_branch, job.session, request.owner, agent.ttl) if job.branch == "main" else None
-    )
+    ledger, caller = agent.sessions._ledger, caller_for(agent, replace(job, channel=channel))
+    create = partial(ledger.new_branch, id, job.owner, agent.ttl) if branch == "main" else None
     try:
         return await caller.submit(request.open, create)
     except _Undecided as busy:
@@ -95,13 +87,10 @@ class TurnRequest:
     input: Input
     policy: OnBusy
     key: str | None = None
-    owner: str | None = None
     initial: object = None
     session_type: str = "text"
 
     def open(self, tx: Transaction, worker: Worker | None) -> Ticket:
-        if self.owner is not None and tx.row.branch.owner != self.owner:
-            raise not_found(tx.row.branch.session, tx.row.branch.name)
         input = self.input if tx.head.version else self._create(tx)
         if self.key and (first := tx.repeats(self.key, self._digest())):
             return ticket_of(first)

@@ -54,6 +54,7 @@ class Job:
     channel: Channel | None = None
     cdp: CDP | None = None
     owner: str | None = None
+    """Whose the session must be."""
 
 
 def door(ledger: Ledger, job: Job) -> asyncio.Lock:

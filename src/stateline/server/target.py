@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from stateline.server.access import Caller
 from stateline.sessions.commit import Commit
 from stateline.sessions.head import Head
-from stateline.sessions.log import Log, not_found
+from stateline.sessions.log import Log
 from stateline.sessions.session import Guarded, Session
 from stateline.stores import Query, Row
 from stateline.threads import offload
@@ -24,10 +24,7 @@ class Target:
 
     @classmethod
     async def find(cls, session: Session[Any], caller: Caller) -> Self:
-        """Another owner's session is not found, in the same words as one that does not exist."""
         row = await offload(session._ledger.row, session.id, session.branch, caller.owner)
-        if not caller.is_operator and row.branch.owner != caller.owner:
-            raise not_found(session.id, session.branch)
         return cls(Guarded(session._ledger, row.branch), row)
 
     def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> Guarded[Any]:

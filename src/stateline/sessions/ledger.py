@@ -63,13 +63,20 @@ class Ledger:
         self.monitor = Monitor(self.store, _weakly(self._fetch))
         self._turnstiles: dict[tuple[str, str], threading.Lock] = {}
 
-    def head(self, session: str, name: str) -> Head:
-        return self.current(self.row(session, name))
+    def head(self, session: str, name: str, owner: str | None = None) -> Head:
+        return self.current(self.row(session, name, owner))
 
     def row(self, session: str, name: str, owner: str | None = None) -> Row:
-        if row := self.store.row(self.namespace, session, name):
+        if row := self._find(session, name, owner):
             return row
         raise self._not_found(session, name, owner)
+
+    def _find(self, session: str, name: str, owner: str | None) -> Row | None:
+        """Another owner's branch is not found, in the same words as one that does not exist."""
+        row = self.store.row(self.namespace, session, name)
+        if row and owner not in (None, row.branch.owner):
+            raise not_found(session, name)
+        return row
 
     def _not_found(self, session: str, name: str, owner: str | None) -> SessionNotFoundError:
         """It names the nearest branch. With an `owner`, only if the session is theirs."""
@@ -106,7 +113,7 @@ class Ledger:
 
         With `create`, a missing session is made: `intent` then starts from version 0.
         With a row that was `known` to be true, the first try reads nothing, and counts only if it appends.
-        An `owner` is told nothing of another's branches when this one is missing.
+        With an `owner`, the session must be theirs.
         """
         deadline, pause = time.monotonic() + _RACE_SECONDS, 0.001
         with self._turnstile(session, name):
@@ -115,7 +122,7 @@ class Ledger:
                 if written and written.entries:
                     return written
             while True:
-                if row := self.store.row(self.namespace, session, name):
+                if row := self._find(session, name, owner):
                     written = self.attempt(row, self.current(row), intent)
                 elif create:
                     head = Head(Log(self.store, [create()]))

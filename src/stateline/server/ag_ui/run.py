@@ -83,17 +83,17 @@ class Run:
         )
 
     async def _work(self) -> AsyncGenerator[object, None]:
-        agent, id, by = self.agent, self.target.session.id, self.caller.author()
+        agent, id, by, owner = self.agent, self.target.session.id, self.caller.author(), self.caller.owner
         for answer in self.answers:
             if answer.approved:
-                yield await agent.approve(id, answer.call_id, arguments=answer.arguments, by=by)
+                yield await agent.approve(id, answer.call_id, arguments=answer.arguments, by=by, owner=owner)
             else:
-                yield await agent.deny(id, answer.call_id, reason=answer.reason, by=by)
+                yield await agent.deny(id, answer.call_id, reason=answer.reason, by=by, owner=owner)
         source: AsyncGenerator[object, None]
         if self.messages:
             # The key makes one turn of a request that is sent again while the first still waits in the queue.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
-            source = agent.stream(self.messages, session_id=id, owner=self.caller.owner, key=key)
+            source = agent.stream(self.messages, session_id=id, owner=owner, key=key)
         else:
             source = self._rejoin()
         async with contextlib.aclosing(source):
@@ -105,7 +105,7 @@ class Run:
         session = self.target.session
         head = await session._read(lambda head: head)
         if self.retries and "failed" in head.doc:
-            yield await self.agent.resume(session.id)
+            yield await self.agent.resume(session.id, owner=self.caller.owner)
             return
         yield head
         if work.status(head.doc) == "running":

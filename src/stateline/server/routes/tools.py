@@ -14,8 +14,13 @@ from stateline.server.access import Caller
 from stateline.server.gate import check_size, parse_json
 from stateline.server.problems import invalid_fields, problem
 from stateline.server.routes.given import Key, Name, TheAgent, TheCaller, TheService
-from stateline.server.target import Target
-from stateline.state.errors import SchemaError, StateValidationError, StoreError, suggest
+from stateline.state.errors import (
+    SchemaError,
+    SessionNotFoundError,
+    StateValidationError,
+    StoreError,
+    suggest,
+)
 from stateline.state.values import Json, new_id
 
 router = APIRouter()
@@ -81,7 +86,6 @@ async def _answer(agent: Agent[Json], caller: Caller, frame: str | bytes, limit:
 
 async def _execute(agent: Agent[Json], caller: Caller, name: str, request: bodies.ToolRequest) -> Json:
     caller.check_cdp(request.cdp_url)
-    await Target.find(agent.session(request.session_id, request.branch), caller)
     executor = ToolExecutor(agent)
     executor.register_tools((agent._requestable | agent.tools).values())
     if name not in executor.tools:
@@ -95,8 +99,9 @@ async def _execute(agent: Agent[Json], caller: Caller, name: str, request: bodie
         request_id=caller.key(id) or id,
         cdp_url=request.cdp_url,
         branch=request.branch,
+        owner=caller.owner,
     )
-    if isinstance(response.cause, StoreError | SchemaError):
+    if isinstance(response.cause, StoreError | SchemaError | SessionNotFoundError):
         raise response.cause
     error = response.error and caller.view.result(name, response.error)
     return {"request_id": id, "result": response.result, "error": error, "pending": response.pending}

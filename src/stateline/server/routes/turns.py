@@ -97,13 +97,11 @@ async def invoke(
 
 @router.post("/sessions/{id}/cancel")
 async def cancel(
-    agent: TheAgent, target: MatchedTarget, body: bodies.Cancel | None = None
+    agent: TheAgent, target: MatchedTarget, caller: TheCaller, body: bodies.Cancel | None = None
 ) -> dict[str, bool]:
     """Stop the running turn, and deny what is pending."""
-    session = target.session
-    return {
-        "cancelled": await agent.cancel(session.id, turn=body.turn if body else None, branch=session.branch)
-    }
+    session, turn = target.session, body.turn if body else None
+    return {"cancelled": await agent.cancel(session.id, turn=turn, branch=session.branch, owner=caller.owner)}
 
 
 @router.post("/sessions/{id}/approvals/{call_id}/approve", response_model=replies.Turn)
@@ -121,7 +119,13 @@ async def approve(
     caller.check_cdp(body.cdp_url)
     by = caller.author(body.by)
     turn = agent.approve(
-        session.id, call_id, arguments=body.arguments, by=by, branch=session.branch, cdp_url=body.cdp_url
+        session.id,
+        call_id,
+        arguments=body.arguments,
+        by=by,
+        branch=session.branch,
+        cdp_url=body.cdp_url,
+        owner=caller.owner,
     )
     return reply(caller.view.turn(await service.activity.run(turn)))
 
@@ -138,7 +142,12 @@ async def deny(
     body, session = body or bodies.Deny(), target.session
     await _check_decision(target, caller, call_id)
     turn = agent.deny(
-        session.id, call_id, reason=body.reason, by=caller.author(body.by), branch=session.branch
+        session.id,
+        call_id,
+        reason=body.reason,
+        by=caller.author(body.by),
+        branch=session.branch,
+        owner=caller.owner,
     )
     return reply(caller.view.turn(await service.activity.run(turn)))
 
