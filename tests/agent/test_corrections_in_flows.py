@@ -112,3 +112,22 @@ async def test_a_correction_that_is_talked_over_repeats_no_tool():
     barge_in = await shop.queued("barge-in")
     assert (await correction).status == "cancelled"
     assert ((await barge_in).response, shop.ran) == ("bye", ["ship"])
+
+
+async def test_an_idempotent_node_runs_again_under_its_first_key(store):
+    keys = []
+
+    @tool(idempotent=True)
+    def charge(ctx: Context):
+        keys.append(ctx.idempotency_key)
+
+    nodes = [Node("start", "trigger"), Node("pay", "tool", tool_name="charge")]
+    flow = Flow("f", nodes, [Edge("start", "pay")])
+    voice = VoiceSession(
+        Agent(model=FunctionModel(lambda _: "Paid."), tools=[charge], flows=flow, store=store), "s"
+    )
+    await voice.hear("yes pay", message_id="m")
+    await voice.correct("m", "yes pay it")
+    await voice.correct("m", "Yes, pay it.")
+    await voice.hear("Now the other bill")
+    assert len(keys) == 4 and keys[0] == keys[1] == keys[2] != keys[3]

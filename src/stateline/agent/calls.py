@@ -113,15 +113,17 @@ class Calls:
         rule: Any = self._tools[call["tool"]].approval
         try:
             self._verdicts[key] = bool(
-                await call_user(rule, await self._context(key), dict(self._arguments[key]))
+                await call_user(rule, await self._context(key, call), dict(self._arguments[key]))
             )
         except Exception as error:
             self._verdicts[key] = error
             await self._runner.report(error)
 
-    async def _context(self, key: str) -> Context:
+    async def _context(self, key: str, call: Json) -> Context:
         runner = self._runner
-        return Context(runner.agent, runner.head, await runner.deps(), key, self._cdp(key))
+        return Context(
+            runner.agent, runner.head, await runner.deps(), call.get("repeats", key), self._cdp(key)
+        )
 
     def _cdp(self, key: str) -> CDP | None:
         """An approver lends the browser to the call that they decided, and not to the rest of the turn."""
@@ -130,7 +132,7 @@ class Calls:
 
     async def _run(self, key: str, call: Json) -> None:
         runner, tool = self._runner, self._tools[call["tool"]]
-        ctx = await self._context(key) if tool.takes_context else None
+        ctx = await self._context(key, call) if tool.takes_context else None
         runner.emit(ToolStarted(key, tool.name, read_object(call["arguments"])))
         self._started.add(key)
         outcome = await attempt(tool, ctx, self._arguments[key], runner.agent.saving, key, self._cdp(key))

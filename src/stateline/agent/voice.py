@@ -22,7 +22,7 @@ from stateline.sessions.update import Update
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, RemoveMessage, as_message
-from stateline.state.values import clean_text
+from stateline.state.values import Json, clean_text
 
 
 class VoiceSession(Generic[M]):
@@ -177,16 +177,20 @@ def _when_heard(head: Head, since: list[Entry]) -> Doc | None:
     return next((head.at(entry.version).doc for entry in since if "heard" in entry.note), None)
 
 
-def _finished(since: list[Entry]) -> dict[str, str]:
-    """The calls of the tool nodes that may have had an effect."""
-    called = [pair for entry in since for pair in entry.note.get("called", {}).items()]
+def _finished(since: list[Entry]) -> dict[str, Json]:
+    """For each tool node that may have had an effect, its call and that call's idempotency key."""
     started = {
         path[1]
         for entry in since
         for _, path, value in entry.changes
         if path[0] == "calls" and "running" in (value, isinstance(value, dict) and value.get("state"))
     }
-    return {node: key for node, key in called if key in started}
+    return {
+        node: {"call": key, "key": entry.note.get("repeats", key)}
+        for entry in since
+        for node, key in entry.note.get("called", {}).items()
+        if key in started
+    }
 
 
 def _cut(message: Message, heard: str) -> Message | RemoveMessage:

@@ -107,10 +107,12 @@ class Walk:
 
     async def _call(self, node: Node) -> None:
         runner, tool = self._runner, self._runner.tools[node.tool_name or ""]
-        finished = runner.doc["turn"].get("finished", {})
-        if node.name in finished and not tool.idempotent:
-            await self._commit(lambda tx: _passed(tx, node, finished[node.name]))
+        earlier = runner.doc["turn"].get("finished", {}).get(node.name)
+        if earlier and not tool.idempotent:
+            await self._commit(lambda tx: _passed(tx, node, earlier["call"]))
             return
+        # An idempotent tool is safe to repeat only under the same key.
+        repeats = {"repeats": earlier["key"]} if earlier else {}
         if tool.parameters.get("properties", {}).keys() - node.parameters.keys():
             await runner.asker.admit_steering()
         arguments = fill_values(node.parameters, await self._scope(node.parameters))
@@ -120,9 +122,9 @@ class Walk:
         message = Message("assistant", None, (ToolCall(tool.name, arguments),))
 
         def record(tx: Transaction) -> None:
-            open_calls(tx, message)
+            open_calls(tx, message, **repeats)
             _called(tx, node, f"{message.id}.0")
-            tx.note["called"] = {node.name: f"{message.id}.0"}
+            tx.note |= {"called": {node.name: f"{message.id}.0"}, **repeats}
             runner.calls.advance(tx)
 
         await self._commit(record)

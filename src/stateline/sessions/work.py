@@ -7,7 +7,7 @@
 - `queue`: accepted input that waits for its turn, by turn id, oldest first.
 - `calls`: tool calls without a result, by key. A call's `state` is `new`, `running`, `pending` (it awaits a
   decision, and names the `turn` that asked) or `ready` (it is decided, and names the `turn` that acts on it
-  and the one that `asked`).
+  and the one that `asked`). One that `repeats` an earlier call has that call's idempotency key.
 """
 
 import json
