@@ -14,6 +14,7 @@ from stateline.agent.asking import open_calls
 from stateline.agent.choices import choose_edge, complete_arguments
 from stateline.flows import Edge, Node, fill, fill_values, holds, roots
 from stateline.flows.scope import for_condition, for_prompt
+from stateline.sessions import work
 from stateline.sessions.config import allows
 from stateline.sessions.head import Head
 from stateline.sessions.rewind import results_of
@@ -67,6 +68,7 @@ class Walk:
         if "rehear" in turn:
             tx.doc |= turn["rehear"]
         elif trigger and trigger.type == "trigger":
+            _withdraw_call(tx)
             _start(tx, trigger, trigger=turn["trigger"])
         elif "trigger" in turn or (waiting if midway else "decided" in turn):
             # Another trigger, or talk beside an approval: the model answers, and the flow stays put.
@@ -166,6 +168,7 @@ class Walk:
                 logger.warning("Session %r: goto names no node: %r", self._runner.job.session, goto)
                 tx.note["dropped"] = {"paths": ["goto"], "why": f"There is no node {goto!r}."}
                 return
+            _withdraw_call(tx)
             trigger = tx.doc["turn"].get("trigger")
             _place(tx, goto, "enter", **({"trigger": trigger} if trigger else {}))
             _route(tx)
@@ -227,6 +230,17 @@ def _aside(tx: Transaction) -> None:
 
 def _start(tx: Transaction, node: Node, **more: Json) -> None:
     _place(clear_position(tx), node.name, "ran" if node.human_in_the_loop else "leave", **more)
+
+
+def _withdraw_call(tx: Transaction) -> None:
+    """The flow is leaving. Were its node's call approved later, it would run without the steps after it."""
+    key = tx.doc.get("flow", {}).get("tools", {}).get(tx.doc.get("node"))
+    if key in work.calls(tx.doc, "pending"):
+        work.abandon(tx, key, "the flow moved on")
+    elif key in work.calls(
+        tx.doc, "ready"
+    ):  # Its decision waits in the queue, for a turn that will close it.
+        work.put(tx, "calls", key, denial="The call was not run, because the flow moved on.")
 
 
 def _place(tx: Transaction, node: str, phase: str, **more: Json) -> None:
