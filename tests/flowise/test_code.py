@@ -109,6 +109,13 @@ async def test_an_integer_is_never_rounded_silently(start):
             await session.update(memory={"ids": {"id": number}})
 
 
+async def test_a_float_that_a_reducer_passes_on_stays_a_float(start):
+    session = await start(state_from_code("{o: {value: (x, y) => ({...x, ...y}), default: () => ({})}}"))
+    await session.update(memory={"o": {"price": 2.0}}, author="shop")
+    assert repr(await memory(session, o={"count": 2})) == repr({"o": {"price": 2.0, "count": 2}})
+    assert (await session.blame("o.price")).author == "shop"
+
+
 def test_without_quickjs_the_error_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(StatelineError, match="'js' extra"):

@@ -1,16 +1,19 @@
 import asyncio
 import copy
 import json
+import re
 import shutil
 import subprocess
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import jsonpatch
 import pytest
 from ag_ui.core import Event
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
-from stateline import RemoveMessage, TextDelta
+from stateline import Agent, RemoveMessage, TextDelta
 from stateline.server import create_app
 from stateline.state.values import new_id
 from tests.server import shop
@@ -288,3 +291,40 @@ async def test_a_client_that_only_follows_a_turn_leaves_nothing_behind(agent, co
     await until(lambda: not any("pump" in repr(task.get_coro()) for task in asyncio.all_tasks() - tasks))
     latch.open()
     assert (await turn).status == "done"
+
+
+class Prices(BaseModel):
+    cart: list[dict[str, Any]] = []
+    total: float = 0
+    id: int = 0
+
+
+def through_javascript(value):
+    text = re.sub(r"(\d)\.0\b", r"\1", json.dumps(value))
+    return json.loads(text, parse_int=lambda digits: int(Decimal(repr(float(digits)))))
+
+
+@pytest.mark.parametrize("price", [2.5, 2.0])
+async def test_numbers_that_javascript_changed_are_no_edit(connect, price):
+    pen, ink, pad = ({"id": 2**60 + 1 + 1000 * n, "price": price} for n in range(3))
+    async with Agent(Prices, model=shop.FunctionModel(shop.respond), store=":memory:") as agent:
+        client = Client(await connect(create_app(agent, visible=["*"], writable=["*"])))
+        session = await agent.sessions.create(
+            "s", memory={"cart": [pen, ink], "total": price, "id": pen["id"]}
+        )
+        await client.say("hi").run()
+        client.state = through_javascript(client.state)
+        unedited = client.clone()
+        newer = await session.update(memory={"cart": [pen, pad], "total": 99.5}, author="user")
+        await unedited.say("hello").run()
+        assert (await session.get()).memory == newer.memory
+
+        client.state["cart"] = [client.state["cart"][1], {"id": 7, "price": 3}]
+        await client.say("again").run()
+        kept = (await session.get()).memory
+        assert kept == Prices(cart=[{"id": 7, "price": 3}, pad], total=99.5, id=pen["id"])
+
+        client.state = through_javascript(client.state)
+        del client.state["cart"][0]
+        await client.say("and again").run()
+        assert repr((await session.get()).memory.cart) == repr([pad])

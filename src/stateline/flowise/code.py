@@ -8,6 +8,7 @@ from typing import Any
 from stateline.flowise.sandbox import Script, ScriptError
 from stateline.flowise.schema import DeclaredSchema, Key
 from stateline.state.errors import SchemaError, StateValidationError, suggest
+from stateline.state.javascript import restored
 from stateline.state.reducers import Reducer
 from stateline.state.schema import MEMORY
 from stateline.state.values import Json, Path, dotted, plain
@@ -57,7 +58,7 @@ def _key(script: Script, name: str, types: Mapping[str, str] | None) -> Key:
     def javascript(old: Json, new: object) -> Json:
         arguments = [_exact(plain(value, path), path) for value in (old, new)]
         try:
-            return script.run("reduce", name, *arguments)
+            return restored(script.run("reduce", name, *arguments), arguments)
         except ScriptError as error:
             text = f"its reducer failed: {error}"
             raise StateValidationError.at(dotted(path), text, may_quote=True) from None

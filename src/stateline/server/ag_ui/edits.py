@@ -5,7 +5,6 @@ and each later one is possible. So a value is an edit only if none of those stat
 way to what a tool or the operator has written there since.
 """
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stateline.server.paths import MemoryPaths
+from stateline.state.javascript import as_read
 from stateline.state.values import MISSING, Json, Path, same
 
 
@@ -43,7 +43,7 @@ class Edits:
     def onto(self, now: Json, sent: Json, seen: Sequence[Seen], path: Path = ()) -> Json:
         """`now` with the edits in `sent`. `seen` is oldest first."""
         covered = self.writable.covers(path)
-        if not (covered or self.writable.leads_to(path)) or any(same(sent, one.value) for one in seen):
+        if not (covered or self.writable.leads_to(path)) or _is_among(sent, seen):
             return now
         if isinstance(sent, dict) and (isinstance(now, dict) or not covered):
             return self._objects(now, sent, seen, path)
@@ -63,6 +63,11 @@ class Edits:
             if item is not MISSING:
                 merged[key] = item
         return merged if merged or isinstance(now, dict) else now
+
+
+def _is_among(sent: Json, seen: Sequence[Seen]) -> bool:
+    mark = _mark(sent)
+    return any(mark == _mark(one.value) for one in seen)
 
 
 def _leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, bytes]]:
@@ -97,4 +102,4 @@ def _split(items: list[Json], taken: Counter[bytes]) -> tuple[list[Json], list[J
 
 
 def _mark(item: Json) -> bytes:
-    return json.dumps(item, sort_keys=True).encode()
+    return b"" if item is MISSING else as_read(item)

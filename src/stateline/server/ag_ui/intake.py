@@ -12,6 +12,7 @@ from stateline.server.ag_ui.messages import incoming
 from stateline.sessions.head import Head
 from stateline.sessions.session import Session
 from stateline.state.changes import apply
+from stateline.state.javascript import restored
 from stateline.state.messages import Message
 from stateline.state.values import Json, same
 
@@ -51,7 +52,8 @@ async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: P
 
     def edited(previous: object) -> Json:
         now = versions.schema.dump(previous)
-        return edits.onto(now, request.state, [*seen, Seen(visible.pick(now))])
+        states = [*seen, Seen(visible.pick(now))]
+        return edits.onto(now, restored(request.state, (state.value for state in states)), states)
 
     await session.set(edited, author="user")
 
