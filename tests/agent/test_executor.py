@@ -4,7 +4,7 @@ import json
 import pytest
 
 from stateline import Agent, Context, Edge, Event, Flow, Node, SchemaError, ToolExecutor, ToolResult, tool
-from stateline.testing import ToolCall
+from stateline.testing import ScriptedModel, ToolCall
 from tests.agent.helpers import Gate, Memory, Strict, commits, results
 
 URL = "ws://127.0.0.1:9/devtools/browser/5ec2e7-70ce2"
@@ -187,3 +187,27 @@ async def test_a_request_that_awaits_approval_does_not_hold_up_a_flow(browser):
     asked = await browser.visit(executor=browser.executor(approval=True))
     turn = await agent.approve("s", payment.id)
     assert (results(turn), [call.id for call in turn.pending]) == (["paid", "shipped"], [asked.pending])
+
+
+@pytest.mark.parametrize("approval", [False, True])
+@pytest.mark.parametrize(
+    ("returned", "expected"),
+    [("1.10", ("1.10", None)), (ToolResult({"paid": 5}, error="no receipt"), ({"paid": 5}, "no receipt"))],
+)
+async def test_a_repeat_gets_the_same_answer_after_an_approval_and_after_a_reset(
+    approval, returned, expected
+):
+    async with Agent(model=ScriptedModel([]), store=":memory:") as agent:
+        session, executor = await agent.sessions.create("s"), ToolExecutor(agent)
+        executor.register_tools(
+            [tool(lambda: returned, name="pay", approval=approval, allow_execution_requests=True)]
+        )
+
+        async def ask():
+            return await executor.execute_tool("pay", session_id="s", request_id="r")
+
+        if pending := (await ask()).pending:
+            await agent.approve("s", pending)
+        first = await ask()
+        await session.reset()
+        assert (first.result, first.error) == expected and await ask() == first

@@ -16,13 +16,14 @@ from stateline.agent.asking import open_calls
 from stateline.agent.calls import awaiting_approval
 from stateline.agent.context import Context, as_cdp, resolve_deps
 from stateline.agent.events import ErrorEvent, Event, ToolResultEvent
-from stateline.agent.outcome import Outcome, attempt, explain
+from stateline.agent.outcome import Outcome, attempt
 from stateline.agent.parameters import read_object
 from stateline.agent.tools import Tool, as_tool
 from stateline.sessions.commit import Entry
 from stateline.sessions.config import allows
 from stateline.sessions.head import Head
 from stateline.sessions.ledger import Intent, Written
+from stateline.sessions.rewind import NO_RESULT
 from stateline.sessions.session import Guarded, Session
 from stateline.sessions.state import CDP, snapshot
 from stateline.sessions.transaction import Transaction
@@ -30,7 +31,6 @@ from stateline.sessions.update import digest
 from stateline.state.errors import ConflictError, SchemaError, StatelineError, suggest
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, ToolCall
-from stateline.state.results import UNSAVED, failed, result_value, unsaved
 from stateline.state.values import Json, copy, new_id
 from stateline.stores import Branch
 from stateline.threads import call, finish, offload
@@ -182,11 +182,8 @@ class _Request:
         def record(tx: Transaction) -> tuple[Entry | None, Exception | None]:
             if first := tx.repeats(self._answer_key, ""):
                 return first, None
-            tx.author, dropped = f"tool:{self._tool.name}", outcome.apply(tx)
-            tx.note["answer"] = outcome.value
-            if dropped and outcome.error is None:
-                tx.note["error"] = f"{UNSAVED} {explain(dropped)}"
-            return None, dropped
+            tx.author = f"tool:{self._tool.name}"
+            return None, outcome.answer(tx)
 
         head, entries, (first, dropped) = await self._write(record)
         where, handlers = (self._session.id, self._session.branch), self._agent._handlers
@@ -215,6 +212,11 @@ def _decided(head: Head, key: str) -> ToolResponse:
         return ToolResponse(
             error=f"The call {key} awaits approval. Repeat the request once it is decided.", pending=key
         )
-    found = head.locate([key]).get(key)
-    text = found[1].text if found else "Error: the call's result is no longer in the conversation."
-    return ToolResponse(error=text) if failed(text) else ToolResponse(result_value(text), unsaved(text))
+    if not (version := head.log.first_edit(key, head.version)):
+        return ToolResponse(error=NO_RESULT)
+    [closing] = head.log.entries(version - 1, version)
+    if "answer" in closing.note:
+        return _response(closing)
+    return ToolResponse(
+        error=next(m.text for _, m in closing.edits if isinstance(m, Message) and m.id == key)
+    )

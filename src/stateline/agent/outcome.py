@@ -48,8 +48,9 @@ class Outcome:
 
     def record(self, tx: Transaction, key: str) -> tuple[str, list[Exception]]:
         """The effect has happened, so the result is kept whatever becomes of the changes."""
+        apply = self.answer if "request" in tx.doc["calls"][key] else self.apply
         result = work.close_call(tx, key, self.text)
-        if dropped := self.apply(tx):
+        if dropped := apply(tx):
             result = replace(
                 result,
                 content=f"{result.text}\n[{UNSAVED} {explain(dropped)}]",
@@ -63,6 +64,14 @@ class Outcome:
             tx.note["error"] = self.error
         if dropped := self.refused or self._apply(tx):
             tx.note["dropped"] = {"paths": getattr(dropped, "paths", []), "why": explain(dropped)}
+        return dropped
+
+    def answer(self, tx: Transaction) -> Exception | None:
+        """`apply`, for an executor's request. The commit keeps its response, for every repeat."""
+        dropped = self.apply(tx)
+        tx.note["answer"] = self.value
+        if dropped and self.error is None:
+            tx.note["error"] = f"{UNSAVED} {explain(dropped)}"
         return dropped
 
     def without(self, cdp: CDP | None) -> "Outcome":

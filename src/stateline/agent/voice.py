@@ -143,10 +143,8 @@ def _is_queued(head: Head, id: str) -> bool:
 
 def _since(head: Head, id: str) -> list[Entry]:
     """The commits from the one that first held this message."""
-    version = head.version + 1
-    while earlier := head.log.last_edits([id], version - 1):
-        version = earlier[id]
-    return head.log.entries(version - 1, head.version)
+    version = head.log.first_edit(id, head.version)
+    return head.log.entries(version - 1, head.version) if version else []
 
 
 def _rehear(tx: Transaction, corrected: Message) -> Input:

@@ -100,6 +100,13 @@ class Log:
                 versions |= {wanted.pop(mark): version for mark, version in found.items()}
         return versions
 
+    def first_edit(self, id: str, upto: int) -> int | None:
+        """The version that first wrote a message, even one that has been replaced or removed since."""
+        first = None
+        while earlier := self.last_edits([id], upto):
+            first, upto = earlier[id], earlier[id] - 1
+        return first
+
     def missing(self, version: int) -> StatelineError:
         """Why a commit that should be there is not."""
         if not (row := self._row(self.branch)):

@@ -12,7 +12,7 @@ from stateline.state.values import Json
 POSITION = ("goto", "node", "flow")
 """The keys of a document that say where a flow stands."""
 
-_NO_RESULT = "Error: outcome unknown, because the session was rewound while the call was open."
+NO_RESULT = "Error: outcome unknown, because the session was rewound while the call was open."
 
 
 def rewind(tx: Transaction, version: int) -> None:
@@ -49,7 +49,7 @@ def results_of(head: Head, keys: Collection[str]) -> dict[str, Message]:
 
 
 def _unknown(key: str, call: Json) -> Message:
-    return Message("tool", _NO_RESULT, tool_call_id=call["id"], name=call["tool"], id=key)
+    return Message("tool", NO_RESULT, tool_call_id=call["id"], name=call["tool"], id=key)
 
 
 def _restore(tx: Transaction, messages: Sequence[Message]) -> None:

@@ -33,12 +33,6 @@ def result_value(result: str) -> Json:
     return value
 
 
-def unsaved(result: str) -> str | None:
-    """What it says of a change that was not saved."""
-    _, found, why = result.partition(f"\n[{UNSAVED}")
-    return UNSAVED + why.removesuffix("]") if found else None
-
-
 def without_arguments(result: str) -> str:
     """It still says that the approver changed the arguments, but not to what."""
     return _EDITED.sub(r"\1]\n", result)
