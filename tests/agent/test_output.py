@@ -78,3 +78,12 @@ def test_what_has_no_schema_is_refused(kind):
 
 def test_a_schema_is_built_once_per_type():
     assert Output(list[Answer]).schema is Output(list[Answer]).schema
+
+
+@pytest.mark.parametrize("before", ["Let me check.", '{"text": "draft"}'])
+def test_commentary_before_the_answer_is_passed_over(before):
+    assert Output(Answer).parse(before + '\n\n{"text": "final"}').text == "final"
+
+
+def test_a_blank_line_within_the_answer_starts_no_other():
+    assert Output(Tree).parse('{"children": [\n\n{"children": []}]}') == Tree(children=[Tree(children=[])])

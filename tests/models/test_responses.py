@@ -79,11 +79,25 @@ def whole(items):
     return Raw([json.dumps(answer_events(items)[-1]["response"])], content_type="application/json")
 
 
-@pytest.mark.parametrize(
+forms = pytest.mark.parametrize(
     "form",
     [streamed, whole, partial(streamed, output=[]), lambda items: named_events(answer_events(items)[-1:])],
     ids=["stream", "json", "no final list", "only the final list"],
 )
+
+
+@forms
+async def test_commentary_is_set_off_from_the_final_answer_and_both_return_unchanged(form):
+    items = [
+        reasoning("Hm."),
+        message("Let me see.", phase="commentary"),
+        message("Sent.", phase="final_answer"),
+    ]
+    assert (await play(form(items)))[0] == "Let me see.\n\nSent."
+    assert (await sent(Request([USER, await stored(*items), USER])))["input"][1:-1] == items
+
+
+@forms
 async def test_text_calls_and_usage_are_read(form):
     answer = form(
         [message("Looking."), function_call("find", '{ "é" :1}', "a"), function_call("find", "", "b")]

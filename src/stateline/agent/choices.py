@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stateline.agent.asking import Asker
-from stateline.agent.output import OutputError, unfenced
+from stateline.agent.output import OutputError, json_part
 from stateline.agent.parameters import ArgumentError, read_object
 from stateline.agent.tools import Tool
 
@@ -24,7 +24,7 @@ async def choose_edge(asker: Asker, cases: list[tuple[str, str]], otherwise: str
     }
 
     def parse(text: str) -> str:
-        text = unfenced(text.strip()).strip()
+        text = json_part(text)
         name = next(iter(read_object(text).values()), None) if text.startswith("{") else text.strip("\"'")
         if name not in names:
             raise OutputError((("next",), f"must be one of {', '.join(names)}"))
@@ -47,7 +47,7 @@ async def complete_arguments(asker: Asker, tool: Tool, fixed: dict[str, Any], hi
     schema = {**tool.parameters, "properties": properties, "required": required}
 
     def parse(text: str) -> dict[str, Any]:
-        arguments = read_object(unfenced(text.strip())) | fixed
+        arguments = read_object(json_part(text)) | fixed
         try:
             tool.parse(arguments)
         except ArgumentError as error:

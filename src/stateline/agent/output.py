@@ -32,8 +32,8 @@ class Output:
 
     def parse(self, text: str) -> Any:
         """The validated value, or `OutputError`."""
-        text = unfenced(text.strip())
-        if not text.strip():
+        text = json_part(text)
+        if not text:
             raise OutputError(((), "it is empty"))
         try:
             value = self._validate(read_object(_with_wrapper(text) if self._wrapped else text))
@@ -85,8 +85,19 @@ def _with_wrapper(text: str) -> str:
     return text
 
 
-def unfenced(text: str) -> str:
-    """What a Markdown code fence holds. In bare JSON, backticks are part of a string."""
+def json_part(text: str) -> str:
+    """An answer without the code fence around it, or the commentary before it."""
+    text = _unfenced(text.strip()).strip()
+    if (start := text.rfind("\n\n{")) > 0:
+        try:
+            json.loads(text)
+        except (ValueError, RecursionError):
+            return text[start:].lstrip()
+    return text
+
+
+def _unfenced(text: str) -> str:
+    """In bare JSON, backticks are part of a string."""
     if text.startswith("{") or "```" not in text:
         return text
     inside = text.partition("```")[2].rsplit("```", 1)[0].lstrip("`").rstrip("`")

@@ -8,21 +8,26 @@ from stateline.models.wire import Body, whole_arguments
 from stateline.state.messages import ToolCall
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
+_BREAK = "\n\n"
+"""Between two messages of one answer, such as commentary and then the final one."""
 
 
 class ResponsesAnswer:
     def __init__(self) -> None:
         self._done: list[Body] = []
         self._response: Body = {}
-        self._streamed = False
+        self._streamed = self._between_messages = False
 
     def add(self, event: Any) -> str:
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
-            self._streamed = True
-            return str(event["delta"])
+            gap = _BREAK if self._between_messages else ""
+            if delta := str(event["delta"]):
+                self._streamed, self._between_messages = True, False
+            return delta and gap + delta
         if kind == "response.output_item.done":
             self._done.append(event["item"])
+            self._between_messages |= bool(_text(event["item"]))
         elif kind == "error" or event.get("error"):
             raise reported(event.get("error") or event)
         elif kind in _ENDS or event.get("object") == "response":
@@ -30,7 +35,7 @@ class ResponsesAnswer:
             self._response = {"status": status, **event.get("response", event)}
             if self._response["status"] == "failed":
                 raise reported(self._response.get("error"))
-            return "" if self._streamed else "".join(map(_text, self._items()))
+            return "" if self._streamed else _BREAK.join(filter(None, map(_text, self._items())))
         return ""
 
     def reply(self) -> Reply:
@@ -74,6 +79,8 @@ def _layout(items: list[Body]) -> list[Body] | None:
     for item in items:
         fields = {key: item[key] for key in keys if item.get(key)}
         if item["type"] == "message":
+            if _text(item) and any(slot.get("text") for slot in slots):
+                slots.append({"text": len(_BREAK), "fields": {}})
             slots.append({"text": len(_text(item)), "fields": fields})
         else:
             slots.append(
