@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from stateline import Agent, Edge, Flow, Node, ToolResult
+from stateline import Agent, Edge, Flow, Node, SchemaError, ToolResult
 from stateline.server import create_app
 from stateline.state.changes import Change, apply
 from tests.server import shop
@@ -251,3 +251,9 @@ async def test_a_tools_exception_is_hidden_and_the_error_that_it_returns_is_show
         for call in (await agent.get_state("s")).pending:
             await agent.approve("s", call.id)
         assert "Error: Sold out: try later" in (await ann.get("/sessions/s")).text
+
+
+@pytest.mark.parametrize("option", ["approvable", "switchable"])
+def test_a_misspelt_tool_is_refused(agent, option):
+    with pytest.raises(SchemaError, match=f"`{option}` names 'refnud'.*did you mean 'refund'"):
+        create_app(agent, **{option: ["refnud"]})

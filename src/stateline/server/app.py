@@ -26,7 +26,7 @@ from stateline.server.routes import ag_ui, reading, tools, turns, writing
 from stateline.server.routes.given import Service, TheCaller, refuse_unknown_query
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions, seconds
-from stateline.state.errors import SchemaError
+from stateline.state.errors import SchemaError, suggest
 from stateline.state.limits import check_count
 
 
@@ -62,8 +62,8 @@ def create_app(
     policy = Policy(
         UserView(shown, _filled_tools(agent)),
         written,
-        _texts(approvable, "approvable"),
-        _texts(switchable, "switchable"),
+        _tools(agent, approvable, "approvable"),
+        _tools(agent, switchable, "switchable"),
         _texts(triggers, "triggers"),
         _texts(models, "models"),
         _hosts(cdp_hosts, "cdp_hosts"),
@@ -173,6 +173,14 @@ def _texts(values: object, option: str) -> tuple[str, ...]:
     if not all(isinstance(value, str) and value for value in listed):
         raise SchemaError(f'`{option}` is a list of names, such as ["a", "b"], not {values!r:.60}.')
     return tuple(map(str, listed))
+
+
+def _tools(agent: Agent[Any], values: Iterable[str], option: str) -> tuple[str, ...]:
+    known, listed = [*agent.tools, *agent._requestable], _texts(values, option)
+    for name in listed:
+        if name not in known:
+            raise SchemaError(f"`{option}` names {name!r}, which is not a tool{suggest(name, known)}.")
+    return listed
 
 
 def _hosts(values: object, option: str) -> tuple[str, ...]:
