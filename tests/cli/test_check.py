@@ -132,3 +132,13 @@ def test_the_export_of_a_damaged_session_fails_and_cannot_be_imported(cli, kind)
     export = cli("export", "--format", "log")
     assert (export.status, "Session 's'" in export.err) == (1, True)
     assert "cut short" in cli("import", "-", "--store", "new.db", stdin=export.out).error
+
+
+@pytest.mark.parametrize(
+    ("statement", "told"),
+    [("DELETE FROM stateline", "format number"), (row("side", "parent = id"), "damaged")],
+)
+def test_reading_a_damaged_store_gives_one_line(cli, statement, told):
+    damage(statement)
+    result = cli("show", "s", "--branch", "side")
+    assert result.status == 1 and told in result.err and result.err.count("\n") == 1

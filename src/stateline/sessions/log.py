@@ -27,6 +27,8 @@ class Log:
             while (parent := lineage[-1].parent) is not None:
                 if parent not in family:
                     raise not_found(branch.session, branch.name)
+                if len(lineage) == len(family):  # Its ancestors go in a circle.
+                    raise damaged(branch.base)
                 lineage.append(family[parent])
         return cls(store, lineage)
 

@@ -216,7 +216,9 @@ class SQLiteStore(SQLStore):
         sql = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         application, tables = db.execute(sql).fetchone()
         if application == _APPLICATION_ID:
-            return int(db.execute("SELECT format FROM stateline").fetchone()[0])
+            if not (found := db.execute("SELECT format FROM stateline").fetchone()):
+                raise StoreError(f"{self.path} has lost its format number. Restore it from a backup.")
+            return int(found[0])
         # SQLite takes a file of one byte for an empty database.
         if application or tables or (not self._in_memory and os.path.getsize(self.path) == 1):
             raise StoreError(f"{self.path} is not a Stateline database. Give Stateline a file of its own.")
