@@ -4,6 +4,7 @@ import pytest
 
 from stateline import (
     Agent,
+    ConflictError,
     Edge,
     Flow,
     Node,
@@ -186,3 +187,12 @@ async def test_a_correction_that_is_refused_changes_nothing(store):
     with pytest.raises(StateValidationError, match="count"):
         await voice.correct("m", "Hey", memory={"count": -1})
     assert await voice.session.get() == before
+
+
+async def test_a_message_id_that_comes_again_replaces_nothing():
+    voice = VoiceSession(Agent(model=FunctionModel(lambda _: "Noted."), store=":memory:"), "s")
+    first = await voice.hear("I am allergic to penicillin", message_id="u1")
+    assert await voice.hear("I am allergic to penicillin", message_id="u1") == first
+    with pytest.raises(ConflictError, match="'u1'"):
+        await voice.hear("Are you there?", message_id="u1")
+    assert [m.text for m in (await voice.session.get()).messages] == ["I am allergic to penicillin", "Noted."]

@@ -41,7 +41,9 @@ class VoiceSession(Generic[M]):
         **options: Unpack[RunOptions],
     ) -> Turn[M]:
         """A turn for what the caller said. By default it interrupts the turn that is running."""
-        return await self.agent.run(_said(text, message_id), output=output, **self._options(options))
+        return await self.agent.run(
+            _said(text, message_id), output=output, **self._options(options, message_id)
+        )
 
     def stream(
         self,
@@ -52,7 +54,7 @@ class VoiceSession(Generic[M]):
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Progress | Turn[M], None]:
         """`hear` as a stream, whose `TextDelta`s can go straight to speech synthesis."""
-        return self.agent.stream(_said(text, message_id), output=output, **self._options(options))
+        return self.agent.stream(_said(text, message_id), output=output, **self._options(options, message_id))
 
     async def correct(
         self,
@@ -110,8 +112,9 @@ class VoiceSession(Generic[M]):
 
         return await self.session._write(cut, "voice")
 
-    def _options(self, options: RunOptions) -> RunOptions:
-        own: RunOptions = {"on_busy": "interrupt", "session_type": "voice"}
+    def _options(self, options: RunOptions, message_id: str | None = None) -> RunOptions:
+        # As the key, an id that comes again is a repeat or an error, and never replaces what was said.
+        own: RunOptions = {"on_busy": "interrupt", "session_type": "voice", "key": message_id}
         return own | options | {"session_id": self.session_id, "branch": self.branch}
 
     async def _head(self) -> Head:
