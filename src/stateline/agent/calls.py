@@ -142,7 +142,8 @@ class Calls:
         def record(tx: Transaction) -> tuple[str, list[Exception]]:
             tx.author = f"tool:{tool.name}"
             recorded = outcome.record(tx, key)
-            self.advance(tx)
+            if not tx.misfit:  # Otherwise the next calls are for the code that has migrated the session.
+                self.advance(tx)
             return recorded
 
         text, problems = await self._runner.commit(record)

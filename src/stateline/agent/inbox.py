@@ -68,6 +68,8 @@ def admit(tx: Transaction, input: Input, policy: Policy, worker: Worker | None) 
         if "turn" in tx.doc:
             stop(tx, tx.doc["turn"]["id"], "interrupt")
     queued = {"update": input.update.to_json(), "author": input.author, "about": input.about}
+    if input.update.memory:
+        queued["schema"] = tx.doc["schema"]["version"]
     work.put(tx, "queue", input.id, **queued, **({"steer": True} if policy == "steer" else {}))
     tx.author, tx.note["queued"] = input.author, input.id
     return ticket
@@ -99,6 +101,12 @@ def _dequeued(tx: Transaction, id: str) -> Input:
     return Input(Update.from_json(queued["update"]), queued["author"], about, id)
 
 
+def _require_its_schema(tx: Transaction, queued: Json) -> None:
+    """A migration converts a memory, not a patch. Dollars that waited in the queue must not land as cents."""
+    if "schema" in queued and queued["schema"] != tx.doc["schema"]["version"]:
+        raise StateValidationError.at("memory", "was sent before the session was migrated. Send it again")
+
+
 def claim(tx: Transaction, wanted: str | None, worker: Worker) -> None:
     """Take the lease if it has lapsed, or is being kept for the wanted turn or for any worker."""
     wanted = wanted or handed(tx.doc)
@@ -108,10 +116,12 @@ def claim(tx: Transaction, wanted: str | None, worker: Worker) -> None:
         tx.doc["turn"] = turn | {"takeovers": turn.get("takeovers", 0) + 1}
         _take_over(tx, worker)
         return
-    input = _dequeued(tx, next(iter(tx.doc["queue"])))
+    id, queued = next(iter(tx.doc["queue"].items()))
+    input = _dequeued(tx, id)
     _begin(tx, input, worker)
     tx.lease = Lease(wanted, worker.token, worker.seconds)
     try:
+        _require_its_schema(tx, queued)
         tx.update(input.update)
     except StateValidationError as error:
         # The state moved while it waited. Keep what was said, but do not run without the rest.
@@ -144,6 +154,7 @@ def absorb(tx: Transaction) -> None:
     """Let the input that came to steer join the running turn, each as a commit of its own."""
     for id in steering(tx.doc):
         try:
+            _require_its_schema(tx, tx.doc["queue"][id])
             tx.trial(Update.from_json(tx.doc["queue"][id]["update"]))
         except StateValidationError:
             work.put(tx, "queue", id, steer=False)  # Its own turn reports that to its caller.

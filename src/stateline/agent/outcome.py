@@ -60,6 +60,7 @@ class Outcome:
 
     def apply(self, tx: Transaction) -> Exception | None:
         """Make the tool's changes. What cannot be made is noted on the commit, and returned."""
+        tx.records_fact = True
         if self.error is not None:
             tx.note["error"] = self.error
         if dropped := self.refused or self._apply(tx):
@@ -95,7 +96,7 @@ class Outcome:
         )
 
     def _apply(self, tx: Transaction) -> Exception | None:
-        before, clashes = dict(tx.doc), list[str]()
+        before, clashes = (dict(tx.doc), tx.misfit), list[str]()
         try:
             if self.draft:
                 memory, clashes = carried_over(tx, *self.draft)
@@ -104,7 +105,7 @@ class Outcome:
             # A `goto` that is waiting came from outside, and beats the step in flight.
             tx.update(replace(self.update, goto=None) if "goto" in tx.doc else self.update)
         except _REFUSALS as error:
-            tx.doc = before
+            tx.doc, tx.misfit = before
             return _conflict(clashes, " The rest is not valid without it.") if clashes else error
         return _conflict(clashes) if clashes else None
 

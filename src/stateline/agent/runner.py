@@ -151,6 +151,11 @@ class Runner:
             job.session, job.branch, intent, create=create, owner=job.owner
         )
         self._remember(self.head)
+        if entries and "refused" in entries[-1].note:  # Its caller may be gone.
+            paths = ", ".join(path for path, *_ in entries[-1].note["refused"])
+            logger.warning(
+                "Session %r: queued input no longer fits, at %s, and was not run.", job.session, paths
+            )
         if self._leased:
             turn, self.entries = self.doc["turn"], list(entries)
             self.ticket, self.own = (

@@ -176,7 +176,7 @@ class Ledger:
                 current.set(lambda: {"stateline.commit.lost_race": True})
                 return None
         head = head.after(entries, len(snapshot))
-        if entries and not self.versions.foreign(head.doc):
+        if entries and not (tx.misfit or self.versions.foreign(head.doc)):
             head.checked = head.doc["memory"]
         self.cache.put(head)
         self.monitor.publish(row.branch.id, head)

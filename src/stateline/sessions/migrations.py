@@ -43,7 +43,13 @@ class Versions:
 
     def load(self, head: Head) -> Any:
         """A private copy of it, as the user's type."""
-        return copy(head.doc["memory"]) if self.foreign(head.doc) else self.schema.load(self.memory(head))
+        if self.foreign(head.doc):
+            return copy(head.doc["memory"])
+        try:
+            return self.schema.load(self.memory(head))
+        except StateValidationError as error:  # It did fit, so a validator looks at more than the value.
+            head.checked = None
+            raise _misfit(head, error) from error
 
     def _upgraded(self, head: Head) -> Json:
         stamp, memory, session = head.doc["schema"], head.doc["memory"], head.log.branch.session
@@ -60,6 +66,11 @@ class Versions:
         except StateValidationError as error:
             if behind:
                 raise SchemaError(f"The migrations leave session {session!r} invalid. {error}") from error
-            raise Misfit(
-                f"The memory of session {session!r} does not fit the schema. Add a migration. {error}"
-            ) from error
+            raise _misfit(head, error) from error
+
+
+def _misfit(head: Head, error: StateValidationError) -> Misfit:
+    return Misfit(
+        f"The memory of session {head.log.branch.session!r} does not fit the schema. Add a migration, or if"
+        f" newer code wrote it, deploy that. {error}"
+    )

@@ -38,7 +38,10 @@ class Transaction:
         self._key: tuple[str, str] | None = None
         self._edits: dict[int, Message | RemoveMessage] = {}
         self._known: dict[str, tuple[int, Message] | None] = {}
-        self._misfit: Misfit | None = None
+        self.misfit: SchemaError | None = None
+        """Why this code cannot use the memory. No commit is made unless it mends that, or records a fact."""
+        self.records_fact = False
+        """Set for a tool's result, which must land even if newer code has taken the session over."""
         if head.version and not versions.foreign(head.doc):
             self._migrate()
         self._upkeep = len(self.entries)
@@ -46,8 +49,8 @@ class Transaction:
     def _migrate(self) -> None:
         try:
             memory = self.versions.memory(self.head)
-        except Misfit as misfit:
-            self._misfit = misfit
+        except SchemaError as misfit:
+            self.misfit = misfit
             return
         if memory is not self.doc["memory"] or self.doc["schema"] != self.versions.stamp:
             self.doc.update(memory=memory, schema=self.versions.stamp)
@@ -107,11 +110,11 @@ class Transaction:
             self._known |= {message.id: None for message in update.messages}
         self.put(update.messages)
         self.doc = doc
-        self._misfit = None if update.memory else self._misfit
+        self.misfit = None if update.memory else self.misfit
 
     def set_memory(self, memory: Json) -> None:
         self.doc.update(self._checked(memory))
-        self._misfit = None
+        self.misfit = None
 
     def merged(self, base: Json, edit: Json, *, draft: bool) -> tuple[Json, list[str]]:
         """The memory with the edit from `base` to `edit` carried over, and the paths that clash."""
@@ -124,11 +127,17 @@ class Transaction:
         return {"memory": self.versions.schema.check(memory), "schema": self.versions.stamp}
 
     def require_schema(self) -> None:
+        self._require_mendable()
         if self.versions.foreign(self.doc):
             raise SchemaError(
                 f"The memory of session {self.row.branch.session!r} was written under a schema."
                 " To change it, open the session with that schema and its migrations."
             )
+
+    def _require_mendable(self) -> None:
+        """No write of this code's can mend a newer schema, or a migration that fails."""
+        if self.misfit and not isinstance(self.misfit, Misfit):
+            raise self.misfit
 
     def find(self, ids: Collection[str]) -> Mapping[str, tuple[int, Message] | None]:
         """The slot and content of these messages, as this transaction leaves them."""
@@ -176,8 +185,8 @@ class Transaction:
         changes = list(diff(self._sealed, self.doc))
         if not (changes or self._edits or self.note or self._key):
             return
-        if self._misfit:
-            raise self._misfit
+        if self.misfit and not self.records_fact:
+            raise self.misfit
         stamp = self.version, round(time.time(), 4), secrets.token_urlsafe(3), self.author, self.turn
         edits = sorted(self._edits.items())
         self.entries.append(Entry(*stamp, changes, self._first_slot, edits, self.note, self._key))
@@ -186,5 +195,7 @@ class Transaction:
 
     def finish(self) -> list[Entry]:
         """The commits to append. A migration rides along with a write, but is no reason for one."""
+        if not self.records_fact:
+            self._require_mendable()
         self.seal()
         return self.entries if len(self.entries) > self._upkeep else []
