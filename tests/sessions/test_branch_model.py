@@ -43,6 +43,8 @@ def three_way(base, ours, theirs):
     old, left, right = Counter(base.items), Counter(ours.items), Counter(theirs.items)
     if old <= right:
         items = left + (right - old)
+    elif old <= left:
+        items = right + (left - old)
     else:
         items = right
         clashes += ["items"] * (ours.items not in (base.items, theirs.items))

@@ -96,6 +96,8 @@ async def test_a_clash_names_its_paths_and_changes_nothing(session):
     await branch.update(memory={"user": {"name": "B", "city": "Oslo"}, "count": 2, "total": 1})
     async with branch.edit() as memory:
         memory.seen.sort()
+    async with session.edit() as memory:
+        memory.seen.remove("b")
     before = await session.update(memory={"user": {"name": "A", "city": "Oslo"}, "count": 1, "seen": "c"})
     for call in (session.merge("b"), branch.rebase("main", name="r")):
         with pytest.raises(ConflictError, match=r"user\.name") as caught:

@@ -230,7 +230,6 @@ def test_a_draft_adds_its_difference_and_appends_its_suffix(shop):
         (lambda m: setattr(m, "visits", 1), {"visits": 1}, "visits"),
         (lambda m: setattr(m.user, "name", "Ann"), {"user": {"name": "Bo"}}, "user.name"),
         (lambda m: m.tags.append("a"), {"tags": ["b"]}, "tags"),
-        (lambda m: m.seen.clear(), {"seen": "b"}, "seen"),
         (lambda m: m.notes.clear(), {"notes": {"a": 2}}, "notes.a"),
         (lambda m: m.cart.update(b=1), {"cart": {"a": 2}}, "cart"),
         (lambda m: setattr(m, "pet", Dog()), {"pet": {"name": "Tom"}}, "pet"),
@@ -239,6 +238,12 @@ def test_a_draft_adds_its_difference_and_appends_its_suffix(shop):
 def test_anything_else_that_both_changed_clashes_and_the_head_stays(shop, edit, patch, path):
     assert shop.race(edit, **patch) == [path]
     assert shop.json == Memory(Shop).update(**patch)
+
+
+@pytest.mark.parametrize("edited", [[], ["changed"], ["changed", "draft"]])
+def test_what_the_head_only_appended_follows_any_edit_of_the_list(shop, edited):
+    assert shop.race(lambda m: setattr(m, "seen", edited), seen="head") == []
+    assert shop.json["seen"] == [*edited, "head"]
 
 
 def test_in_an_object_that_both_made_a_default_is_no_edit(shop):

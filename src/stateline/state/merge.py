@@ -144,10 +144,9 @@ class ThreeWay:
                 return _add_difference(base, edit, head, shape, path)
         if shape.reducer is Append and isinstance(edit, list) and isinstance(head, list):
             start = base if isinstance(base, list) else []
-            if same(start, edit[: len(start)]):
-                return head + edit[len(start) :]
-            if shape.holds(Set) and all(item in edit for item in start):  # Sorting put the new ones anywhere.
-                return head + [item for item in edit if item not in start]
+            for grown, other in ((edit, head), (head, edit)):
+                if (added := _added(start, grown, shape)) is not None:
+                    return other + added
         if isinstance(edit, dict) and isinstance(head, dict) and shape.reducer is not Replace:
             member = shape.variant(head)
             if member is shape.variant(edit):
@@ -168,6 +167,15 @@ class ThreeWay:
             if value is not MISSING:
                 merged[key] = value
         return merged
+
+
+def _added(start: list[Json], grown: list[Json], shape: Shape) -> list[Json] | None:
+    """The items that were added, or None if more was done than that."""
+    if same(start, grown[: len(start)]):
+        return grown[len(start) :]
+    if shape.holds(Set) and all(item in grown for item in start):  # Sorting put the new ones anywhere.
+        return [item for item in grown if item not in start]
+    return None
 
 
 def _add_difference(base: Json, edit: Json, head: Json, shape: Shape, path: Path) -> Json:
