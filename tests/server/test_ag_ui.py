@@ -328,3 +328,16 @@ async def test_numbers_that_javascript_changed_are_no_edit(connect, price):
         del client.state["cart"][0]
         await client.say("and again").run()
         assert repr((await session.get()).memory.cart) == repr([pad])
+
+
+@sqlite_only
+async def test_a_tab_that_was_open_before_a_migration_does_not_undo_it(connect, store):
+    settings = {"model": shop.FunctionModel(shop.respond), "store": store}
+    in_cents = [lambda memory: memory | {"total": memory["total"] * 100}]
+    async with Agent(Prices, **settings) as old, Agent(Prices, migrations=in_cents, **settings) as new:
+        await old.sessions.create("s", memory={"total": 20})
+        client = Client(await connect(create_app(old, visible=["*"], writable=["*"])))
+        await client.say("hi").run()
+        client.http, client.state["id"] = await connect(create_app(new, visible=["*"], writable=["*"])), 7
+        await client.say("hello").run()
+        assert (await new.get_state("s")).memory == Prices(total=2000, id=7)

@@ -35,6 +35,10 @@ class Versions:
             stamp["declared"] or (stamp["version"] > 1 and not self.migrations)
         )
 
+    def behind(self, doc: Doc) -> bool:
+        """Whether migrations are due."""
+        return doc["schema"]["version"] < self.stamp["version"] and not blank(doc["schema"], doc["memory"])
+
     def memory(self, head: Head) -> Json:
         """The head's memory as valid JSON under this schema."""
         if head.checked is None:
@@ -58,7 +62,7 @@ class Versions:
                 f"Session {session!r} has schema version {stamp['version']}, and this code has"
                 f" {self.stamp['version']}. Deploy the newer code, or pass it the missing migrations."
             )
-        behind = stamp["version"] < self.stamp["version"] and not blank(stamp, memory)
+        behind = self.behind(head.doc)
         try:
             return self.schema.check(
                 migrated(memory, stamp["version"], self.migrations) if behind else memory

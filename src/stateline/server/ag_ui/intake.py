@@ -40,11 +40,13 @@ async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: P
     def read(head: Head) -> tuple[Edits, Sequence[Seen]]:
         since = _synced_at(head, request)
         start = head.at(since or 1)
-        doc, seen = start.doc, [Seen(visible.pick(versions.memory(start)))]
+        doc = start.doc
+        # A tab that was open before a migration holds the memory as it was stored.
+        seen = [Seen(visible.pick(doc["memory"] if versions.behind(doc) else versions.memory(start)))]
         for entry in head.log.scan(start.version, head.version):
             doc = apply(doc, entry.changes)
             shown = visible.pick(doc["memory"])
-            if doc["schema"] == versions.stamp and not same(shown, seen[-1].value):
+            if (doc["schema"] == versions.stamp or versions.behind(doc)) and not same(shown, seen[-1].value):
                 seen.append(Seen(shown, entry.author == "user"))
         return Edits(policy.writable, synced=bool(since)), plausible(request.state, seen)
 
