@@ -80,7 +80,7 @@ def test_a_schema_is_built_once_per_type():
     assert Output(list[Answer]).schema is Output(list[Answer]).schema
 
 
-@pytest.mark.parametrize("before", ["Let me check.", '{"text": "draft"}'])
+@pytest.mark.parametrize("before", ["Let me check.", '{"text": "draft"}', '```json\n{"text": "draft"}\n```'])
 def test_commentary_before_the_answer_is_passed_over(before):
     assert Output(Answer).parse(before + '\n\n{"text": "final"}').text == "final"
 

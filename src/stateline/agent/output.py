@@ -87,13 +87,12 @@ def _with_wrapper(text: str) -> str:
 
 def json_part(text: str) -> str:
     """An answer without the code fence around it, or the commentary before it."""
-    text = _unfenced(text.strip()).strip()
-    if (start := text.rfind("\n\n{")) > 0:
-        try:
-            json.loads(text)
-        except (ValueError, RecursionError):
+    text = text.strip()
+    if (start := max(text.rfind("\n\n{"), text.rfind("\n\n["))) > 0:
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text[start:])
             return text[start:].lstrip()
-    return text
+    return _unfenced(text).strip()
 
 
 def _unfenced(text: str) -> str:
