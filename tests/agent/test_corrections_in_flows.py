@@ -131,3 +131,26 @@ async def test_an_idempotent_node_runs_again_under_its_first_key(store):
     await voice.correct("m", "Yes, pay it.")
     await voice.hear("Now the other bill")
     assert len(keys) == 4 and keys[0] == keys[1] == keys[2] != keys[3]
+
+
+async def test_each_round_of_a_loop_is_matched_with_its_earlier_call():
+    bank = {}
+
+    @tool(idempotent=True)
+    def read(ctx: Context):
+        ctx.memory["due"] = next(m.text for m in ctx.state.messages if m.id == "m").split()
+
+    @tool(idempotent=True)
+    def pay(ctx: Context):
+        bank.setdefault(ctx.idempotency_key, ctx.memory["due"].pop(0))
+
+    nodes = [Node("start", "trigger"), *(Node(name, "tool", tool_name=name) for name in ("read", "pay"))]
+    edges = [Edge("start", "read"), Edge("read", "pay"), Edge("pay", "pay", condition="size(memory.due) > 0")]
+    agent = Agent(
+        model=FunctionModel(str), tools=[read, pay], flows=Flow("f", nodes, edges), store=":memory:"
+    )
+    voice = VoiceSession(agent, "s")
+    await voice.hear("gas rent", message_id="m")
+    await voice.correct("m", "gas rent water")
+    await voice.correct("m", "gas rent water phone")
+    assert list(bank.values()) == ["gas", "rent", "water", "phone"]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from stateline import Agent, ConflictError, Edge, Event, Flow, Node, tool
-from stateline.testing import FunctionModel
+from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, results, until
 
 
@@ -66,6 +66,30 @@ async def test_a_call_whose_approval_is_queued_behind_the_trigger_is_not_run(age
     await triggered
     assert results(await approved) == ["The call was not run, because the flow moved on."]
     assert ran == []
+
+
+async def test_an_approval_does_not_beat_a_waiting_goto(agent, call, ran):
+    await agent.update_state("s", goto="tell")
+    turn = await agent.approve("s", call)
+    assert (results(turn), turn.response, ran) == (
+        ["The call was not run, because the flow moved on."],
+        "Ok.",
+        [],
+    )
+
+
+async def test_talk_that_reaches_the_step_limit_leaves_no_call_behind(agent, call):
+    agent.model = FunctionModel(lambda _: ToolCall("nothing"))
+    turn = await agent.run("Hello?", session_id="s")
+    assert (turn.status, turn.state.node, turn.pending) == ("step_limit", None, [])
+
+
+async def test_an_approval_that_was_raised_aside_does_not_hold_the_flow_up(agent, call, ran):
+    agent.tools["other"] = tool(lambda: "Done.", name="other", approval=True)
+    agent.model = FunctionModel(lambda _: ToolCall("other"))
+    assert len((await agent.run("And this?", session_id="s")).pending) == 2
+    await agent.approve("s", call)
+    assert ran == ["charge", "book"]
 
 
 async def test_a_trigger_without_a_node_leaves_the_flow_to_go_on(agent, call, ran):

@@ -66,6 +66,8 @@ class Calls:
     def _refusal(self, tx: Transaction, key: str, call: Json, tool: Tool | None) -> str | None:
         if "denial" in call:
             return str(call["denial"])
+        if "asked" in call and "goto" in tx.doc and key == work.node_call(tx.doc):
+            return work.MOVED_ON
         if not tool or not (tool.name in self._runner.tools or "request" in call):
             offered = [name for name in self._runner.tools if allows(tx.doc["config"], name)]
             hint = suggest(call["tool"], offered)

@@ -92,6 +92,8 @@ def _begin(tx: Transaction, input: Input, worker: Worker) -> None:
     tx.author, tx.turn = input.author, input.id
     work.expire_approvals(tx)
     tx.doc["turn"] = {"id": input.id, "version": tx.version, "slot": tx.end, **input.about}
+    if "goto" in tx.doc:
+        tx.doc["turn"]["detoured"] = True
     tx.lease = Lease(input.id, worker.token, worker.seconds)
 
 
@@ -104,7 +106,9 @@ def _dequeued(tx: Transaction, id: str) -> Input:
 def _require_its_schema(tx: Transaction, queued: Json) -> None:
     """A migration converts a memory, not a patch. Dollars that waited in the queue must not land as cents."""
     if "schema" in queued and queued["schema"] != tx.doc["schema"]["version"]:
-        raise StateValidationError.at("memory", "was sent before the session was migrated. Send it again")
+        raise StateValidationError.at(
+            "memory", "was sent before the session was migrated. Send it anew, with a new key"
+        )
 
 
 def claim(tx: Transaction, wanted: str | None, worker: Worker) -> None:

@@ -1,6 +1,7 @@
 """One attempt at a tool call, and how its result and its changes become one commit."""
 
 import asyncio
+import contextlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -65,6 +66,9 @@ class Outcome:
             tx.note["error"] = self.error
         if dropped := self.refused or self._apply(tx):
             tx.note["dropped"] = {"paths": getattr(dropped, "paths", []), "why": explain(dropped)}
+            # Where the tool sent the flow is part of its result. The node's edges could ship an unpaid order.
+            with contextlib.suppress(*_REFUSALS):
+                tx.update(Update(goto=None if "goto" in tx.doc else self.update.goto))
         return dropped
 
     def answer(self, tx: Transaction) -> Exception | None:
@@ -145,6 +149,7 @@ async def _attempt(tool: Tool, ctx: Context | None, arguments: Mapping[str, Any]
         outcome.text = f"Error: {outcome.error}" + ("" if result.result is None else f"\n{outcome.text}")
     try:
         goto = result.goto if result.goto is not None else ctx and ctx._goto
+        outcome.update = Update.of(goto=goto)  # It holds even if the rest is refused.
         outcome.update = Update.of(result.memory, result.messages, goto, result.config)
         outcome.draft = ctx._draft() if ctx else None
     except _REFUSALS as error:

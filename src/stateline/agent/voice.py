@@ -15,7 +15,8 @@ from stateline.agent.request import RunOptions, check_options, send
 from stateline.agent.turn import Progress, Turn
 from stateline.sessions.commit import Entry
 from stateline.sessions.head import Doc, Head
-from stateline.sessions.log import not_found
+from stateline.sessions.session import Guarded
+from stateline.sessions.sessions import check_owner
 from stateline.sessions.state import M, State
 from stateline.sessions.transaction import Transaction
 from stateline.sessions.update import Update
@@ -23,6 +24,7 @@ from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, RemoveMessage, as_message
 from stateline.state.values import Json, clean_text
+from stateline.threads import offload
 
 
 class VoiceSession(Generic[M]):
@@ -67,10 +69,10 @@ class VoiceSession(Generic[M]):
     ) -> Turn[M] | None:
         """Replace a misheard message, deny the approvals that it raised, and answer the right words."""
         check_options(options)
-        if options.get("owner") not in (None, (await self._head()).log.branch.owner):
-            raise not_found(self.session_id, self.branch)
+        ledger, owner = self.session._ledger, check_owner(options.get("owner"))
+        branch = (await offload(ledger.row, self.session_id, self.branch, owner)).branch
         misheard = await self._user_message(check_id(message_id, "message_id"))
-        head = await self._head()
+        head = (await self._head()).of(branch)
         corrected = as_message(replace(misheard, content=text))
         if corrected == misheard:
             return None
@@ -92,7 +94,7 @@ class VoiceSession(Generic[M]):
             else:
                 tx.update(update)
 
-        await self.session._write(fix, "voice")
+        await Guarded(ledger, branch)._write(fix, "voice")
         return await send(self.agent, input, text, output, self._options(options)) if respond else None
 
     async def interrupted(self, message_id: str, heard: str) -> State[M]:
@@ -158,9 +160,12 @@ def _rehear(tx: Transaction, corrected: Message) -> Input:
     head = tx.head
     since = _since(head, corrected.id)
     about: dict[str, Any] = {}
+    senders = [entry.author for entry in since for _, path, _ in entry.changes if path[0] == "goto"]
+    if senders and senders[-1].startswith("tool:"):  # It chose that way for the wrong words.
+        tx.doc.pop("goto", None)
     if then := _when_heard(head, since):
-        about["rehear"] = {"node": then["node"], "flow": then["flow"]}
-        about["finished"] = _finished(since)
+        finished = _finished(then["flow"].get("finished", []), since)
+        about["rehear"] = {"node": then["node"], "flow": then["flow"] | {"finished": finished}}
     # Answers to the wrong words go, unless the talk has already built on them.
     later = head.messages_since(head.locate([corrected.id])[corrected.id][0] + 1)
     if any(message.role == "user" for message in later):
@@ -178,20 +183,21 @@ def _when_heard(head: Head, since: list[Entry]) -> Doc | None:
     return next((head.at(entry.version).doc for entry in since if "heard" in entry.note), None)
 
 
-def _finished(since: list[Entry]) -> dict[str, Json]:
-    """For each tool node that may have had an effect, its call and that call's idempotency key."""
+def _finished(earlier: list[Json], since: list[Entry]) -> list[Json]:
+    """The tool nodes' calls that may have had an effect, in order, one for each idempotency key."""
     started = {
         path[1]
         for entry in since
         for _, path, value in entry.changes
         if path[0] == "calls" and "running" in (value, isinstance(value, dict) and value.get("state"))
     }
-    return {
-        node: {"call": key, "key": entry.note.get("repeats", key)}
+    calls = [
+        {"node": node, "call": key, "key": entry.note.get("repeats", key)}
         for entry in since
         for node, key in entry.note.get("called", {}).items()
         if key in started
-    }
+    ]
+    return list({call["key"]: call for call in (*earlier, *calls)}.values())
 
 
 def _cut(message: Message, heard: str) -> Message | RemoveMessage:

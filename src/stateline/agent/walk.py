@@ -1,7 +1,8 @@
 """Walking a flow. Its whole position is in the log, so a killed flow resumes at its node.
 
 The document's `node` is the cursor. Its `flow` holds the `phase` there, the `trigger` that began the walk,
-and in `tools` each tool node's latest call. A node is to be run in the phase `enter`, has done its work
+in `tools` each tool node's latest call, and after a voice correction the calls that had `finished`.
+A node is to be run in the phase `enter`, has done its work
 in `ran`, and is left by an edge in `leave`. In `paused` it is left when the next input comes.
 """
 
@@ -16,7 +17,6 @@ from stateline.flows import Edge, Node, fill, fill_values, holds, roots
 from stateline.flows.scope import for_condition, for_prompt
 from stateline.sessions import work
 from stateline.sessions.config import allows
-from stateline.sessions.head import Head
 from stateline.sessions.rewind import results_of
 from stateline.sessions.transaction import Transaction
 from stateline.state.errors import SchemaError
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from stateline.agent.runner import Runner
 
 logger = logging.getLogger("stateline")
-
-_LOOK_BACK = 32
 
 
 class Walk:
@@ -64,11 +62,13 @@ class Walk:
         node = nodes.get(tx.doc.get("node", ""))
         midway = node and tx.doc["flow"]["phase"] != "paused"
         trigger = nodes.get(turn["trigger"]["name"]) if "trigger" in turn else None
-        waiting = any("request" not in call for call in tx.doc["calls"].values())  # Not an executor's.
+        if node and node.type == "tool":
+            waiting = work.node_call(tx.doc) in tx.doc["calls"]
+        else:
+            waiting = any("request" not in call for call in tx.doc["calls"].values())  # Not an executor's.
         if "rehear" in turn:
             tx.doc |= turn["rehear"]
         elif trigger and trigger.type == "trigger":
-            _withdraw_call(tx)
             _start(tx, trigger, trigger=turn["trigger"])
         elif "trigger" in turn or (waiting if midway else "decided" in turn):
             # Another trigger, or talk beside an approval: the model answers, and the flow stays put.
@@ -79,8 +79,6 @@ class Walk:
         elif not midway:
             assert self._graph.entry
             _start(tx, self._graph.entry)
-        elif finished := _still_finished(tx.head):
-            tx.doc["turn"] = turn | {"finished": finished}
         _route(tx)
 
     async def _enter(self, node: Node) -> None:
@@ -101,6 +99,7 @@ class Walk:
         self._answered = answered
         if node.human_in_the_loop:
             _place(tx, node.name, "paused")
+            tx.doc["flow"].pop("finished", None)
             self._rest(tx)
         elif self._graph.edges(node.name):
             _place(tx, node.name, "leave")
@@ -109,12 +108,12 @@ class Walk:
 
     async def _call(self, node: Node) -> None:
         runner, tool = self._runner, self._runner.tools[node.tool_name or ""]
-        earlier = runner.doc["turn"].get("finished", {}).get(node.name)
+        earlier = [made for made in runner.doc["flow"].get("finished", ()) if made["node"] == node.name]
         if earlier and not tool.idempotent:
-            await self._commit(lambda tx: _passed(tx, node, earlier["call"]))
+            await self._commit(lambda tx: _passed(tx, node, earlier))
             return
         # An idempotent tool is safe to repeat only under the same key.
-        repeats = {"repeats": earlier["key"]} if earlier else {}
+        repeats = {"repeats": earlier[0]["key"]} if earlier else {}
         if tool.parameters.get("properties", {}).keys() - node.parameters.keys():
             await runner.asker.admit_steering()
         arguments = fill_values(node.parameters, await self._scope(node.parameters))
@@ -124,6 +123,8 @@ class Walk:
         message = Message("assistant", None, (ToolCall(tool.name, arguments),))
 
         def record(tx: Transaction) -> None:
+            if earlier:
+                _use_up(tx, node, earlier[0])
             open_calls(tx, message, **repeats)
             _called(tx, node, f"{message.id}.0")
             tx.note |= {"called": {node.name: f"{message.id}.0"}, **repeats}
@@ -169,7 +170,11 @@ class Walk:
                 tx.note["dropped"] = {"paths": ["goto"], "why": f"There is no node {goto!r}."}
                 return
             _withdraw_call(tx)
-            trigger = tx.doc["turn"].get("trigger")
+            turn = tx.doc["turn"]
+            if "rehear" in turn and "route" not in turn:  # It knows which calls must not be made again.
+                tx.doc |= turn["rehear"]
+            # A `goto` that was set before this trigger came is not about it, and must not run on its body.
+            trigger = None if "detoured" in turn else turn.get("trigger")
             _place(tx, goto, "enter", **({"trigger": trigger} if trigger else {}))
             _route(tx)
         elif target:
@@ -234,13 +239,14 @@ def _start(tx: Transaction, node: Node, **more: Json) -> None:
 
 def _withdraw_call(tx: Transaction) -> None:
     """The flow is leaving. Were its node's call approved later, it would run without the steps after it."""
-    key = tx.doc.get("flow", {}).get("tools", {}).get(tx.doc.get("node"))
+    if not (key := work.node_call(tx.doc)):
+        return
     if key in work.calls(tx.doc, "pending"):
         work.abandon(tx, key, "the flow moved on")
     elif key in work.calls(
         tx.doc, "ready"
     ):  # Its decision waits in the queue, for a turn that will close it.
-        work.put(tx, "calls", key, denial="The call was not run, because the flow moved on.")
+        work.put(tx, "calls", key, denial=work.MOVED_ON)
 
 
 def _place(tx: Transaction, node: str, phase: str, **more: Json) -> None:
@@ -251,8 +257,16 @@ def _called(tx: Transaction, node: Node, key: str) -> None:
     _place(tx, node.name, "ran", tools={**tx.doc["flow"].get("tools", {}), node.name: key})
 
 
-def _passed(tx: Transaction, node: Node, key: str) -> None:
-    """After a voice correction: go on as after that earlier call, so also by any `goto` that it led to."""
+def _use_up(tx: Transaction, node: Node, finished: Json) -> None:
+    """A loop's next round is matched with the next call."""
+    _place(tx, node.name, "ran", finished=[made for made in tx.doc["flow"]["finished"] if made != finished])
+
+
+def _passed(tx: Transaction, node: Node, earlier: list[Json]) -> None:
+    """After a voice correction: go on as after the earlier call, so also by any `goto` that it led to."""
+    key = earlier[0]["call"]
+    if earlier[1:]:  # The last one stays, so that the node does not run in a further round either.
+        _use_up(tx, node, earlier[0])
     _called(tx, node, key)
     head = tx.head
     version = head.log.last_edits([key], head.version).get(key, head.version + 1)
@@ -265,16 +279,9 @@ def _passed(tx: Transaction, node: Node, key: str) -> None:
                 return
 
 
-def _still_finished(head: Head) -> Json:
-    """The tool nodes to pass, if the turn that stopped midway was going over them again for a correction."""
-    for entry in head.log.scan_back(head.version, _LOOK_BACK):
-        if "heard" in entry.note or "rewound" in entry.note:
-            return head.at(entry.version).doc.get("turn", {}).get("finished")
-    return None
-
-
 def clear_position(tx: Transaction) -> Transaction:
     """Make the next input start over."""
+    _withdraw_call(tx)
     tx.doc.pop("node", None)
     tx.doc.pop("flow", None)
     return tx

@@ -90,6 +90,7 @@ class Transaction:
         """Apply all of an update, or raise and apply none of it."""
         doc = dict(self.doc)
         if update.memory:
+            self.require_schema()
             doc.update(
                 self._checked(patched(doc["memory"], update.memory, MEMORY, self.versions.schema.shape))
             )

@@ -2,7 +2,7 @@
 
 - `turn`: the turn that holds the lease, with its `id`, first `version` and first message `slot`.
   `stop` asks its worker to end it. A new `epoch` tells a former worker that the turn was taken over,
-  and `takeovers` counts how often.
+  and `takeovers` counts how often. `detoured` says that a `goto` was waiting when it began.
 - `failed`: the last turn, if it failed and may be taken up again.
 - `queue`: accepted input that waits for its turn, by turn id, oldest first.
 - `calls`: tool calls without a result, by key. A call's `state` is `new`, `running`, `pending` (it awaits a
@@ -24,6 +24,8 @@ from stateline.stores.base import Lease, Status
 
 HANDOVER_SECONDS = 2.0
 """How long the lease is kept for the caller of the next queued input."""
+
+MOVED_ON = "The call was not run, because the flow moved on."
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,12 @@ def turn_calls(doc: Doc) -> dict[str, Json]:
     """The calls that the running turn has yet to finish."""
     id = doc["turn"]["id"]
     return {k: c for k, c in calls(doc, "new", "ready", "running").items() if c.get("turn", id) == id}
+
+
+def node_call(doc: Doc) -> str | None:
+    """The key of the latest call of the tool node at which a flow stands."""
+    key: str | None = doc.get("flow", {}).get("tools", {}).get(doc.get("node"))
+    return key
 
 
 def end_turn(
