@@ -232,3 +232,63 @@ async def test_a_node_may_send_the_agent_a_command():
     await agent.run("Pay", session_id="s")
     await calling(agent, Command(resume=True)).ainvoke({"messages": []}, S)
     assert await stored(agent) == ["Pay", "", "Paid 1.", "Ok."]
+
+
+def amounts_asked(values):
+    return [asked.value["arguments"]["amount"] for asked in values.get("__interrupt__", ())]
+
+
+async def test_a_yes_does_not_approve_a_call_that_was_never_shown():
+    graph = parent(shop(paying(5), ModelError("down"), paying(5000), "Ok."))
+    await graph.ainvoke(say("Pay"), S)
+    with pytest.raises(ModelError):
+        await graph.ainvoke(Command(resume=True), S)
+    assert amounts_asked(await graph.ainvoke(None, S)) == [5000]
+    assert (await graph.ainvoke(Command(resume=False), S))["memory"].total == 5
+
+
+async def test_a_yes_that_names_its_call_approves_no_other():
+    graph = parent(shop(paying(5), paying(5000), "Ok."))
+    [first] = (await graph.ainvoke(say("Pay"), S))["__interrupt__"]
+    yes = Command(resume={"approved": True, "id": first.value["id"]})
+    for input in (yes, None, yes):
+        values = await graph.ainvoke(input, S)
+        assert amounts_asked(values) == [5000]
+    no = {"approved": False, "id": values["__interrupt__"][0].value["id"]}
+    assert (await graph.ainvoke(Command(resume=no), S))["memory"].total == 5
+
+
+async def test_a_parent_that_is_updated_at_an_interrupt_still_gets_its_call_decided():
+    graph = parent(shop(paying(5), "Ok."))
+    values = await graph.ainvoke(say("Pay"), S)
+    await graph.aupdate_state(S, {"topic": "seen"})
+    while amounts_asked(values):
+        values = await graph.ainvoke(Command(resume=True), S)
+    assert (values["memory"].total, texts(values)) == (5, ["Pay", "", "Paid 5.", "Ok."])
+
+
+@pytest.mark.parametrize("way", ["after another graph", "within a subgraph"])
+async def test_a_retry_under_another_task_id_runs_no_tool_again(way):
+    agent, faults = shop(ADD, "Done."), [ModelError("down")]
+    other = StateGraph(MessagesState).add_node("x", lambda state: {}).add_edge(START, "x").compile()
+    inner = parent(agent, saves=False) if way == "within a subgraph" else agent.compiled_graph
+
+    async def node(state):
+        await other.ainvoke(state)
+        values = await inner.ainvoke(state)
+        if faults:
+            raise faults.pop()
+        return {"messages": values["messages"]}
+
+    retry = RetryPolicy(initial_interval=0, jitter=False, retry_on=ModelError)
+    graph = StateGraph(MessagesState).add_node(node, retry_policy=retry).add_edge(START, "node").compile()
+    assert texts(await graph.ainvoke(say("Tea"), S)) == await stored(agent) == TWO_TURNS[:4]
+
+
+@pytest.mark.parametrize("total", [0, 10])
+async def test_the_input_of_a_failed_node_is_not_written_again_with_the_next_message(total):
+    graph = parent(shop(ADD, ModelError("down"), "Yes?"))
+    with pytest.raises(ModelError):
+        await graph.ainvoke(say("Tea", memory=Memory(total=total)), S)
+    memory = (await graph.ainvoke(say("Hello?"), S))["memory"]
+    assert (memory.items, memory.total) == (["tea"], total + 1)

@@ -7,19 +7,18 @@ it has changed is written. The last message handed back is stamped with the vers
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from itertools import takewhile
+from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langgraph.types import interrupt
-from pydantic import AfterValidator
 
-from stateline.agent.approvals import edited_arguments
 from stateline.agent.handover import caller_for
 from stateline.agent.request import ticket_of
 from stateline.agent.turn import Turn
+from stateline.langgraph.interrupts import ask
 from stateline.langgraph.messages import Edit, listed, same_message, to_langchain
-from stateline.langgraph.reads import Values, question, values
-from stateline.langgraph.turns import Answer, Result, Run, Verdict
+from stateline.langgraph.reads import Values, values
+from stateline.langgraph.turns import Result, Run, Verdict
 from stateline.langgraph.writes import KEYS, Write, is_patch, whole_memory
 from stateline.sessions import work
 from stateline.sessions.commit import Entry
@@ -27,13 +26,11 @@ from stateline.sessions.head import Head
 from stateline.sessions.history import entries
 from stateline.sessions.sessions import initial_memory
 from stateline.sessions.update import Update, digest
-from stateline.sessions.work import Pending
 from stateline.state.errors import ConflictError, StateValidationError
-from stateline.state.limits import check_id
 from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
-from stateline.state.values import same
+from stateline.state.values import Json, same
 from stateline.threads import offload
 
 logger = logging.getLogger("stateline")
@@ -62,10 +59,10 @@ class NodeRun:
         run = self._run
         head = await run.thread.head()
         first = await offload(head.log.keyed, self._key, head.version) if head else None
-        if first:
-            turn = await self._follow(first)
-        else:
-            turn = await run.start(await offload(self._changes, head), head, self._key)
+        if not first:
+            write = await offload(self._changes, head)
+            first = await offload(self._earlier_try, head, write) if head else None
+        turn = await (self._follow(first) if first else run.start(write, head, self._key))
         sent = {message.id for _, message in first.edits} if first else set()
         made = {message.id for message in turn.messages} - sent
         asked: set[str] = set()
@@ -74,25 +71,11 @@ class NodeRun:
             (c for c in turn.pending if c.id.rpartition(".")[0] in made and c.id not in asked), None
         ):
             asked.add(call.id)
-            answer = interrupt(question(call), response_schema=self._answer_type(call))
-            turn = await self._decide(call.id, answer, turn)
+            turn = await self._decide(call.id, await ask(run.thread, self._key, call), turn)
             made |= {message.id for message in turn.messages}
         if any(call.id in asked for call in turn.pending):  # Closed with no turn, so its result came later.
             turn = replace(turn, state=await run.session.get())
         return Result(await run.session._read(lambda head: self._output(head, turn, made | asked)))
-
-    def _answer_type(self, call: Pending) -> Any:
-        """LangGraph keeps an answer that fits its type, and gives it again at each later try."""
-
-        def check(answer: bool | Verdict) -> bool | Verdict:
-            if isinstance(answer, Verdict):
-                check_id(answer.by, "by")
-                tool = self._run.agent.tools.get(call.tool)
-                if tool and answer.approved and answer.arguments is not None:
-                    edited_arguments(answer.arguments, tool)
-            return answer
-
-        return Annotated[Answer, AfterValidator(check)]
 
     async def _decide(self, call: str, answer: bool | Verdict, asking: Turn[Any]) -> Turn[Any]:
         """If the call was decided elsewhere, cancelled or expired meanwhile, that outcome stands."""
@@ -120,13 +103,43 @@ class NodeRun:
             memory = whole_memory(self._memory, schema)
         goto = None if seen and self._goto == seen.doc.get("goto") else self._goto or None
         messages = self._news(head, seen) if head and seen else self._edits
-        write = Write(replace(Update.of(goto=goto), messages=messages))
-        return write if same(base, memory) else replace(write, whole=memory, base=base)
+        key = self._state_key(head, memory)
+        if head and head.log.keyed(key, head.version):
+            return Write(Update(messages=messages))
+        write = Write(replace(Update.of(goto=goto), messages=messages), key=key)
+        # With no stamp to compare against, even a memory that changes nothing must be known again later.
+        stamped = head and self._seen(head)
+        unchanged = same(base, memory) and (self._memory is None or stamped)
+        return write if unchanged else replace(write, whole=memory, base=base)
+
+    def _state_key(self, head: Head | None, memory: Json) -> str:
+        """A node that failed handed nothing back, so the parent's next input repeats its memory and `goto`.
+
+        It also repeats the first message since the stamp, whose id tells that from a like change made later.
+        """
+        unstamped = [
+            *takewhile(lambda message: not (head and _stamp(message, head)), reversed(self._messages))
+        ]
+        anchor = getattr(unstamped[-1], "id", None) if unstamped else None
+        given = (
+            Update.of(self._memory).digest()
+            if is_patch(self._memory)
+            else self._memory is not None and memory
+        )
+        return f"langgraph:{digest(anchor or self._key, given, self._goto)}:state"
+
+    def _earlier_try(self, head: Head, write: Write) -> Entry | None:
+        """The commit that took this same input in. A parent may run a node again under another task's id."""
+        if write.whole is not None or write.update.goto or write.update.messages:
+            return None
+        if not self._messages or _stamp(self._messages[-1], head):
+            return None
+        version = head.log.first_edit(self._edits[-1].id, head.version)
+        entry = head.log.entries(version - 1, version)[0] if version else None
+        return entry if entry and entry.turn and entry.author == "user" else None
 
     def _seen(self, head: Head) -> int | None:
-        stamps = [getattr(m, "response_metadata", {}).get(_STAMP, {}) for m in self._messages]
-        versions = [stamp.get(str(head.log.branch.id)) for stamp in stamps]
-        return max((v for v in versions if isinstance(v, int) and 0 < v <= head.version), default=None)
+        return max((_stamp(message, head) for message in self._messages), default=0) or None
 
     def _news(self, head: Head, seen: Head) -> list[Edit]:
         """The messages that the parent added or edited. Its stale copies undo no edit and no removal."""
@@ -156,6 +169,12 @@ class NodeRun:
             stamp = {**marks.get(_STAMP, {}), str(head.log.branch.id): turn.state.version}
             result[-1] = result[-1].model_copy(update={"response_metadata": marks | {_STAMP: stamp}})
         return values(replace(turn.state, messages=[])) | {"messages": result}
+
+
+def _stamp(message: object, head: Head) -> int:
+    """The version of this branch that was handed back with the message, or 0."""
+    version = getattr(message, "response_metadata", {}).get(_STAMP, {}).get(str(head.log.branch.id))
+    return version if isinstance(version, int) and 0 < version <= head.version else 0
 
 
 def _retold(given: Sequence[Edit], stored: Sequence[Message]) -> int:

@@ -17,7 +17,7 @@ class Parent:
         self._stream: Any = given.get("__pregel_stream")
         self._handlers: list[Any] = getattr(config.get("callbacks"), "handlers", [])
         self.ns: tuple[str, ...] = tuple(given["checkpoint_ns"].split("|")) if scratchpad else ()
-        self.task = f"{self.ns}{_call_number(scratchpad, given['__pregel_runtime'])}" if scratchpad else None
+        self.task = f"{self.ns}{_call_number(scratchpad)}" if scratchpad else None
         """The same each time that the node runs again. None if there is no parent."""
         self.context = given["__pregel_runtime"].context if scratchpad else None
         self.modes: Collection[str] = self._stream.modes if self._stream else ()
@@ -33,14 +33,12 @@ class Parent:
                 seen.add(data[0].id)  # Or it would stream the message again, from the node's output.
 
 
-def _call_number(scratchpad: Any, runtime: Any) -> int:
-    """Which call of a graph this is, within one attempt at the node."""
-    if runtime.execution_info and runtime.execution_info.node_attempt > 1:
-        # LangGraph's count of subgraphs runs on through a retry. Only its count of interrupts is made anew.
-        return next(_retry_counter(scratchpad.interrupt_counter))
-    return int(scratchpad.subgraph_counter())
+def _call_number(scratchpad: Any) -> int:
+    """Which call of an agent's graph this is, within one attempt at the node."""
+    # LangGraph's count of subgraphs runs on through a retry. Only its count of interrupts is made anew.
+    return next(_counter(scratchpad.interrupt_counter))
 
 
 @lru_cache(maxsize=4096)
-def _retry_counter(attempt: object) -> Iterator[int]:
+def _counter(attempt: object) -> Iterator[int]:
     return itertools.count()

@@ -33,6 +33,8 @@ class Verdict(BaseModel):
     arguments: dict[str, Any] | None = None
     reason: str | None = None
     by: str = "api"
+    id: str | None = None
+    """The call that it is meant for. It then decides no other."""
 
 
 Answer: Any = bool | Verdict
@@ -74,7 +76,7 @@ class Run:
         options: RunOptions = {"session_id": self.session.id, "branch": self.session.branch}
 
         def prepare(tx: Transaction) -> None:
-            if not tx.repeats(key and f"{key}:state", ""):
+            if not tx.repeats(write.key, ""):
                 replace(write, update=replace(update, messages=())).apply(tx, self.agent.initial)
                 tx.trial(said)
 
@@ -87,6 +89,8 @@ class Run:
 
     async def decide(self, call: str, answer: bool | Verdict) -> Turn[Any]:
         verdict = Verdict(approved=answer) if isinstance(answer, bool) else answer
+        if verdict.id not in (None, call):
+            raise ConflictError(f"The answer is for the call {verdict.id!r:.100}, but {call!r} is waiting.")
         arguments = plain(verdict.arguments, ("arguments",))
         decision = Decision(call, verdict.approved, verdict.by, arguments, plain(verdict.reason, ("reason",)))
         return await self.agent._decide(decision, self.job())
@@ -119,9 +123,7 @@ class Run:
         try:
             return {call: TypeAdapter(Answer).validate_python(answer) for call, answer in resume.items()}
         except ValidationError:
-            text = (
-                "must be True, False, or a dict of `approved` and optionally `arguments`, `reason` and `by`"
-            )
+            text = "must be True, False, or a dict of `approved` and any of `id`, `arguments`, `reason`, `by`"
             raise StateValidationError.at("resume", text) from None
 
     async def _go_on(self) -> Turn[Any] | None:

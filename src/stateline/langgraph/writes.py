@@ -35,6 +35,8 @@ class Write:
     """A memory that was read, and so has been through its reducers already."""
     base: Json = None
     """The memory that `whole` began as, if that is known. Then only what differs is written."""
+    key: str | None = None
+    """By which its memory and `goto` are written only once."""
 
     @classmethod
     def of(cls, values: object, schema: Schema) -> Self:
