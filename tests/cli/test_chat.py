@@ -105,6 +105,14 @@ def test_an_expired_call_is_not_asked_about_for_ever(chat, cli, folder):
     assert state(cli)["memory"] == {"paid": 0}
 
 
+def test_another_store_keeps_the_agents_initial_memory_and_ttl(chat, cli, folder):
+    (folder / "bot.py").write_text(BOT.replace('store="bot.db"', 'initial={"paid": 1}, ttl=0'))
+    chat(["Hi."], "Hello\n", "--store", "bot.db")
+    assert state(cli)["memory"] == {"paid": 1}
+    cli("prune", "--store", "bot.db")
+    assert cli("sessions", "--store", "bot.db", "--json").json == []
+
+
 def test_store_and_name_override_the_agents_own(chat, cli, folder):
     chat([PAY, "Done."], "Pay\ny\n", "--store", "other.db", "--name", "shop")
     assert state(cli, "--store", "other.db", "--name", "shop")["memory"] == {"paid": 5}

@@ -12,7 +12,6 @@ from typing import Annotated, Any
 import typer
 
 from stateline.agent.agent import Agent
-from stateline.sessions.sessions import Sessions
 from stateline.state.errors import StatelineError
 
 AgentSpec = Annotated[str, typer.Argument(metavar="AGENT", help="module:attribute or file.py:attribute.")]
@@ -30,7 +29,8 @@ def load_agent(spec: str, store: str | None = None, name: str | None = None) -> 
         hint = f" Its agents: {', '.join(agents)}." if agents else ""
         raise StatelineError(f"{source} has no Agent named {attribute!r}.{hint}")
     if store is not None or name is not None:
-        _move(agent, store, name)
+        agent.name = agent.name if name is None else name
+        agent.sessions._move(agent.sessions.store if store is None else store, agent.name)
     return agent
 
 
@@ -65,12 +65,3 @@ def _where(error: Exception) -> str:
     """The line of the user's module that failed. A syntax error names its own."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-
-
-def _move(agent: Agent[Any], store: str | None, name: str | None) -> None:
-    """In place, since the user's tools may refer to this very agent."""
-    old = agent.sessions._ledger
-    agent.name = agent.name if name is None else name
-    agent.sessions = Sessions(store=old.store if store is None else store, name=agent.name)
-    new = agent.sessions._ledger
-    new.versions, new.nodes, new.observer = old.versions, old.nodes, old.observer

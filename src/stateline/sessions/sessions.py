@@ -72,6 +72,12 @@ class Sessions(Generic[M]):
         versions = Versions(schema, migrations)
         self._ledger = Ledger(self.store, name, versions, check_count(cache_bytes, "cache_bytes"))
 
+    def _move(self, store: StoreLike, name: str) -> None:
+        """Before any use. In place, so that every setting, and every handle already taken, comes along."""
+        self.name, self.store = check_id(name, "name"), open_store(store)
+        self._ledger.namespace, self._ledger.store = self.name, self.store
+        self._ledger.reset()
+
     async def create(
         self,
         id: str | None = None,
