@@ -148,6 +148,17 @@ def test_an_edit_does_not_overwrite_a_newer_value(opened, session, expect):
     assert memory(session).refunded == 9
 
 
+def test_an_edit_does_not_land_on_the_item_that_moved_into_its_place(opened, session, expect):
+    kettle, laptop = ({"sku": sku, "qty": 1} for sku in ("kettle", "laptop"))
+    run_sync(session.update(memory={"notes": {"lines": [kettle, laptop]}}))
+    press(opened, "Unfold notes.lines.0")
+    edit(opened, "notes.lines.0.qty", "5")
+    run_sync(session.update(memory={"notes": {"lines": [laptop]}}))
+    press(opened, "Save")
+    expect(opened.get_by_role("alert")).to_contain_text("changed while you were editing")
+    assert memory(session).notes == {"lines": [laptop]}
+
+
 def test_the_whole_memory_can_be_edited(opened, session, expect):
     press(opened, "Edit as JSON")
     opened.get_by_label("New value of the memory").fill('{"notes": {"new": true}}')
@@ -183,6 +194,16 @@ def test_a_call_is_found_in_the_list_corrected_and_approved(page, url, agent, se
     press(page, "Approve")
     expect(field(page, "refunded")).to_have_text("refunded30")
     expect(waiting).to_have_count(0)
+
+
+def test_checked_arguments_outlast_a_look_at_an_earlier_version(opened, session, expect):
+    say(opened, 'call refund {"amount": 99}')
+    opened.get_by_label("Arguments").fill('{"amount": 30}')
+    opened.get_by_role("option", name="v4").click()
+    expect(opened.get_by_label("Arguments")).to_have_count(0)
+    opened.keyboard.press("l")
+    press(opened, "Approve")
+    expect(field(opened, "refunded")).to_have_text("refunded30")
 
 
 def test_a_call_is_denied_with_a_reason(opened, session, expect):

@@ -5,13 +5,15 @@ import { dateTime } from "../lib/format.js";
 import { parseObject, pretty, same } from "../lib/json.js";
 import { button, codeBox, errorBox } from "../lib/widgets.js";
 
-export function approval(branch, call, decidable) {
-  const text = pretty(call.arguments);
+/** `drafts` keeps edited arguments by call, since a look at another version makes the card anew. */
+export function approval(branch, call, decidable, drafts) {
+  const text = (decidable && drafts.get(call.id)) || pretty(call.arguments);
   const editor = codeBox(text, {
     "aria-label": "Arguments",
     rows: Math.min(text.split("\n").length, 5),
     readonly: !decidable,
   });
+  editor.addEventListener("input", () => drafts.set(call.id, editor.value));
   const reason = h("input", { "aria-label": "Reason for denying", placeholder: "Reason to deny" });
   const error = errorBox();
   const decide = (verb, body) =>

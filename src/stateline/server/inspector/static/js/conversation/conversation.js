@@ -8,7 +8,8 @@ import { transcript } from "./transcript.js";
 export function conversation(branch, agent) {
   const messages = transcript(branch, agent);
   const notices = h("div.notices");
-  const cards = reusing(({ call, decidable }) => approval(branch, call, decidable));
+  const drafts = new Map();
+  const cards = reusing(({ call, decidable }) => approval(branch, call, decidable, drafts));
   const failures = reusing((text) =>
     h("div.error", { role: "alert" }, h("p", h("b", "The turn failed. "), text)),
   );

@@ -7,7 +7,8 @@ import { button, codeBox, errorBox, form } from "../lib/widgets.js";
 const TRIES = 5;
 
 export function editor(branch, path, close) {
-  const original = valueAt(branch.state.memory, path);
+  const before = branch.state.memory;
+  const original = valueAt(before, path);
   const isText = typeof original === "string" && !original.includes("\r"); // A text area would drop that.
   const text = isText ? original : pretty(original);
   const name = path.join(".") || "the memory";
@@ -19,7 +20,7 @@ export function editor(branch, path, close) {
 
   const submit = () =>
     error.attempt(async () => {
-      await save(branch, path, original, isText ? input.value : parseTyped(input.value, "The value"));
+      await save(branch, path, before, isText ? input.value : parseTyped(input.value, "The value"));
       close();
     });
 
@@ -34,13 +35,16 @@ export function editor(branch, path, close) {
 }
 
 /** Others may write meanwhile. Their changes are kept, and one to this same value stops the edit. */
-async function save(branch, path, original, value) {
+async function save(branch, path, before, value) {
   if (!JSON.rawJSON)
     throw new Error("This browser would round the memory’s large numbers. Edit in a newer one.");
   if (!branch.live) throw new Error("This is an earlier version. Go back to the latest to save.");
+  // A place in a list says nothing of which item is there, so the whole item must be as it was.
+  const list = path.findIndex((_, index) => Array.isArray(valueAt(before, path.slice(0, index))));
+  const watched = list < 0 ? path : path.slice(0, list + 1);
   for (let tries = 1; ; tries++) {
     const { memory, version } = await branch.stateAt(null);
-    if (!same(valueAt(memory, path), original)) {
+    if (!same(valueAt(memory, watched), valueAt(before, watched))) {
       throw new Error("This value was changed while you were editing it. Cancel, and edit the new one.");
     }
     const options = { query: { author: "inspector" }, headers: { "If-Match": `"${version}"` } };
