@@ -6,6 +6,7 @@ from datetime import date
 from pydantic import BaseModel
 
 from stateline import Agent, otel
+from stateline.agent.caller import Caller
 from stateline.testing import ScriptedModel, ToolCall
 from tests.support.anthropic_server import AnthropicServer
 from tests.test_otel import provider  # noqa: F401
@@ -41,3 +42,13 @@ async def test_spans_name_the_model_and_the_settings_that_were_used(provider, mo
     assert (turn["gen_ai.provider.name"], turn["gen_ai.request.model"]) == ("anthropic", "claude")
     sent = {key.rpartition(".")[2]: value for key, value in chat.items() if ".request." in key}
     assert sent == {"model": "claude", "temperature": 0.2, "max_tokens": 50}
+
+
+async def test_a_turn_that_is_handed_over_counts_its_usage_once(provider):  # noqa: F811
+    worker = Agent(model=ScriptedModel(["Hello."]), store=":memory:")
+    caller = Agent(model=worker.model, store=worker.sessions.store)
+    caller._dispatch = lambda session, branch: Caller(worker, worker._job(session, branch)).drain()
+    await caller.run("Hi")
+    turns = [span.attributes for span in provider.spans() if span.name.startswith("invoke_agent")]
+    assert len(turns) == 2 and len({turn["stateline.turn.id"] for turn in turns}) == 1
+    assert sum("gen_ai.usage.input_tokens" in turn for turn in turns) == 1

@@ -80,7 +80,7 @@ class Handover(Caller):
                 if self._job.channel and entries and not detached.get():  # Closing a stream cancels its turn.
                     await self._withdraw(ticket.turn)
                 raise
-            spans.note_turn(span, turn)
+            spans.note_turn(span, turn, usage=False)  # The worker's span counts it.
         return turn
 
     async def drain(self) -> list[Turn[Any]]:

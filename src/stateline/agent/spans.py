@@ -25,14 +25,14 @@ def turn_span(agent: str, model: Model, session: str, branch: str) -> AbstractCo
     return span(f"invoke_agent {agent}", attributes)
 
 
-def note_turn(current: Span, turn: Turn[Any]) -> None:
+def note_turn(current: Span, turn: Turn[Any], *, usage: bool = True) -> None:
     def attributes() -> Attributes:
         chosen = _model(name) if (name := turn.state.config.get("model")) else {}
         return {
             "stateline.turn.id": turn.id,
             "stateline.turn.status": turn.status,
             **chosen,
-            **_usage(turn.usage),
+            **(_usage(turn.usage) if usage else {}),
         }
 
     current.set(attributes)
