@@ -170,7 +170,7 @@ async def test_an_unknown_call_is_named(shop):
         await shop.agent().approve("s", "nope")
 
 
-async def test_edited_arguments_run_as_they_were_checked(shop):
+async def test_checked_arguments_run_as_they_were_checked(shop):
     [call] = await shop.ask(5)
     await shop.agent("ok").approve("s", call, arguments='{"amount": 3}')
     assert shop.paid == [3]
@@ -201,3 +201,17 @@ async def test_a_pending_call_shows_its_arguments_as_the_tool_would_get_them():
     )
     [pending] = (await agent.run("Hi")).pending
     assert pending.arguments == {"name": "Ann \ufffd"}
+
+
+async def test_a_call_that_no_longer_fits_its_tool_stays_pending(shop):
+    [call] = await shop.ask(5)
+
+    @tool(approval=True)
+    def pay(cents: int):
+        shop.paid.append(cents)
+
+    agent = Agent(Memory, model=Strict(["Ok."]), tools=[pay], store=shop.store)
+    with pytest.raises(StateValidationError, match="cents"):
+        await agent.approve("s", call)
+    await agent.approve("s", call, arguments={"cents": 500})
+    assert shop.paid == [500]

@@ -78,6 +78,16 @@ async def test_an_approval_does_not_beat_a_waiting_goto(agent, call, ran):
     )
 
 
+@pytest.mark.parametrize("first", ["approval", "message"])
+async def test_the_call_of_a_node_that_was_renamed_is_not_run(agent, call, ran, first):
+    renamed = Flow(
+        "booking", [Node("start", "trigger"), Node("pay", "tool", tool_name="charge")], [Edge("start", "pay")]
+    )
+    new = Agent(model=agent.model, tools=agent.tools.values(), flows=renamed, store=agent.sessions.store)
+    turn = await (new.approve("s", call) if first == "approval" else new.run("Hello?", session_id="s"))
+    assert ran == [] and call not in [pending.id for pending in turn.pending]
+
+
 async def test_talk_that_reaches_the_step_limit_leaves_no_call_behind(agent, call):
     agent.model = FunctionModel(lambda _: ToolCall("nothing"))
     turn = await agent.run("Hello?", session_id="s")

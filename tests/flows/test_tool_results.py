@@ -2,7 +2,7 @@
 
 import pytest
 
-from stateline import Agent, Edge, Flow, Node, RemoveMessage, tool
+from stateline import Agent, Edge, Flow, Node, RemoveMessage, ToolResult, tool
 from stateline.flows import holds
 from stateline.testing import FunctionModel
 
@@ -44,3 +44,20 @@ async def test_a_denial_still_counts_after_the_messages_are_removed():
     state = (await agent.deny("s", call.id)).state
     await agent.update_state("s", messages=[RemoveMessage(message.id) for message in state.messages])
     assert (await agent.run("And now?", session_id="s")).response == "sorry"
+
+
+@pytest.mark.parametrize("result", ["Checked.", {"score": 9}])
+async def test_a_change_that_was_not_saved_counts_as_an_error(result):
+    def check():
+        return ToolResult(result, memory={"fraud": object()})
+
+    nodes = [Node("start", "trigger"), Node("check", "tool", tool_name="check")]
+    nodes += [Node(name, "prompt", prompt=name) for name in ("stop", "pay")]
+    edges = [
+        Edge("start", "check"),
+        Edge("check", "stop", condition="has(tools.check.error)"),
+        Edge("check", "pay"),
+    ]
+    model = FunctionModel(lambda request: request.instructions)
+    agent = Agent(model=model, tools=[check], flows=Flow("f", nodes, edges), store=":memory:")
+    assert (await agent.run("Pay")).response == "stop"

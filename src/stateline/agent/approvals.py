@@ -44,15 +44,17 @@ class Decision:
                 f" Reason: {self.reason}" if self.reason else ""
             )
         elif self.arguments is not None:
-            arguments = edited_arguments(self.arguments, tools.get(call["tool"]))
+            arguments = checked_arguments(self.arguments, tools.get(call["tool"]))
             fields |= {"arguments": to_json(arguments).decode(), "edited": True}
+        else:  # A deploy may have changed the tool. Then the call stays pending, to be approved with others.
+            checked_arguments(call["arguments"], tools.get(call["tool"]))
         work.put(tx, "calls", self.call, **fields)
         tx.note["decision"] = {key: value for key, value in vars(self).items() if value is not None}
         return call
 
 
-def edited_arguments(given: Json, tool: Tool | None) -> dict[str, Json]:
-    """An approver's arguments, checked as far as the tool is known here."""
+def checked_arguments(given: Json, tool: Tool | None) -> dict[str, Json]:
+    """The arguments to approve, checked as far as the tool is known here."""
     try:
         arguments = read_object(given)
         if tool:

@@ -66,7 +66,7 @@ class Calls:
     def _refusal(self, tx: Transaction, key: str, call: Json, tool: Tool | None) -> str | None:
         if "denial" in call:
             return str(call["denial"])
-        if "asked" in call and "goto" in tx.doc and key == work.node_call(tx.doc):
+        if "asked" in call and key == work.node_call(tx.doc) and self._flow_is_leaving(tx.doc):
             return work.MOVED_ON
         if not tool or not (tool.name in self._runner.tools or "request" in call):
             offered = [name for name in self._runner.tools if allows(tx.doc["config"], name)]
@@ -80,6 +80,10 @@ class Calls:
         except ArgumentError as error:
             return f"Error: {error}"
         return None
+
+    def _flow_is_leaving(self, doc: Json) -> bool:
+        nodes = self._runner.agent.graph.nodes
+        return "goto" in doc or (bool(nodes) and doc["node"] not in nodes)
 
     def inherit(self, tx: Transaction, *, go_on: bool) -> None:
         """Settle what a dead worker left. Without `go_on`, calls that nobody decided on are not begun."""

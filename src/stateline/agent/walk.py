@@ -21,7 +21,7 @@ from stateline.sessions.rewind import results_of
 from stateline.sessions.transaction import Transaction
 from stateline.state.errors import SchemaError
 from stateline.state.messages import Message, ToolCall
-from stateline.state.results import failed, result_value
+from stateline.state.results import failed, result_value, unsaved
 from stateline.state.values import Json
 from stateline.threads import call, offload
 
@@ -288,4 +288,9 @@ def clear_position(tx: Transaction) -> Transaction:
 
 
 def _value(result: str) -> Json:
-    return {"error": result} if failed(result) else result_value(result)
+    if failed(result):
+        return {"error": result}
+    value = result_value(result)
+    if unsaved(result):  # A condition on the memory would go by what the tool failed to change.
+        return (value if isinstance(value, dict) else {}) | {"error": result}
+    return value

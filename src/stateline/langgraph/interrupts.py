@@ -10,7 +10,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
-from stateline.agent.approvals import edited_arguments
+from stateline.agent.approvals import checked_arguments
 from stateline.agent.tools import Tool
 from stateline.langgraph.reads import question
 from stateline.langgraph.thread import Thread
@@ -59,7 +59,7 @@ def _answer_type(call: Pending, tool: Tool | None) -> Any:
         if isinstance(answer, Verdict) and _is_for(call, answer):
             check_id(answer.by, "by")
             if tool and answer.approved and answer.arguments is not None:
-                edited_arguments(answer.arguments, tool)
+                checked_arguments(answer.arguments, tool)
         return answer
 
     return Annotated[Answer, AfterValidator(check)]

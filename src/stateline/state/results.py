@@ -33,6 +33,11 @@ def result_value(result: str) -> Json:
     return value
 
 
+def unsaved(result: str) -> bool:
+    """Whether it says that the tool ran, but a change was not saved."""
+    return f"\n[{UNSAVED}" in result
+
+
 def without_arguments(result: str) -> str:
     """It still says that the approver changed the arguments, but not to what."""
     return _EDITED.sub(r"\1]\n", result)
