@@ -215,3 +215,38 @@ async def test_a_call_that_no_longer_fits_its_tool_stays_pending(shop):
         await agent.approve("s", call)
     await agent.approve("s", call, arguments={"cents": 500})
     assert shop.paid == [500]
+
+
+async def test_a_history_limit_keeps_an_approved_calls_result_for_its_whole_turn(shop):
+    first, second = await shop.ask(5, 7)
+    agent = shop.agent("Chat.", "Chat.", ToolCall("look"), "Done.", more=[tool(lambda: "seen", name="look")])
+    agent.history_limit = 2
+    for text in ("Hm", "Well"):
+        await agent.run(text, session_id="s")
+    await agent.approve("s", first)
+    await agent.approve("s", second)
+    for request in agent.model.requests[2:]:
+        assert {"paid 5", "paid 7"} <= {message.text for message in request.messages}
+    assert len(agent.model.requests) == 4
+
+
+async def test_a_rewind_takes_a_queued_decision_along_with_its_call(shop):
+    gate = Gate()
+    agent = shop.agent([ToolCall("pay", {"amount": 5}), ToolCall("hold")], more=[gate.hold])
+    turn = await gate.after_starting(agent.run("Pay", session_id="s"))
+    approved = asyncio.create_task(agent.approve("s", (await agent.get_state("s")).pending[0].id))
+
+    async def queued():
+        return not (await agent.get_state("s")).pending
+
+    await until(queued)
+    await agent.session("s").rewind(2)
+    assert [(await turn).status, (await approved).status, shop.paid] == ["cancelled", "cancelled", []]
+
+
+async def test_a_rebase_keeps_the_real_result_of_a_call_that_an_earlier_one_closed(shop):
+    side = await (await shop.agent().sessions.create("s")).fork("side")
+    [call] = await shop.ask(5, branch="side")
+    early = await side.rebase("main", name="early")
+    await shop.agent("Done.").approve("s", call, branch="side")
+    assert results(await (await early.rebase("side", name="late")).get()) == ["paid 5"]

@@ -1,5 +1,7 @@
 """Past a token budget, the model's window starts from a summary. Nothing else changes."""
 
+import asyncio
+
 import pytest
 
 from stateline import (
@@ -17,6 +19,7 @@ from stateline import (
 from stateline.agent.compaction import tokens
 from stateline.agent.conversation import SUMMARY
 from stateline.testing import FunctionModel, ToolCall
+from tests.agent.helpers import Gate, until
 from tests.support import airline
 from tests.support.openai_server import OpenAIServer
 
@@ -228,3 +231,25 @@ async def test_closing_the_agent_closes_the_model_that_summarises():
     compaction = Compaction(1000, model=summariser)
     await Agent(model=FunctionModel(Talker()), compaction=compaction, store=":memory:").close()
     assert closed == [True]
+
+
+async def test_input_that_steers_during_a_summary_joins_before_the_reply():
+    gate, model = Gate(), FunctionModel(lambda request: request.messages[-1].text)
+
+    async def summarise(request):
+        await gate.hold()
+        return "A summary."
+
+    async def accepted():
+        return (await session.get()).version > version
+
+    agent = Agent(model=model, store=":memory:", compaction=Compaction(500, model=FunctionModel(summarise)))
+    old = [{"role": "user", "content": "x" * 3000}, {"role": "assistant", "content": "Ok."}]
+    session = await agent.sessions.create("s", messages=old)
+    turn = await gate.after_starting(agent.run("Book it", session_id="s"))
+    version = (await session.get()).version
+    steer = asyncio.create_task(agent.run("No, do not!", session_id="s", on_busy="steer"))
+    await until(accepted)
+    gate.opened.set()
+    await steer
+    assert [m.text for m in (await turn).messages if m.role == "assistant"] == ["No, do not!"]

@@ -321,3 +321,14 @@ async def test_text_as_the_output_type_is_the_reply_and_sends_no_schema():
     async with Agent(model=Strict(["Hello."]), store=":memory:") as agent:
         assert (await agent.run("Hi", output=str)).output == "Hello."
     assert agent.model.requests[0].output is None
+
+
+async def test_whoever_finishes_a_turn_asks_for_its_type_of_answer():
+    replies = [ModelError("down"), "A list, in prose.", '{"value": [1, 2]}']
+    agent = Agent(model=Strict(replies), store=":memory:")
+    with pytest.raises(ModelError):
+        await agent.run("Count", session_id="s", key="k", output=list[int])
+    await agent.resume("s")
+    assert (await agent.run("Count", session_id="s", key="k", output=list[int])).output == [1, 2]
+    with pytest.raises(ModelError, match="does not fit `output`"):
+        await agent.run("Count", session_id="s", key="k", output=bool)

@@ -118,6 +118,7 @@ class Asker:
         """Compact first if it is due, and again if the provider finds the request too long."""
         if self._compactor:
             await self._compactor.compact()
+            await self.admit_steering()  # A summary takes long enough for more to come.
         while True:
             try:
                 return await ask()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from stateline.agent import approvals, inbox, spans
 from stateline.agent.inbox import Ticket
+from stateline.agent.output import OutputError
 from stateline.agent.runner import Job, Runner, held
 from stateline.agent.turn import Turn, assemble
 from stateline.otel import Span
@@ -142,7 +143,12 @@ class Caller:
             raise ModelError(f"The turn failed: {note['error']}")
         turn = assemble(id, entries, snapshot(head, self._ledger.versions))
         if self._job.output and turn.status == "done" and turn.response:
-            turn.output = self._job.output.parse(turn.response)
+            try:
+                turn.output = self._job.output.parse(turn.response)
+            except OutputError as error:  # Another caller or worker ran it, and could not check this type.
+                raise ModelError(
+                    f"The turn is done, but its answer does not fit `output`. {error}"
+                ) from error
         return turn
 
     async def expire_approvals(self) -> Head:

@@ -33,6 +33,8 @@ class Calls:
         self._arguments: dict[str, dict[str, Any]] = {}
         self._verdicts: dict[str, bool | Exception] = {}
         self._stopping = False
+        self._handling = False
+        """The handlers have yet to hear the result of a call that took the context."""
 
     def advance(self, tx: Transaction) -> None:
         """Move each call on as far as it can go now: refuse it, ask for approval, or mark it as running.
@@ -41,7 +43,9 @@ class Calls:
         """
         if self._stopping or "stop" in tx.doc["turn"]:
             return
-        held_back = False  # Calls that take the context run in order, each seeing the former's writes.
+        held_back = (
+            self._handling
+        )  # Calls that take the context run in order, each seeing the former's writes.
         for key, call in work.turn_calls(tx.doc).items():
             tool = self._tools.get(call["tool"])
             in_order = bool(tool and tool.takes_context)
@@ -152,10 +156,16 @@ class Calls:
                 self.advance(tx)
             return recorded
 
+        if waits := tool.takes_context and bool(self._runner.agent._handlers):
+            self._handling = True
         text, problems = await self._runner.commit(record)
         self._runner.emit(ToolFinished(key, tool.name, text, outcome.error))
         for problem in problems:
             await self._runner.report(problem)
+        if waits:
+            self._handling = False
+            if work.turn_calls(self._runner.doc) and not self._stopping:
+                await self._runner.commit(self.advance)
 
     async def stop(self, grace: float) -> None:
         """Give running tools `grace` seconds to finish and be recorded, then cancel them."""

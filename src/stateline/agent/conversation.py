@@ -33,7 +33,10 @@ async def _whole(head: Head, model: Model, limit: int | None) -> Window:
     transcript = head.transcript
     if limit:
         window = Window(model.name)
-        window.extend(trimmed(head.messages(wanted), limit, len(transcript.since(turn["slot"]))))
+        newest = head.messages(wanted)
+        if "decided" in turn:
+            newest = max(newest, await offload(_since_call, head, turn["decided"]), key=len)
+        window.extend(trimmed(newest, limit, len(transcript.since(turn["slot"]))))
     else:
         # Replacing or removing a message makes a new list of slots, and so a new window.
         slots, end, window = head.scratch.pop(Window, (None, 0, None))
@@ -42,6 +45,12 @@ async def _whole(head: Head, model: Model, limit: int | None) -> Window:
         window.extend(transcript.since(end))
         head.scratch[Window] = transcript.slots, transcript.end, window
     return window
+
+
+def _since_call(head: Head, key: str) -> list[Message]:
+    """The messages from the reply that made a call, however long ago that was."""
+    found = head.locate([key.rpartition(".")[0]])
+    return next((head.messages_since(slot) for slot, _ in found.values()), [])
 
 
 async def _summarised(head: Head, model: Model, limit: int | None) -> Window:

@@ -1,8 +1,9 @@
 """Events, and the user's handlers of them. Most are read off the commits that this agent makes."""
 
+import contextlib
 import enum
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -87,6 +88,17 @@ class ErrorEvent(SessionEvent):
 Handler = Callable[[Any], Any]
 
 _active: ContextVar[tuple[tuple[Event, Handler], ...]] = ContextVar("active", default=())
+
+
+@contextlib.contextmanager
+def uncaused() -> Iterator[None]:
+    """For another caller's turn, which a handler runs only because it was in the way, and so must hear."""
+    token = _active.set(())
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # Collected with its loop gone, in another context.
+            _active.reset(token)
 
 
 class Handlers:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from functools import partial
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stateline.agent import inbox, spans
 from stateline.agent.caller import Caller, Opening, refuse_reentry
 from stateline.agent.inbox import Ticket, Worker
-from stateline.agent.output import described
+from stateline.agent.output import described, record_of
 from stateline.agent.parameters import read_object
 from stateline.agent.runner import Job, door
 from stateline.agent.turn import Progress, TextDelta, ToolFinished, ToolStarted, Turn
@@ -51,7 +50,7 @@ class Handover(Caller):
             raise StateValidationError.at("cdp_url", "is never stored, so it cannot travel to a worker")
         super().__init__(agent, job)
         self._wake = partial(dispatch, job.session, job.branch)
-        self._about = {"output": json.dumps(job.output.schema)} if job.output and job.output.schema else {}
+        self._about = record_of(job.output)
         if self._about:
             described(self._about["output"])  # Refuse here a schema that the worker could not use.
 

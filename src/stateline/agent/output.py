@@ -58,6 +58,11 @@ class _Described(Output):
         self._validate = SchemaParameters(schema, [Parameter("any", Parameter.VAR_KEYWORD)], ()).check
 
 
+def record_of(output: Output | None) -> dict[str, str]:
+    """What a turn's record says of the type of its answer."""
+    return {"output": json.dumps(output.schema)} if output and output.schema else {}
+
+
 @lru_cache(maxsize=256)
 def described(schema: str) -> Output:
     """A type that only another process has, by the text of its JSON Schema."""

@@ -12,8 +12,8 @@ from stateline.agent import approvals, inbox, triggers
 from stateline.agent.asking import Answer, Asker
 from stateline.agent.calls import Calls
 from stateline.agent.context import resolve_deps
-from stateline.agent.events import ErrorEvent, Event, TurnEndEvent
-from stateline.agent.output import Output, described
+from stateline.agent.events import ErrorEvent, Event, TurnEndEvent, uncaused
+from stateline.agent.output import Output, described, record_of
 from stateline.agent.stream import Channel
 from stateline.agent.turn import Progress, assemble
 from stateline.agent.walk import Walk, clear_position
@@ -39,6 +39,7 @@ held: ContextVar[tuple[str, ...]] = ContextVar("held", default=())
 """The leases of the turns that the current code runs within. Waiting for one of them would never end."""
 
 _INTERRUPT_GRACE_SECONDS = 1
+_HANDLER_GRACE_SECONDS = 3
 MAX_WORKERS = 25
 """A turn that kills each worker that takes it, say by filling its memory, must not go round for ever."""
 
@@ -85,6 +86,7 @@ class Runner:
         self._newest: Head | None = None
         self._row: Row | None = None
         """The branch's row as this worker's last commit left it."""
+        self._handling: set[asyncio.Task[None]] = set()
         self._holding = contextlib.ExitStack()
         self._scope: asyncio.Timeout | None = None
         self._stop: str | None = None
@@ -118,10 +120,11 @@ class Runner:
             async with door(self._ledger, self.job):
                 await offload(lambda: opened.append(self._open(opening, wanted, create)), quiet=True)
             if self.turn:
-                async with asyncio.timeout(None) as self._scope:  # Expired at will, to stop any step.
-                    await self._steps()
-                self._scope = None
-                await self._announce()
+                with contextlib.nullcontext() if self.own else uncaused():
+                    async with asyncio.timeout(None) as self._scope:  # Expired at will, to stop any step.
+                        await self._steps()
+                    self._scope = None
+                    await self._announce()
         except BaseException as error:
             if not self.turn:
                 raise
@@ -144,6 +147,11 @@ class Runner:
                 self._go_on = wanted in (None, tx.turn)
                 self.calls.inherit(tx, go_on=self._go_on)
             self._leased = bool(tx.lease and tx.lease.holder == self.worker.token)
+            if self._leased and wanted in (
+                None,
+                tx.turn,
+            ):  # So that whoever finishes the turn asks for it too.
+                tx.doc["turn"] = tx.doc["turn"] | record_of(self.job.output)
             return result
 
         job, monitor = self.job, self._ledger.monitor
@@ -267,6 +275,7 @@ class Runner:
         reason = self.stopping or "cancel"
         failed = isinstance(error, Exception)
         await self.calls.stop(_INTERRUPT_GRACE_SECONDS if failed or reason == "interrupt" else 0)
+        await self._let_handlers_finish()
 
         def end(tx: Transaction) -> None:
             self.asker.salvage(tx)
@@ -303,8 +312,19 @@ class Runner:
         for entry in fresh if self.job.channel else ():
             self.emit(entry.commit())
         if self.agent._handlers:
-            await self.agent._handlers.committed(self.head, fresh)
+            # No event comes twice, so a stop must not cut its handlers short.
+            task = asyncio.ensure_future(self.agent._handlers.committed(self.head, fresh))
+            self._handling.add(task)
+            task.add_done_callback(self._handling.discard)
+            await asyncio.shield(task)
             self.catch_up()
+
+    async def _let_handlers_finish(self) -> None:
+        if self._handling:
+            _, late = await asyncio.wait(self._handling, timeout=_HANDLER_GRACE_SECONDS)
+            for task in late:
+                logger.warning("Session %r: a handler outlasted its stopped turn.", self.job.session)
+                task.cancel()
 
     def catch_up(self) -> None:
         """Take in what handlers have just written, so that the next step sees it."""

@@ -1,5 +1,7 @@
 """Listing branches, deleting one, and starting one by fork, rebase or copy. A new one gets no open work."""
 
+from itertools import filterfalse
+
 from stateline.sessions import work
 from stateline.sessions.head import Head
 from stateline.sessions.ledger import Ledger, new_branch_id
@@ -9,7 +11,8 @@ from stateline.sessions.migrations import Versions, blank
 from stateline.sessions.rewind import POSITION
 from stateline.sessions.transaction import Transaction
 from stateline.state.errors import ConflictError
-from stateline.state.messages import RemoveMessage
+from stateline.state.messages import Message, RemoveMessage
+from stateline.state.results import failed
 from stateline.state.schema import migrated
 from stateline.stores import Query
 
@@ -88,13 +91,16 @@ def _add_own_messages(tx: Transaction, source: Head) -> None:
     ancestor = source.at(min(theirs, ours[shared]))
     before = {message.id: message for message in ancestor.messages()}
     own = [message for message in source.messages() if before.pop(message.id, None) != message]
-    if theirs <= ours[shared]:  # The source's fork closed these calls; the other side has their real results.
-        results = tx.find(ancestor.doc["calls"])
-        own = [
-            message for message in own if message.id not in ancestor.doc["calls"] or not results[message.id]
-        ]
-    known = tx.find(before)
-    tx.put([*own, *(RemoveMessage(id) for id in before if known[id])])
+    # The source's fork, or an earlier rebase, closed the open calls. The other side has their real results.
+    forked = ancestor.doc["calls"] if theirs <= ours[shared] else ()
+    known = tx.find([*before, *(message.id for message in own)])
+
+    def outdated(message: Message) -> bool:
+        if message.role != "tool" or not (found := known[message.id]):
+            return False
+        return message.id in forked or (failed(message.text) and not failed(found[1].text))
+
+    tx.put([*filterfalse(outdated, own), *(RemoveMessage(id) for id in before if known[id])])
 
 
 def _close_calls(tx: Transaction, source: Head, why: str) -> None:

@@ -26,6 +26,9 @@ def rewind(tx: Transaction, version: int) -> None:
     if denied := [key for key in work.calls(tx.doc, "pending") if key not in was_open]:
         tx.note["denied"] = denied
     tx.doc["calls"] = {key: call for key, call in tx.doc["calls"].items() if key in was_open}
+    for id, queued in tx.doc["queue"].items():  # A decision goes with its call.
+        if "decided" in queued["about"] and queued["about"]["decided"] not in tx.doc["calls"]:
+            work.put(tx, "queue", id, about=queued["about"] | {"stop": "cancel"})
     closed = {key: call for key, call in was_open.items() if key not in tx.doc["calls"]}
     known = results_of(tx.head, closed)
     results = [known.get(key) or _unknown(key, call) for key, call in closed.items()]
