@@ -9,7 +9,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel, ValidationError
 
-from stateline import Context, ModelError, RemoveMessage, StateValidationError
+from stateline import Context, ModelError, RemoveMessage, StateValidationError, tool
 from stateline.testing import ToolCall
 from tests.agent.helpers import Memory, commits
 from tests.langgraph_view.helpers import ADD, S, paying, say, shop, texts
@@ -260,18 +260,20 @@ async def test_a_yes_that_names_its_call_approves_no_other():
 
 async def test_a_parent_that_is_updated_at_an_interrupt_still_gets_its_call_decided():
     graph = parent(shop(paying(5), "Ok."))
-    values = await graph.ainvoke(say("Pay"), S)
+    await graph.ainvoke(say("Pay"), S)
     await graph.aupdate_state(S, {"topic": "seen"})
-    while amounts_asked(values):
-        values = await graph.ainvoke(Command(resume=True), S)
+    assert amounts_asked(await graph.ainvoke(Command(resume=True), S)) == [5]
+    values = await graph.ainvoke(Command(resume=True), S)
     assert (values["memory"].total, texts(values)) == (5, ["Pay", "", "Paid 5.", "Ok."])
 
 
 @pytest.mark.parametrize("way", ["after another graph", "within a subgraph"])
 async def test_a_retry_under_another_task_id_runs_no_tool_again(way):
-    agent, faults = shop(ADD, "Done."), [ModelError("down")]
+    within = way == "within a subgraph"
+    agent = shop(ADD, *[ModelError("down")] * within, "Done.")
+    faults = [] if within else [ModelError("down")]
     other = StateGraph(MessagesState).add_node("x", lambda state: {}).add_edge(START, "x").compile()
-    inner = parent(agent, saves=False) if way == "within a subgraph" else agent.compiled_graph
+    inner = parent(agent, saves=False) if within else agent.compiled_graph
 
     async def node(state):
         await other.ainvoke(state)
@@ -290,5 +292,31 @@ async def test_the_input_of_a_failed_node_is_not_written_again_with_the_next_mes
     graph = parent(shop(ADD, ModelError("down"), "Yes?"))
     with pytest.raises(ModelError):
         await graph.ainvoke(say("Tea", memory=Memory(total=total)), S)
-    memory = (await graph.ainvoke(say("Hello?"), S))["memory"]
-    assert (memory.items, memory.total) == (["tea"], total + 1)
+    memory = (await graph.ainvoke(say("Hello?", memory=Memory(total=total, count=3)), S))["memory"]
+    assert (memory.items, memory.total, memory.count) == (["tea"], total + 1, 3)
+
+
+async def test_a_node_that_asks_again_about_the_same_messages_gets_a_new_reply():
+    agent = shop("Draft.", "Better.")
+
+    async def again(state):
+        await agent.compiled_graph.ainvoke(state)
+        return await agent.compiled_graph.ainvoke(state)
+
+    graph = StateGraph(MessagesState).add_node(again).add_edge(START, "again").compile()
+    assert texts(await graph.ainvoke(say("Write"), S))[-1] == "Better."
+
+
+async def test_a_parent_can_mend_a_call_that_no_longer_fits_its_tool():
+    agent = shop(paying(5), "Ok.")
+    graph = parent(agent)
+    await graph.ainvoke(say("Pay"), S)
+
+    def pay(cents: int):
+        return f"Paid {cents} cents."
+
+    agent.tools["pay"] = tool(pay, approval=True)
+    with pytest.raises(StateValidationError, match="cents"):
+        await graph.ainvoke(Command(resume=True), S)
+    values = await graph.ainvoke(Command(resume={"approved": True, "arguments": {"cents": 500}}), S)
+    assert "Paid 500 cents." in texts(values)[2]

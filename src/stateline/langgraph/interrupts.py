@@ -58,8 +58,10 @@ def _answer_type(call: Pending, tool: Tool | None) -> Any:
     def check(answer: bool | Verdict) -> bool | Verdict:
         if isinstance(answer, Verdict) and _is_for(call, answer):
             check_id(answer.by, "by")
-            if tool and answer.approved and answer.arguments is not None:
-                checked_arguments(answer.arguments, tool)
+            if answer.approved:
+                checked_arguments(call.arguments if answer.arguments is None else answer.arguments, tool)
+        elif answer is True:
+            checked_arguments(call.arguments, tool)
         return answer
 
     return Annotated[Answer, AfterValidator(check)]

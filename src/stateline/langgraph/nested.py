@@ -7,7 +7,6 @@ it has changed is written. The last message handed back is stamped with the vers
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -36,6 +35,7 @@ from stateline.threads import offload
 logger = logging.getLogger("stateline")
 
 _STAMP = "stateline"
+_LOOK_BACK = 16
 
 
 class NodeRun:
@@ -103,36 +103,29 @@ class NodeRun:
             memory = whole_memory(self._memory, schema)
         goto = None if seen and self._goto == seen.doc.get("goto") else self._goto or None
         messages = self._news(head, seen) if head and seen else self._edits
-        key = self._state_key(head, memory)
-        if head and head.log.keyed(key, head.version):
-            return Write(Update(messages=messages))
-        write = Write(replace(Update.of(goto=goto), messages=messages), key=key)
+        # A node that failed handed nothing back, so the parent still holds what was written then.
+        sent = self._digests(memory)
+        again = {path for path, mark in _unanswered(head).items() if sent.get(path) == mark}
+        memory = memory | {name: value for name, value in base.items() if f"memory.{name}" in again}
+        update = replace(Update.of(goto=None if "goto" in again else goto), messages=messages)
+        write = Write(update, key=f"{self._key}:state", note={"_sent": sent})
         # With no stamp to compare against, even a memory that changes nothing must be known again later.
-        stamped = head and self._seen(head)
-        unchanged = same(base, memory) and (self._memory is None or stamped)
+        unchanged = same(base, memory) and (self._memory is None or (head and self._seen(head)))
         return write if unchanged else replace(write, whole=memory, base=base)
 
-    def _state_key(self, head: Head | None, memory: Json) -> str:
-        """A node that failed handed nothing back, so the parent's next input repeats its memory and `goto`.
-
-        It also repeats the first message since the stamp, whose id tells that from a like change made later.
-        """
-        unstamped = [
-            *takewhile(lambda message: not (head and _stamp(message, head)), reversed(self._messages))
-        ]
-        anchor = getattr(unstamped[-1], "id", None) if unstamped else None
-        given = (
-            Update.of(self._memory).digest()
-            if is_patch(self._memory)
-            else self._memory is not None and memory
-        )
-        return f"langgraph:{digest(anchor or self._key, given, self._goto)}:state"
+    def _digests(self, memory: Json) -> dict[str, str]:
+        """Of the `goto`, and of each field of the memory that the parent gave."""
+        given = (self._memory or {}) if self._memory is None or is_patch(self._memory) else memory
+        fields = {f"memory.{name}": Update.of({name: value}).digest() for name, value in given.items()}
+        return {"goto": digest(self._goto), **fields}
 
     def _earlier_try(self, head: Head, write: Write) -> Entry | None:
-        """The commit that took this same input in. A parent may run a node again under another task's id."""
-        if write.whole is not None or write.update.goto or write.update.messages:
-            return None
-        if not self._messages or _stamp(self._messages[-1], head):
+        """The commit that took this same input in, if its turn failed or waits.
+
+        A parent may run the node again under another task's id, as after its own `update_state`.
+        """
+        news = write.update.messages or write.update.goto or not same(write.base, write.whole)
+        if news or not self._edits or not ("failed" in head.doc or work.calls(head.doc, "pending")):
             return None
         version = head.log.first_edit(self._edits[-1].id, head.version)
         entry = head.log.entries(version - 1, version)[0] if version else None
@@ -169,6 +162,16 @@ class NodeRun:
             stamp = {**marks.get(_STAMP, {}), str(head.log.branch.id): turn.state.version}
             result[-1] = result[-1].model_copy(update={"response_metadata": marks | {_STAMP: stamp}})
         return values(replace(turn.state, messages=[])) | {"messages": result}
+
+
+def _unanswered(head: Head | None) -> dict[str, str]:
+    """The digests of the parent's last state, unless a turn has handed an answer back since."""
+    for entry in head.log.scan_back(head.version, _LOOK_BACK) if head else ():
+        if "_sent" in entry.note:
+            return dict(entry.note["_sent"])
+        if entry.note.get("ended", "failed") not in ("failed", "waiting"):
+            break
+    return {}
 
 
 def _stamp(message: object, head: Head) -> int:

@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 
 from stateline.langgraph.parts import Part
+
+# By the one part of a task's scratchpad that can be referred to weakly, so that they go with the task.
+_counters: WeakKeyDictionary[object, dict[object, Iterator[int]]] = WeakKeyDictionary()
 
 
 class Parent:
@@ -36,9 +39,5 @@ class Parent:
 def _call_number(scratchpad: Any) -> int:
     """Which call of an agent's graph this is, within one attempt at the node."""
     # LangGraph's count of subgraphs runs on through a retry. Only its count of interrupts is made anew.
-    return next(_counter(scratchpad.interrupt_counter))
-
-
-@lru_cache(maxsize=4096)
-def _counter(attempt: object) -> Iterator[int]:
-    return itertools.count()
+    attempts = _counters.setdefault(scratchpad.get_null_resume, {})
+    return next(attempts.setdefault(scratchpad.interrupt_counter, itertools.count()))

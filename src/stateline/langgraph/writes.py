@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -37,6 +37,7 @@ class Write:
     """The memory that `whole` began as, if that is known. Then only what differs is written."""
     key: str | None = None
     """By which its memory and `goto` are written only once."""
+    note: Mapping[str, Json] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: object, schema: Schema) -> Self:
@@ -56,6 +57,7 @@ class Write:
 
     def apply(self, tx: Transaction, initial: object) -> None:
         update, schema = self.update, tx.versions.schema
+        tx.note |= self.note
         if "memory" not in tx.doc:  # A required field may come with the first write.
             memory = initial_memory(schema, initial) if self.whole is None else self.whole
             tx.create(patched(memory, update.memory or {}, MEMORY, schema.shape))
