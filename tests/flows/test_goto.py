@@ -20,7 +20,9 @@ def agent_with(nodes, edges, *tools):
     )
 
 
-@pytest.mark.parametrize(("by", "expected"), [("the manager", 250), ("the trigger's handler", 9000)])
+@pytest.mark.parametrize(
+    ("by", "expected"), [("the manager", 250), ("a handler", 9000), ("a handler, over another", 9000)]
+)
 async def test_it_runs_on_a_triggers_body_only_if_it_was_set_for_that_trigger(by, expected):
     paid = []
 
@@ -37,7 +39,11 @@ async def test_it_runs_on_a_triggers_body_only_if_it_was_set_for_that_trigger(by
     async def release(event=None):
         await agent.update_state("s", goto="pay")
 
-    await release() if by == "the manager" else agent.on(Event.TRIGGER)(release)
+    if by == "the manager":
+        await release()
+    else:
+        await agent.update_state("s", goto="hold" if "another" in by else None)
+        agent.on(Event.TRIGGER)(release)
     await agent.invoke("deposit", {"amount": 9000}, session_id="s")
     assert paid == [expected]
 

@@ -47,7 +47,7 @@ async def test_a_denial_still_counts_after_the_messages_are_removed():
 
 
 @pytest.mark.parametrize("result", ["Checked.", {"score": 9}])
-async def test_a_change_that_was_not_saved_counts_as_an_error(result):
+async def test_a_change_that_was_not_saved_can_be_tested_for_and_is_no_error(result):
     def check():
         return ToolResult(result, memory={"fraud": object()})
 
@@ -55,7 +55,7 @@ async def test_a_change_that_was_not_saved_counts_as_an_error(result):
     nodes += [Node(name, "prompt", prompt=name) for name in ("stop", "pay")]
     edges = [
         Edge("start", "check"),
-        Edge("check", "stop", condition="has(tools.check.error)"),
+        Edge("check", "stop", condition="'check' in unsaved && !has(tools.check.error)"),
         Edge("check", "pay"),
     ]
     model = FunctionModel(lambda request: request.instructions)

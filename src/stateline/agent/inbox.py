@@ -93,7 +93,7 @@ def _begin(tx: Transaction, input: Input, worker: Worker) -> None:
     work.expire_approvals(tx)
     tx.doc["turn"] = {"id": input.id, "version": tx.version, "slot": tx.end, **input.about}
     if "goto" in tx.doc:
-        tx.doc["turn"]["detoured"] = True
+        tx.doc["turn"]["detoured"] = tx.doc["goto"]
     tx.lease = Lease(input.id, worker.token, worker.seconds)
 
 

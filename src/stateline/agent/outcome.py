@@ -64,11 +64,13 @@ class Outcome:
         tx.records_fact = True
         if self.error is not None:
             tx.note["error"] = self.error
-        if dropped := self.refused or self._apply(tx):
+        # A `goto` that is waiting came from outside, and beats the step in flight.
+        update = replace(self.update, goto=None) if "goto" in tx.doc else self.update
+        if dropped := self.refused or self._apply(tx, update):
             tx.note["dropped"] = {"paths": getattr(dropped, "paths", []), "why": explain(dropped)}
             # Where the tool sent the flow is part of its result. The node's edges could ship an unpaid order.
             with contextlib.suppress(*_REFUSALS):
-                tx.update(Update(goto=None if "goto" in tx.doc else self.update.goto))
+                tx.update(Update(goto=update.goto))
         return dropped
 
     def answer(self, tx: Transaction) -> Exception | None:
@@ -99,15 +101,14 @@ class Outcome:
             raised=self.raised and RuntimeError(error),
         )
 
-    def _apply(self, tx: Transaction) -> Exception | None:
+    def _apply(self, tx: Transaction, update: Update) -> Exception | None:
         before, clashes = (dict(tx.doc), tx.misfit), list[str]()
         try:
             if self.draft:
                 memory, clashes = carried_over(tx, *self.draft)
                 if memory is not tx.doc["memory"]:
                     tx.set_memory(memory)
-            # A `goto` that is waiting came from outside, and beats the step in flight.
-            tx.update(replace(self.update, goto=None) if "goto" in tx.doc else self.update)
+            tx.update(update)
         except _REFUSALS as error:
             tx.doc, tx.misfit = before
             return _conflict(clashes, " The rest is not valid without it.") if clashes else error

@@ -110,7 +110,7 @@ class Walk:
         runner, tool = self._runner, self._runner.tools[node.tool_name or ""]
         earlier = [made for made in runner.doc["flow"].get("finished", ()) if made["node"] == node.name]
         if earlier and not tool.idempotent:
-            await self._commit(lambda tx: _passed(tx, node, earlier))
+            await self._commit(lambda tx: _passed(tx, node, earlier[-1]["call"]))
             return
         # An idempotent tool is safe to repeat only under the same key.
         repeats = {"repeats": earlier[0]["key"]} if earlier else {}
@@ -174,7 +174,8 @@ class Walk:
             if "rehear" in turn and "route" not in turn:  # It knows which calls must not be made again.
                 tx.doc |= turn["rehear"]
             # A `goto` that was set before this trigger came is not about it, and must not run on its body.
-            trigger = None if "detoured" in turn else turn.get("trigger")
+            unrelated = turn.get("detoured") == goto or turn.get("route") == "flow"
+            trigger = None if unrelated else turn.get("trigger")
             _place(tx, goto, "enter", **({"trigger": trigger} if trigger else {}))
             _route(tx)
         elif target:
@@ -211,10 +212,13 @@ class Walk:
             "trigger": trigger | (body if isinstance(body, dict) else {}),
             "system": {"session_id": id, "sessionId": id, "current_time": now, "currentTime": now},
             "tools": {},
+            "unsaved": [],
         }
-        if "tools" in used and (keys := flow.get("tools")):
+        if used & {"tools", "unsaved"} and (keys := flow.get("tools")):
             found = await offload(results_of, head, keys.values())
-            scope["tools"] = {node: _value(found[key].text) for node, key in keys.items() if key in found}
+            results = {node: found[key].text for node, key in keys.items() if key in found}
+            scope["tools"] = {node: _value(result) for node, result in results.items()}
+            scope["unsaved"] = [node for node, result in results.items() if unsaved(result)]
         return scope
 
 
@@ -262,11 +266,8 @@ def _use_up(tx: Transaction, node: Node, finished: Json) -> None:
     _place(tx, node.name, "ran", finished=[made for made in tx.doc["flow"]["finished"] if made != finished])
 
 
-def _passed(tx: Transaction, node: Node, earlier: list[Json]) -> None:
+def _passed(tx: Transaction, node: Node, key: str) -> None:
     """After a voice correction: go on as after the earlier call, so also by any `goto` that it led to."""
-    key = earlier[0]["call"]
-    if earlier[1:]:  # The last one stays, so that the node does not run in a further round either.
-        _use_up(tx, node, earlier[0])
     _called(tx, node, key)
     head = tx.head
     version = head.log.last_edits([key], head.version).get(key, head.version + 1)
@@ -288,9 +289,4 @@ def clear_position(tx: Transaction) -> Transaction:
 
 
 def _value(result: str) -> Json:
-    if failed(result):
-        return {"error": result}
-    value = result_value(result)
-    if unsaved(result):  # A condition on the memory would go by what the tool failed to change.
-        return (value if isinstance(value, dict) else {}) | {"error": result}
-    return value
+    return {"error": result} if failed(result) else result_value(result)

@@ -11,7 +11,7 @@ from stateline.state.values import Json, Path
 
 Scope = Mapping[str, Json]
 
-ROOTS = ("memory", "trigger", "tools", "system")
+ROOTS = ("memory", "trigger", "tools", "unsaved", "system")
 SYSTEM_KEYS = ("session_id", "current_time", "sessionId", "currentTime")
 
 

@@ -2,7 +2,7 @@
 
 - `turn`: the turn that holds the lease, with its `id`, first `version` and first message `slot`.
   `stop` asks its worker to end it. A new `epoch` tells a former worker that the turn was taken over,
-  and `takeovers` counts how often. `detoured` says that a `goto` was waiting when it began.
+  and `takeovers` counts how often. `detoured` is the `goto` that was waiting when it began.
 - `failed`: the last turn, if it failed and may be taken up again.
 - `queue`: accepted input that waits for its turn, by turn id, oldest first.
 - `calls`: tool calls without a result, by key. A call's `state` is `new`, `running`, `pending` (it awaits a
