@@ -109,9 +109,8 @@ async def test_a_wrong_key_or_path_is_named_by_its_status_and_not_logged(shop, c
 async def test_the_sdks_own_span_holds_no_secret(shop, monkeypatch):
     provider, exporter = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(
-        "mcp.shared._otel._tracer", provider.get_tracer("mcp")
-    )  # A global one cannot be unset.
+    # A global provider cannot be unset.
+    monkeypatch.setattr("mcp.shared._otel._tracer", provider.get_tracer("mcp"))
     await call(await shop.server.tools(), "refuse")
     assert exporter.get_finished_spans()[-1].status.description == "No access for ***."
 

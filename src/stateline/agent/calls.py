@@ -43,9 +43,8 @@ class Calls:
         """
         if self._stopping or "stop" in tx.doc["turn"]:
             return
-        held_back = (
-            self._handling
-        )  # Calls that take the context run in order, each seeing the former's writes.
+        # Calls that take the context run in order, each seeing the former's writes.
+        held_back = self._handling
         for key, call in work.turn_calls(tx.doc).items():
             tool = self._tools.get(call["tool"])
             in_order = bool(tool and tool.takes_context)

@@ -147,10 +147,8 @@ class Runner:
                 self._go_on = wanted in (None, tx.turn)
                 self.calls.inherit(tx, go_on=self._go_on)
             self._leased = bool(tx.lease and tx.lease.holder == self.worker.token)
-            if self._leased and wanted in (
-                None,
-                tx.turn,
-            ):  # So that whoever finishes the turn asks for it too.
+            if self._leased and wanted in (None, tx.turn):
+                # So that whoever finishes the turn asks for it too.
                 tx.doc["turn"] = tx.doc["turn"] | record_of(self.job.output)
             return result
 

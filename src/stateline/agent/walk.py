@@ -247,9 +247,8 @@ def _withdraw_call(tx: Transaction) -> None:
         return
     if key in work.calls(tx.doc, "pending"):
         work.abandon(tx, key, "the flow moved on")
-    elif key in work.calls(
-        tx.doc, "ready"
-    ):  # Its decision waits in the queue, for a turn that will close it.
+    elif key in work.calls(tx.doc, "ready"):
+        # Its decision waits in the queue, for a turn that will close it.
         work.put(tx, "calls", key, denial=work.MOVED_ON)
 
 

@@ -37,9 +37,8 @@ def _hint(spec: str) -> str:
     """Catches a misspelt provider, a slash for the colon, and a name with no provider."""
     provider, name = [*re.split("[:/]", spec, maxsplit=1), ""][:2]
     close = get_close_matches(provider.lower(), PROVIDERS, n=1, cutoff=0.8)
-    if close and re.fullmatch(
-        "[a-zA-Z_-]+", provider
-    ):  # "llama3:8b" is a model's name, not a misspelt "ollama".
+    # "llama3:8b" is a model's name, not a misspelt "ollama".
+    if close and re.fullmatch("[a-zA-Z_-]+", provider):
         return f" (did you mean '{close[0]}:{name or 'NAME'}'?)"
     if re.match(r"gpt-\d|o\d", spec):
         return f" (did you mean 'openai:{spec}'?)"
