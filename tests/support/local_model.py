@@ -15,6 +15,9 @@ import pytest
 from tests.conftest import unavailable
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FILES = ("config.json", "tokenizer.json", "model.safetensors")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stateline-tests"
+CONVERTED = CACHE / f"{REPOSITORY.split('/')[1]}-q8_0.gguf"
 PACKAGES = ("gguf", "huggingface_hub", "numpy", "safetensors", "xllamacpp")
 
 # The model's own template has no tools. llama.cpp works out from this one how to parse a call.
@@ -48,6 +51,11 @@ def local_model_url(tmp_path_factory):
     """The base URL of the server, which takes any model name."""
     if missing := [name for name in PACKAGES if not find_spec(name)]:
         unavailable(f"needs {', '.join(missing)}: uv run --group local-model pytest")
+    if not CONVERTED.exists():
+        try:
+            download()
+        except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
+            pytest.skip(f"could not download {REPOSITORY}: {type(error).__name__}: {error}")
     log = tmp_path_factory.mktemp("local-model") / "server.log"
     command, root = [sys.executable, "-m", __name__], Path(__file__).parents[2]
     with (
@@ -65,18 +73,21 @@ def local_model_url(tmp_path_factory):
             server.kill()
 
 
-def model_file():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stateline-tests"
-    path = cache / f"{REPOSITORY.split('/')[1]}-q8_0.gguf"
-    if not path.exists():
-        from huggingface_hub import snapshot_download
+def download():
+    """Return the folder of the checkpoint. Files are fetched by name, since a mirror may serve no listing."""
+    from huggingface_hub import hf_hub_download
 
-        files = ["config.json", "tokenizer.json", "model.safetensors"]
-        cache.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        convert(Path(snapshot_download(REPOSITORY, allow_patterns=files)), partial)
-        partial.replace(path)
-    return path
+    paths = [hf_hub_download(REPOSITORY, name) for name in FILES]
+    return Path(paths[0]).parent
+
+
+def model_file():
+    if not CONVERTED.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial = CONVERTED.with_suffix(f".{os.getpid()}.partial")
+        convert(download(), partial)
+        partial.replace(CONVERTED)
+    return CONVERTED
 
 
 def convert(source, target):
