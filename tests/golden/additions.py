@@ -1,0 +1,61 @@
+"""The keys that the current code stores and the first release (da6b9c8) did not.
+
+`test_logs.py` removes these from a log before it compares the log with its recording. Every other difference
+fails. To store a new key, list it here with a comment that says what it is for, and do not record again.
+Listing a key that the first release wrote hides nothing, because the recordings still have it.
+"""
+
+RECORD_KEYS = {
+    "turn": [],
+    "failed": [],
+    "queue": [],
+    "calls": [],
+}
+"""New keys of the document's `turn` and `failed` records, and of each record in its `queue` and `calls`.
+
+A key of `turn` is also removed from `failed` and from a queued input's `about`, which hold a turn's record.
+"""
+
+MESSAGE_KEYS = []
+"""New keys of a stored message, whether it is in a commit or in a queued input."""
+
+NOTE_KEYS = []
+"""New keys of a commit's note."""
+
+
+def without_additions(commit):
+    """Return an exported commit without the listed keys. A commit that becomes empty still counts."""
+    added = [("changes", *path) for path in _document_paths()]
+    added += [("messages", "*", "*", key) for key in MESSAGE_KEYS] + [("note", key) for key in NOTE_KEYS]
+    changes = [
+        [op, path, _pruned(value, ("changes", *path), added)]
+        for op, path, value in commit.get("changes", ())
+        if not _is_added(("changes", *path), added)
+    ]
+    return _pruned(commit | {"changes": []}, (), added) | {"changes": changes}
+
+
+def _document_paths():
+    """The paths of the listed keys in the document. A `*` stands for any key or index."""
+    for key in RECORD_KEYS["turn"]:
+        yield from [("turn", key), ("failed", key), ("queue", "*", "about", key)]
+    yield from (("failed", key) for key in RECORD_KEYS["failed"])
+    yield from ((table, "*", key) for table in ("queue", "calls") for key in RECORD_KEYS[table])
+    yield from (("queue", "*", "update", "messages", "*", key) for key in MESSAGE_KEYS)
+
+
+def _is_added(path, added):
+    return any(
+        len(path) >= len(pattern)
+        and all(want in ("*", got) for want, got in zip(pattern, path, strict=False))
+        for pattern in added
+    )
+
+
+def _pruned(value, path, added):
+    if isinstance(value, dict):
+        kept = (key for key in value if not _is_added((*path, key), added))
+        return {key: _pruned(value[key], (*path, key), added) for key in kept}
+    if isinstance(value, list):
+        return [_pruned(item, (*path, index), added) for index, item in enumerate(value)]
+    return value
