@@ -1,6 +1,6 @@
-"""A model behind a vendor's SDK, which does the authentication, most retries and the event stream.
+"""The base class of models that are called through a vendor's SDK.
 
-A subclass names the vendor, and turns a request into a body and events into an answer.
+The SDK handles authentication, most retries and streaming. A subclass builds bodies and parses replies.
 """
 
 import asyncio
@@ -20,17 +20,10 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
+from stateline.models import failures
 from stateline.models.base import Reply, Request
 from stateline.models.clients import client_for, close_client
-from stateline.models.failures import (
-    Advice,
-    AnswerError,
-    blames_attachment,
-    error_text,
-    explain,
-    overflowed,
-    passing,
-)
+from stateline.models.failures import Advice, ReplyError, explain
 from stateline.models.wire import Body, logger, with_fewer_attachments
 from stateline.state.errors import ModelError, missing_extra
 
@@ -44,7 +37,7 @@ C = TypeVar("C")
 _PROVIDERS = ("openai", "openai-responses", "anthropic", "ollama")
 _SDK_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _FIRST_WAIT = 0.5
-_LONGEST_WAIT = 120
+_MAX_RETRY_AFTER = 120
 
 
 class Vendor(NamedTuple):
@@ -54,14 +47,14 @@ class Vendor(NamedTuple):
     url_variable: str
     key_variables: tuple[str, ...]
     options: Mapping[str, Any] = {}
-    """What the SDK's own methods pass with each request."""
+    """The request options that the SDK's own methods pass, which a raw `post` must pass too."""
 
 
-class Answer(Protocol):
-    """An answer, gathered event by event."""
+class ReplyParser(Protocol):
+    """Builds one reply from the events of a stream."""
 
     def add(self, event: Any) -> str:
-        """Take an event, or the whole answer of a server that does not stream, and return its text."""
+        """Add an event, or the whole response of a server that does not stream, and return its text."""
 
     def reply(self) -> Reply: ...
 
@@ -71,6 +64,7 @@ class Adapter(ABC, Generic[C]):
     _vendor: ClassVar[Vendor]
     _api: ClassVar[str]
     _path: ClassVar[str]
+    _parser: ClassVar[type[ReplyParser]]
 
     def __init__(
         self,
@@ -90,7 +84,7 @@ class Adapter(ABC, Generic[C]):
         self.model = model
         given = {"api_key": api_key, "base_url": base_url, "timeout": timeout, "max_retries": max_retries}
         self._options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-        self._client = None if client is None else self._adopted(client)
+        self._client = None if client is None else self._adopt_client(client)
 
     @property
     def name(self) -> str:
@@ -103,30 +97,32 @@ class Adapter(ABC, Generic[C]):
         client = self._client or await client_for(self, self._connect)
         retries = 0
         while True:
-            answer, begun, silent = self._answer(), False, True
+            parser, begun, silent = self._parser(), False, True
             try:
                 settings, options = self._settings(request.settings)
                 body = self._body(replace(request, settings=settings))
-                async with aclosing(self._events(client, body, options, answer)) as events:
+                async with aclosing(self._events(client, body, options, parser)) as events:
                     async for event in events:
                         begun = True
-                        if text := answer.add(event):
+                        if text := parser.add(event):
                             silent = False
                             yield text
-                reply = answer.reply()
+                reply = parser.reply()
                 if reply.truncated and silent and not reply.tool_calls:
                     what = "was stopped by its token limit or a content filter before it said anything"
-                    raise AnswerError(what, "Reasoning counts toward the limit: raise it in model_settings.")
+                    raise ReplyError(what, "Reasoning counts toward the limit: raise it in model_settings.")
                 break
             except Exception as error:
-                # Text cannot be taken back, and the provider's own tools may have acted already.
+                # Never repeat a request after it has yielded text, or may have run the provider's tools.
                 repeatable = silent and not (begun and settings.get("tools"))
-                if repeatable and blames_attachment(error) and (fewer := with_fewer_attachments(request)):
+                blamed = repeatable and failures.blames_attachment(error)
+                if blamed and (fewer := with_fewer_attachments(request)):
                     logger.info("%s refused an attachment, and is sent fewer.", self.name)
                     request = fewer
                     continue
                 sdk, advice = self._sdk(), self._advice()
-                if not (repeatable and begun and retries < client.max_retries and passing(error, sdk)):
+                may_retry = repeatable and begun and retries < client.max_retries
+                if not (may_retry and failures.is_transient(error, sdk)):
                     raise explain(error, self.name, client, sdk=sdk, api=self._api, advice=advice) from error
             logger.info("%s failed before it said anything, and is asked again.", self.name)
             await asyncio.sleep(min(_FIRST_WAIT * 2**retries, 8) * random.uniform(0.75, 1))
@@ -139,40 +135,37 @@ class Adapter(ABC, Generic[C]):
 
     @abstractmethod
     def _body(self, request: Request) -> Body:
-        """Everything but `model` and `stream`. A key whose value is None is left out."""
+        """Build the request's body, except for `model` and `stream`. None values are not sent."""
 
     @abstractmethod
-    def _answer(self) -> Answer: ...
-
-    @abstractmethod
-    def _repaired(self, body: Body, status: int, complaint: str) -> Body:
-        """The body without what the server refused, where that would block every later turn."""
+    def _repair(self, body: Body, status: int, reason: str) -> Body:
+        """Remove what the server refused from the body, if it would also fail every later turn."""
 
     def _settings(self, given: Mapping[str, Any]) -> tuple[Body, Body]:
-        """The settings that go into the body, and those that go to the SDK."""
+        """Split the settings into the fields of the body and the SDK's request options."""
         settings = {key: value for key, value in given.items() if key not in _PROVIDERS}
         settings |= given.get(self._provider) or {}
         settings |= settings.pop("extra_body", None) or {}
         options = {to: value for key, to in _SDK_OPTIONS.items() if (value := settings.pop(key, None))}
-        json.dumps(settings, allow_nan=False)  # The fast encoder would guess at what is not JSON.
+        json.dumps(settings, allow_nan=False)  # Reject non-JSON values, which `to_json` would convert.
         return settings, {**self._vendor.options, **options}
 
-    async def _events(self, client: Any, body: Body, options: Body, answer: Any) -> AsyncGenerator[Any]:
-        async with await self._accepted(client, body, options) as stream:
-            yield {}  # The answer has begun, so the SDK will not retry from here on.
+    async def _events(self, client: Any, body: Body, options: Body, parser: Any) -> AsyncGenerator[Any]:
+        async with await self._post_with_repairs(client, body, options) as stream:
+            yield {}  # This empty event tells `stream` that the SDK will no longer retry.
             if "json" in stream.response.headers.get("content-type", ""):  # This server does not stream.
                 yield json.loads(await stream.response.aread())
                 return
             async for event in stream:
                 yield event
 
-    async def _accepted(self, client: Any, body: Body, options: Body) -> Any:
+    async def _post_with_repairs(self, client: Any, body: Body, options: Body) -> Any:
         while True:
             try:
                 return await self._post(client, body, options)
             except self._sdk().APIStatusError as error:
-                repaired = self._repaired(body, error.status_code, error_text(error.body))
-                if overflowed(error) or repaired == body:
+                repaired = self._repair(body, error.status_code, failures.error_text(error.body))
+                if failures.overflowed(error) or repaired == body:
                     raise
                 logger.info("%s answered %s, and is sent a plainer request.", self.name, error.status_code)
                 body = repaired
@@ -180,8 +173,8 @@ class Adapter(ABC, Generic[C]):
     async def _post(self, client: Any, body: Body, options: Body) -> Any:
         body = {key: value for key, value in body.items() if value is not None}
         body |= {"model": self.model, "stream": True}
-        # The SDKs' walk over the messages and their encoder are most of a long request's CPU, and bytes
-        # skip both. A caller's client may need to read the body, as those for Azure and Bedrock do.
+        # Send bytes to skip the SDK's message conversion and encoder, which take most of a long request's
+        # CPU. A user's own client gets a dict, because those for Azure and Bedrock need to read the body.
         payload = {"body": body} if self._client else {"content": to_json(body, inf_nan_mode="null")}
         events = self._sdk().AsyncStream[object]
         return await client.post(
@@ -194,7 +187,7 @@ class Adapter(ABC, Generic[C]):
         except ImportError as error:
             raise missing_extra(self.name, self._vendor.package) from error
 
-    def _adopted(self, client: Any) -> Any:
+    def _adopt_client(self, client: Any) -> Any:
         if not iscoroutinefunction(getattr(client, "post", None)):
             wanted = f"{self._vendor.package}.{self._vendor.client}"
             raise ModelError(f"{self.name} needs an async client. Pass an {wanted}.")
@@ -212,7 +205,7 @@ class Adapter(ABC, Generic[C]):
         if not key and endpoint["base_url"].rstrip("/") == self._vendor.url:
             variable = self._vendor.key_variables[0]
             raise ModelError(f"{self.name} needs an API key. Set {variable}, or pass api_key.")
-        # The SDKs insist on a key, and their implicit HTTP client may close itself on the wrong loop.
+        # The SDKs require a key. Pass an HTTP client too, because theirs may close on the wrong loop.
         options = self._options | endpoint | {"api_key": key or "none"}
         http = sdk.DefaultAsyncHttpxClient(verify=_tls(), event_hooks={"response": [_refuse_long_waits]})
         return getattr(sdk, self._vendor.client)(**options, http_client=http)
@@ -220,12 +213,12 @@ class Adapter(ABC, Generic[C]):
     def _key(self) -> str:
         keys = [self._options.get("api_key"), *map(os.environ.get, self._vendor.key_variables)]
         key: str = next(filter(None, keys), "").strip()
-        if not (key.isascii() and key.isprintable()):  # The HTTP library's own error would quote the key.
+        if not (key.isascii() and key.isprintable()):  # Check here, as httpx's error would quote the key.
             raise ModelError(f"The key for {self.name} holds a stray character. {self._advice().key}")
         return key
 
     def _endpoint(self) -> dict[str, Any]:
-        """The SDK's arguments that say where requests go."""
+        """Return the SDK client's arguments that say where requests go."""
         url = self._options.get("base_url") or os.environ.get(self._vendor.url_variable) or self._vendor.url
         return {"base_url": str(url).strip()}
 
@@ -240,15 +233,15 @@ class Adapter(ABC, Generic[C]):
 
 
 async def _refuse_long_waits(response: "Response") -> None:
-    """Anthropic's SDK would sleep for as long as it is told, with the session's turn held."""
+    """Stop the SDK from retrying after a long Retry-After, since the turn would be held all that time."""
     wait = response.headers.get("retry-after", "")
-    if wait.isdecimal() and float(wait) > _LONGEST_WAIT:
+    if wait.isdecimal() and float(wait) > _MAX_RETRY_AFTER:
         response.headers["x-should-retry"] = "false"
 
 
 @cache
 def _tls() -> "SSLContext":
-    """Shared, since loading the certificates is nearly all the cost of making a client."""
+    """All clients share one context, because loading certificates is most of the cost of a client."""
     from httpx2 import create_ssl_context
 
     return create_ssl_context()

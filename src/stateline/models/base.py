@@ -1,4 +1,4 @@
-"""What an agent needs from a model. An adapter turns a `Request` into one wire format."""
+"""The `Model` protocol, and the requests and replies that pass between an agent and a model."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,14 +21,14 @@ class ToolSpec:
 @dataclass(frozen=True)
 class Request:
     messages: Sequence[Message]
-    """Ready for a strict provider: each call has a unique id and is directly followed by its one result,
-    no assistant message is empty, and `opaque` data is present only if this model made it."""
+    """The messages already meet a strict provider's rules: each call has a unique id and one result right
+    after it, no assistant message is empty, and `opaque` data is present only if this model made it."""
     instructions: str = ""
     tools: Sequence[ToolSpec] = ()
     output: Mapping[str, Any] | None = None
     """The JSON Schema, always of an object, that the reply's text must follow."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """The agent's `model_settings`, in the provider's own words."""
+    """The agent's `model_settings`, which use the provider's own parameter names."""
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,21 @@ class Usage:
 
 @dataclass(frozen=True)
 class Reply:
-    """What a model's answer holds besides its text."""
+    """Everything in a model's reply except its text, which is streamed."""
 
     tool_calls: Sequence[ToolCall] = ()
     usage: Usage = Usage()
     opaque: Any = None
-    """JSON, such as reasoning, to keep with the message. It returns as `message.opaque["data"]`."""
+    """Provider JSON, such as reasoning, to store. Later requests have it in `message.opaque["data"]`."""
     truncated: bool = False
-    """The provider cut the answer short, say at the token limit."""
+    """Whether the provider cut the reply short, for example at the token limit."""
 
 
 @runtime_checkable
 class Model(Protocol):
     @property
     def name(self) -> str:
-        """Such as "openai:gpt-5". Opaque data returns only to a model of the same name."""
+        """A name such as "openai:gpt-5". Opaque data is sent back only to a model of the same name."""
 
     def stream(self, request: Request) -> AsyncIterator[str | Reply]:
         """Yield the text in pieces, then one `Reply`. Raise `ModelError` when retrying is of no use."""

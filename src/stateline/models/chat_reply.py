@@ -1,15 +1,15 @@
-"""From the chunks of a Chat Completions answer to text and a `Reply`.
+"""Parses the chunks of a Chat Completions stream into text and a `Reply`.
 
-Compatible servers leave out or repeat much of what OpenAI sends, so no field is taken for granted.
+Compatible servers omit or repeat much of what OpenAI sends, so every field is treated as optional.
 """
 
 import json
 from dataclasses import dataclass
 from typing import Any
 
-from stateline.models.base import Reply, Usage
-from stateline.models.failures import reported, unfinished
-from stateline.models.wire import Body, as_object, whole_arguments
+from stateline.models.base import Reply
+from stateline.models.failures import stream_error, unfinished_error
+from stateline.models.wire import Body, as_object, final_arguments, openai_usage
 from stateline.state.messages import ToolCall
 
 REASONING_KEYS = ("reasoning_content", "reasoning")
@@ -22,9 +22,9 @@ class _Call:
     name: str = ""
     arguments: str = ""
     extra_content: Any = None
-    """Gemini's thought signature."""
+    """Gemini sends its thought signature here."""
 
-    def is_followed_by(self, id: str, name: str) -> bool:
+    def is_new_call(self, id: str, name: str) -> bool:
         """Whether a delta starts another call. Some servers give all calls one index, or none."""
         if not (name and self.name):
             return False
@@ -33,7 +33,7 @@ class _Call:
         return as_object(self.arguments) is not None if self.arguments else self.index is None
 
 
-class ChatAnswer:
+class ChatParser:
     def __init__(self) -> None:
         self._calls: list[_Call] = []
         self._reasoning: dict[str, list[str]] = {}
@@ -43,7 +43,7 @@ class ChatAnswer:
 
     def add(self, chunk: Any) -> str:
         if error := chunk.get("error") or (chunk.get("object") == "error" and chunk):
-            raise reported(error)
+            raise stream_error(error)
         self._usage = chunk.get("usage") or self._usage
         choice: dict[str, Any] = next((c for c in chunk.get("choices") or () if not c.get("index")), {})
         self._finish = choice.get("finish_reason") or self._finish
@@ -62,11 +62,11 @@ class ChatAnswer:
         return _text(delta.get("content")) + _text(delta.get("refusal"))
 
     def _add_detail(self, piece: Body) -> None:
-        """OpenRouter streams a block of reasoning in pieces, and its signature fits only the whole."""
+        """Join the pieces of an OpenRouter reasoning block, because its signature covers the whole block."""
         last = self._details[-1] if self._details else {}
         key = "summary" if piece.get("type") == "reasoning.summary" else "text"
-        goes_on = key in last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
-        if goes_on and not last.get("signature"):
+        continues = key in last and all(last.get(name) == piece.get(name) for name in ("type", "index"))
+        if continues and not last.get("signature"):
             joined = (last[key] or "") + (piece.get(key) or "")
             last |= {name: value for name, value in piece.items() if value} | {key: joined}
         else:
@@ -78,28 +78,22 @@ class ChatAnswer:
         candidates = [call for call in self._calls if index is None or call.index == index]
         candidates = [call for call in candidates if id and call.id == id] or candidates
         call = candidates[-1] if candidates else None
-        if call is None or call.is_followed_by(id, name):
+        if call is None or call.is_new_call(id, name):
             self._calls.append(call := _Call(index))
         call.id = call.id or id
         call.extra_content = call.extra_content or delta.get("extra_content")
         if name != call.name:
             call.name += name
         if (arguments := function.get("arguments")) is not None:
-            call.arguments += (
-                arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-            )
+            is_text = isinstance(arguments, str)
+            call.arguments += arguments if is_text else json.dumps(arguments, ensure_ascii=False)
 
     def reply(self) -> Reply:
         if self._finish in (None, "error", "aborted", "insufficient_system_resource"):
-            raise unfinished()
-        usage = Usage(
-            input_tokens=int(self._usage.get("prompt_tokens") or 0),
-            output_tokens=int(self._usage.get("completion_tokens") or 0),
-            cached_tokens=int((self._usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
-            requests=1,
-        )
+            raise unfinished_error()
+        usage = openai_usage(self._usage, "prompt_tokens", "completion_tokens")
         truncated = self._finish in ("length", "model_length", "content_filter")
-        calls = [ToolCall(c.name, whole_arguments(c.arguments, cut=truncated), c.id) for c in self._calls]
+        calls = [ToolCall(c.name, final_arguments(c.arguments, truncated), c.id) for c in self._calls]
         kept: Body = {key: "".join(pieces) for key, pieces in self._reasoning.items() if any(pieces)}
         lists = {"reasoning_details": self._details, "extra_content": [c.extra_content for c in self._calls]}
         kept |= {key: items for key, items in lists.items() if any(items)}

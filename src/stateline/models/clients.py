@@ -10,49 +10,43 @@ import concurrent.futures
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable
-from typing import Protocol, TypeVar, cast
+from typing import Any
 
-
-class Client(Protocol):
-    async def close(self) -> None: ...
-
-
-C = TypeVar("C", bound=Client)
-_Clients = dict[weakref.ref[object], Client]
+_Clients = dict[weakref.ref[object], Any]
 _Loops = dict[asyncio.AbstractEventLoop, tuple[_Clients, AsyncGenerator[_Clients]]]
-_loops: dict[int, _Loops] = {}  # By process id.
+_loops: dict[int, _Loops] = {}  # The key is a process id.
 
 
-async def client_for(owner: object, connect: Callable[[], C]) -> C:
-    """The owner's client on the running loop, made on first use."""
-    clients, key = await _clients(), weakref.ref(owner)
+async def client_for(owner: object, connect: Callable[[], Any]) -> Any:
+    """Return the owner's client for the running loop, and create it on first use."""
+    clients, key = await _loop_clients(), weakref.ref(owner)
     if key not in clients:
         clients[key] = connect()
     client = clients[key]
     for orphan in [clients.pop(ref) for ref in list(clients) if ref() is None]:
         await orphan.close()
-    return cast(C, client)
+    return client
 
 
 async def close_client(owner: object) -> None:
     """Close the owner's client on the running loop, if it has one."""
-    if client := (await _clients()).pop(weakref.ref(owner), None):
+    if client := (await _loop_clients()).pop(weakref.ref(owner), None):
         await client.close()
 
 
-async def _clients() -> _Clients:
+async def _loop_clients() -> _Clients:
     loop = asyncio.get_running_loop()
     loops = _loops.setdefault(os.getpid(), {})
     if loop not in loops:
         for other in list(loops):
             if other.is_closed():
                 loops.pop(other, None)
-        keeper = _keep()
-        loops[loop] = await anext(keeper), keeper
+        generator = _clients_until_shutdown()
+        loops[loop] = await anext(generator), generator
     return loops[loop][0]
 
 
-async def _keep() -> AsyncGenerator[_Clients]:
+async def _clients_until_shutdown() -> AsyncGenerator[_Clients]:
     # A loop has no hook for its end, but `asyncio.run` closes its async generators while it can still await.
     clients: _Clients = {}
     try:
@@ -68,7 +62,7 @@ async def _close_all(clients: _Clients) -> None:
 
 @atexit.register
 def _close_at_exit() -> None:
-    """For loops that never end, such as the one behind `run_sync`."""
+    """Close the clients of loops that are still running at exit, such as the one behind `run_sync`."""
     closing = [
         asyncio.run_coroutine_threadsafe(_close_all(clients), loop)
         for loop, (clients, _) in list(_loops.get(os.getpid(), {}).items())

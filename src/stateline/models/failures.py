@@ -1,4 +1,4 @@
-"""From whatever went wrong in a call through a vendor's SDK to one line that says what to do."""
+"""Classifies the errors of a vendor's SDK, and explains each in one line that says what to do."""
 
 import re
 from types import ModuleType
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stateline.models.wire import as_object
 from stateline.state.errors import ContextOverflowError, ModelError
 
-# Only OpenAI and llama.cpp give an overflow a code.
+# Only OpenAI and llama.cpp have an error code for a context overflow, so match the others' messages.
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size_error|context_window_exceeded|(prompt|input) is too long"
     r"|exceeds? (the |your )?(available |model's )?context (limit|window|size|length)"
@@ -17,29 +17,28 @@ _OVERFLOW = re.compile(
 )
 _BILLING = re.compile(r"insufficient_quota|spend_limit_reached|credit balance")
 _ATTACHMENT = re.compile(r"image|download|multimodal|\b(audio|document|files?|pdf)\b", re.IGNORECASE)
-_PASSING = re.compile(r"(overloaded|api|timeout|server|rate_limit)_error|rate_limit_exceeded|429|5\d\d")
+_TRANSIENT = re.compile(r"(overloaded|api|timeout|server|rate_limit)_error|rate_limit_exceeded|429|5\d\d")
 
 
-class AnswerError(Exception):
-    """The server accepted the request, and then gave no whole answer."""
+class ReplyError(Exception):
+    """The server accepted the request, but did not give a complete reply."""
 
-    def __init__(self, what: str, todo: str = "", body: object = None) -> None:
+    def __init__(self, what: str, remedy: str = "", body: object = None) -> None:
         super().__init__(what)
-        self.todo, self.body = todo, body
+        self.remedy, self.body = remedy, body
 
 
-def reported(error: object) -> AnswerError:
-    """For an error object in the middle of an answer."""
-    return AnswerError(f"reported an error ({error_text(error)})", "Try again.", error)
+def stream_error(error: object) -> ReplyError:
+    return ReplyError(f"reported an error ({error_text(error)})", "Try again.", error)
 
 
-def unfinished() -> AnswerError:
-    return AnswerError("ended its answer without finishing it")
+def unfinished_error() -> ReplyError:
+    return ReplyError("ended its answer without finishing it")
 
 
 def error_text(error: object) -> str:
-    """The message in a server's error object."""
-    if isinstance(error := _innermost(error), dict):
+    """Return the message in a server's error object."""
+    if isinstance(error := _unwrap(error), dict):
         text = str(error.get("message") or error.get("detail") or error)
         match error:
             case {"metadata": {"raw": str(raw)}}:  # OpenRouter says only "Provider returned error".
@@ -48,8 +47,8 @@ def error_text(error: object) -> str:
     return str(error or "no details")
 
 
-def _innermost(error: object) -> object:
-    if isinstance(error, list) and error:  # Gemini's.
+def _unwrap(error: object) -> object:
+    if isinstance(error, list) and error:  # Gemini wraps its error in a list.
         error = error[0]
     while isinstance(error, dict) and isinstance(error.get("error"), dict):
         error = error["error"]
@@ -57,7 +56,7 @@ def _innermost(error: object) -> object:
 
 
 class Advice(NamedTuple):
-    """What to do, where that depends on the provider."""
+    """A provider's advice for a bad key, an unreachable address and a missing model."""
 
     key: str
     address: str
@@ -67,18 +66,18 @@ class Advice(NamedTuple):
 def explain(
     error: Exception, name: str, client: Any, *, sdk: ModuleType, api: str, advice: Advice
 ) -> ModelError:
-    what, todo = _diagnose(error, sdk, api, advice)
+    what, remedy = _diagnose(error, sdk, api, advice)
     key = getattr(client, "api_key", None) or getattr(client, "auth_token", None) or ""
-    if len(key) >= 8:  # Anything shorter is a placeholder, and may well be a word of the message.
+    if len(key) >= 8:  # A shorter key is a placeholder, and may also be a word in the message.
         what = what.replace(key, "[key]")
-        # A server may echo the key, and a traceback prints the cause too.
+        # Redact the original error too, because a traceback prints it as the cause.
         error.args = tuple(arg.replace(key, "[key]") if isinstance(arg, str) else arg for arg in error.args)
     what = " ".join(what.split())
     what = what if len(what) <= 400 else what[:400] + "…)"
     url = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
     if overflowed(error):
         return ContextOverflowError(f"{name} at {url} {what}. Send less: set history_limit or compaction.")
-    return ModelError(f"{name} at {url} {what}. {todo}")
+    return ModelError(f"{name} at {url} {what}. {remedy}")
 
 
 def overflowed(error: Exception) -> bool:
@@ -91,16 +90,16 @@ def blames_attachment(error: Exception) -> bool:
     return refused and bool(_ATTACHMENT.search(str(getattr(error, "body", ""))))
 
 
-def passing(error: Exception, sdk: ModuleType) -> bool:
-    """Whether the SDK would have retried this, had it come before the answer began."""
+def is_transient(error: Exception, sdk: ModuleType) -> bool:
+    """Whether the SDK would have retried this error if it had come before the stream began."""
     import httpx2
 
     if isinstance(error, (sdk.APIConnectionError, httpx2.RequestError)):
         return not isinstance(error, (sdk.APITimeoutError, httpx2.TimeoutException))
-    body = _innermost(getattr(error, "body", None))
+    body = _unwrap(getattr(error, "body", None))
     if not isinstance(body, dict) or overflowed(error) or _BILLING.search(str(body)):
         return False
-    return any(_PASSING.fullmatch(str(body.get(key))) for key in ("type", "code"))
+    return any(_TRANSIENT.fullmatch(str(body.get(key))) for key in ("type", "code"))
 
 
 def _diagnose(error: Any, sdk: ModuleType, api: str, advice: Advice) -> tuple[str, str]:
@@ -116,11 +115,11 @@ def _diagnose(error: Any, sdk: ModuleType, api: str, advice: Advice) -> tuple[st
     if isinstance(error, sdk.APIStatusError) and error.status_code != 200:
         return f"answered {error.status_code} ({error_text(error.body)})", _status_advice(error, advice)
     if isinstance(error, sdk.APIError):
-        error = reported(error.body)
-    if isinstance(error, AnswerError):
-        return str(error), error.todo or f"Try again, or check that this is a {api} server."
-    todo = f"Check that model_settings is plain JSON, and that this is a {api} server."
-    return f"failed ({type(error).__name__}: {error})", todo
+        error = stream_error(error.body)
+    if isinstance(error, ReplyError):
+        return str(error), error.remedy or f"Try again, or check that this is a {api} server."
+    remedy = f"Check that model_settings is plain JSON, and that this is a {api} server."
+    return f"failed ({type(error).__name__}: {error})", remedy
 
 
 def _status_advice(error: Any, advice: Advice) -> str:

@@ -1,8 +1,8 @@
-"""The order of a reply's reasoning, text and calls, which providers want back as they sent it.
+"""Restores the order of a reply's reasoning, text and calls, which providers expect back unchanged.
 
-A layout is the reply's opaque data: a list of slots. `{"kept": block}` holds a block of the provider's,
-such as reasoning. `{"text": length}` and `{"call": True}` only mark places, and may have `fields` of the
-provider's. So nothing is stored twice, and the model sees an edit to the message.
+The reply's opaque data is a list of slots. `{"kept": block}` holds a provider's block, such as reasoning.
+`{"text": length}` and `{"call": True}` only mark positions, and may have provider `fields`. The text and
+calls come from the message, so nothing is stored twice and the model sees any edit to the message.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from stateline.state.messages import Message, ToolCall
 
 
 def arranged(message: Message) -> list[tuple[Body | str | ToolCall, Body]]:
-    """An assistant message's blocks, texts and calls in order, each with its fields. No text is blank."""
+    """Return an assistant message's blocks, non-blank texts and calls in order, each with its fields."""
     slots = _slots(message)
     text, calls = plain_text(message), iter(message.tool_calls)
     last_text = max(index for index, slot in enumerate(slots) if "text" in slot)
@@ -29,7 +29,7 @@ def arranged(message: Message) -> list[tuple[Body | str | ToolCall, Body]]:
         elif call := next(calls, None):
             pieces.append((call, slot.get("fields", {})))
     pieces += [(call, {}) for call in calls]
-    while pieces and isinstance(pieces[-1][0], Mapping):  # Reasoning that led to nothing is refused.
+    while pieces and isinstance(pieces[-1][0], Mapping):  # Providers refuse trailing reasoning.
         pieces.pop()
     return pieces
 

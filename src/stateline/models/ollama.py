@@ -17,7 +17,7 @@ class Ollama(OpenAIChat):
     def _endpoint(self) -> dict[str, Any]:
         from openai import omit
 
-        # The SDK adds these from the environment, and they are meant for OpenAI alone.
+        # Omit the headers that the SDK takes from the environment, which are meant only for OpenAI.
         custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
         names = ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in custom)]
         headers = {name: omit for name in names if name and name.lower() != "authorization"}
@@ -36,12 +36,12 @@ class Ollama(OpenAIChat):
 
 
 def ollama_url(host: str) -> str:
-    """The API's URL for a value of `OLLAMA_HOST`. As in Ollama, a scheme brings its own default port."""
+    """Return the API's URL for a value of `OLLAMA_HOST`. As in Ollama, a scheme implies its default port."""
     scheme, _, rest = host.strip("\"' \t\r\n").rpartition("://")
     if rest.count(":") > 1 and "[" not in rest and "@" not in rest:
         rest = f"[{rest}]"
     url = urlsplit(f"//{rest}")
-    # The same variable tells the server where to listen, and "everywhere" is not an address to call.
+    # The server listens on the same variable, so map its wildcard addresses to loopback.
     name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(url.hostname or "", url.hostname or "")
     port = url.port or (None if scheme else 11434)
     login = "".join(url.netloc.rpartition("@")[:2])

@@ -4,14 +4,28 @@ import re
 from typing import TYPE_CHECKING
 
 from stateline.models.adapter import Adapter
-from stateline.models.base import Request
+from stateline.models.base import OPENING, Request
+from stateline.models.layout import arranged
 from stateline.models.openai_chat import OPENAI
-from stateline.models.responses_reply import ResponsesAnswer
-from stateline.models.responses_request import responses_body, without_reasoning, wrap_broken_arguments
-from stateline.models.wire import Body
+from stateline.models.responses_reply import ResponsesParser
+from stateline.models.schemas import openai_function, openai_output
+from stateline.models.wire import (
+    Body,
+    left_out,
+    once,
+    parts,
+    plain_text,
+    safe_name,
+    with_object_arguments,
+    with_tools,
+)
+from stateline.state.messages import Message, ToolCall
+from stateline.state.values import clean_text
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI  # noqa: F401
+
+_ENCRYPTED = "reasoning.encrypted_content"
 
 
 class OpenAIResponses(Adapter["AsyncOpenAI"]):
@@ -21,15 +35,82 @@ class OpenAIResponses(Adapter["AsyncOpenAI"]):
     _vendor = OPENAI
     _api = "Responses API"
     _path = "/responses"
+    _parser = ResponsesParser
 
     def _body(self, request: Request) -> Body:
-        return responses_body(request)
+        body: Body = {"store": False, **request.settings}
+        if (include := body.get("include", ())) is not None:
+            body["include"] = list(dict.fromkeys([*include, _ENCRYPTED]))
+        body["instructions"] = clean_text(request.instructions) or None
+        items = [item for message in request.messages for item in _items(message)]
+        body["input"] = items or [{"type": "message", "role": "user", "content": OPENING}]
+        if request.output is not None:
+            output = {"type": "json_schema", **openai_output(request.output)}
+            body["text"] = {**(body.get("text") or {}), "format": output}
+        # This API's tools are strict by default, which would make every optional parameter required.
+        tools = [{"type": "function", **openai_function(tool), "strict": False} for tool in request.tools]
+        return with_tools(body, tools)
 
-    def _answer(self) -> ResponsesAnswer:
-        return ResponsesAnswer()
+    def _repair(self, body: Body, status: int, reason: str) -> Body:
+        # Only the organisation that reasoning was encrypted for can send it back.
+        if status in (400, 404) and re.search(r"(?i)encrypted|\bitem\b", reason):
+            return _without_reasoning(body)
+        return _wrap_broken_arguments(body) if status in (400, 422, 500) else body
 
-    def _repaired(self, body: Body, status: int, complaint: str) -> Body:
-        # Reasoning can be read only by the organisation that it was encrypted for.
-        if status in (400, 404) and re.search(r"(?i)encrypted|\bitem\b", complaint):
-            return without_reasoning(body)
-        return wrap_broken_arguments(body) if status in (400, 422, 500) else body
+
+def _without_reasoning(body: Body) -> Body:
+    """Drop past reasoning and the ids that refer to it. If there is none, stop asking for reasoning."""
+    items = [
+        {key: value for key, value in item.items() if key != "id"}
+        for item in body["input"]
+        if item["type"] in ("message", "function_call", "function_call_output")
+    ]
+    if items != body["input"]:
+        return body | {"input": items}
+    return body | {"include": [name for name in body["include"] or () if name != _ENCRYPTED] or None}
+
+
+def _wrap_broken_arguments(body: Body) -> Body:
+    items = [with_object_arguments(i) if i["type"] == "function_call" else i for i in body["input"]]
+    return body | {"input": items}
+
+
+@once
+def _items(message: Message) -> list[Body]:
+    if message.role == "assistant":
+        return [_output(piece, fields) for piece, fields in arranged(message)]
+    content: str | list[Body]
+    if message.role in ("user", "tool") and isinstance(message.content, list) and message.content:
+        content = [_part(part) for part in parts(message)]
+    else:
+        content = plain_text(message)
+    if message.role == "tool":
+        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
+    return [{"type": "message", "role": message.role, "content": content}]
+
+
+def _output(piece: Body | str | ToolCall, fields: Body) -> Body:
+    if isinstance(piece, ToolCall):
+        call = {"call_id": piece.id, "name": safe_name(piece.name), "arguments": piece.arguments}
+        return {"type": "function_call", **fields, **call}
+    if not isinstance(piece, str):
+        return piece
+    message = {"type": "message", "role": "assistant", **fields}
+    if "id" not in fields:
+        return message | {"content": piece}
+    text = {"type": "output_text", "text": piece, "annotations": []}
+    return message | {"status": "completed", "content": [text]}
+
+
+def _part(part: Body) -> Body:
+    match part:
+        case {"type": "text", "text": text}:
+            return {"type": "input_text", "text": text}
+        case {"type": "image_url", "image_url": {"url": str(url)} as image}:
+            return {"type": "input_image", "image_url": url, "detail": image.get("detail") or "auto"}
+        case {"type": "file", "file": {"file_data": str(data)} as file}:
+            return {"type": "input_file", "filename": file.get("filename") or "file", "file_data": data}
+        # An id that starts with "file_" is Anthropic's, which OpenAI cannot read.
+        case {"type": "file", "file": {"file_id": str(id)}} if not id.startswith("file_"):
+            return {"type": "input_file", "file_id": id}
+    return {"type": "input_text", "text": left_out(part)}

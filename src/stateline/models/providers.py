@@ -1,4 +1,4 @@
-"""From a name such as "openai:gpt-5" to a model."""
+"""Opens a model from a name such as "openai:gpt-5"."""
 
 import re
 from collections.abc import Callable
@@ -20,7 +20,7 @@ PROVIDERS: dict[str, Callable[[str], Model]] = {
 
 
 def open_model(model: str | Model) -> Model:
-    """The model named by "PROVIDER:NAME", or the given `Model` itself. Needs no key and does no I/O."""
+    """Return the model named "PROVIDER:NAME", or the given `Model`. This needs no key and does no I/O."""
     if isinstance(model, Model) and not isinstance(model, type):
         return model
     forms = " or ".join(f"'{provider}:NAME'" for provider in PROVIDERS)
@@ -34,7 +34,7 @@ def open_model(model: str | Model) -> Model:
 
 
 def _hint(spec: str) -> str:
-    """Catches a misspelt provider, a slash for the colon, and a name with no provider."""
+    """Suggest a fix for a misspelt provider, a slash in place of the colon, or a missing provider."""
     provider, name = [*re.split("[:/]", spec, maxsplit=1), ""][:2]
     close = get_close_matches(provider.lower(), PROVIDERS, n=1, cutoff=0.8)
     # "llama3:8b" is a model's name, not a misspelt "ollama".

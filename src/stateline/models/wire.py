@@ -1,4 +1,4 @@
-"""What the wire formats have in common."""
+"""Helpers that the providers' request and reply formats share."""
 
 import json
 import logging
@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
-from stateline.models.base import Request, ToolSpec
-from stateline.models.tool_schema import tool_schema
+from stateline.models.base import Request, Usage
 from stateline.state.messages import Message
 
 Body = dict[str, Any]
@@ -22,17 +21,17 @@ logger = logging.getLogger("stateline")
 
 
 def once(render: Callable[[Message], T]) -> Callable[[Message], T]:
-    """Keep a message's rendering for as long as the message lives, since each step sends all history.
+    """Cache a message's rendering for as long as the message lives, since each step sends all history.
 
-    Requests share what is returned, so they must copy it to change it.
+    Requests share the cached value, so copy it before you change it.
     """
-    kept: dict[int, tuple[T, object]] = {}  # By identity: hashing a message costs more than rendering it.
+    cache: dict[int, tuple[T, object]] = {}  # Key by id, as hashing costs more than rendering.
 
     def rendered(message: Message) -> T:
-        if entry := kept.get(id(message)):
+        if entry := cache.get(id(message)):
             return entry[0]
         key, value = id(message), render(message)
-        kept[key] = value, weakref.ref(message, lambda _: kept.pop(key, None))
+        cache[key] = value, weakref.ref(message, lambda _: cache.pop(key, None))
         return value
 
     return rendered
@@ -42,12 +41,8 @@ def with_tools(body: Body, tools: list[Body]) -> Body:
     """Add the agent's tools to any that the settings name, such as the provider's own web search."""
     if tools := [*tools, *(body.get("tools") or ())]:
         return body | {"tools": tools}
-    # A session may disable every tool, and these are then refused.
+    # A session may disable every tool, and providers refuse these keys in a request that has no tools.
     return body | dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"))
-
-
-def function(tool: ToolSpec) -> Body:
-    return {"name": tool.name, "description": tool.description, "parameters": tool_schema(tool.parameters)}
 
 
 @lru_cache(maxsize=1024)
@@ -65,33 +60,38 @@ def as_object(text: str) -> Body | None:
 
 
 def with_object_arguments(call: Body) -> Body:
-    """The call, with its arguments wrapped if they are not a JSON object."""
+    """Wrap the call's arguments in a JSON object if they are not one already."""
     if as_object(call["arguments"]) is not None:
         return call
     return call | {"arguments": json.dumps({"invalid_arguments": call["arguments"]})}
 
 
-def whole_arguments(text: str, *, cut: bool) -> str:
-    """No arguments means `{}`. If they were cut off they must not parse, or the call runs on defaults."""
-    return text if text.strip() else "{" if cut else "{}"
+def final_arguments(text: str, truncated: bool) -> str:
+    """Turn empty arguments into `{}`, or into invalid JSON if truncated, so that the call does not run."""
+    return text if text.strip() else "{" if truncated else "{}"
+
+
+def openai_usage(counts: Body, input_key: str, output_key: str) -> Usage:
+    cached = int((counts.get(f"{input_key}_details") or {}).get("cached_tokens") or 0)
+    return Usage(int(counts.get(input_key) or 0), int(counts.get(output_key) or 0), cached, requests=1)
 
 
 def parts(message: Message) -> list[Body]:
-    """The content as text and attachments."""
+    """Return the content as a list of text parts and attachments."""
     if not isinstance(message.content, list):
         return [{"type": "text", "text": message.content or ""}]
     return [{"type": "text", "text": p["refusal"]} if p["type"] == "refusal" else p for p in message.content]
 
 
 def plain_text(message: Message) -> str:
-    """The content, where a format takes only text."""
+    """Return the content as text, with a note in place of each attachment."""
     return "".join(p["text"] if p["type"] == "text" else left_out(p) for p in parts(message))
 
 
 def with_fewer_attachments(request: Request) -> Request | None:
-    """Without the older half of past attachments, since one whose link has expired would block every turn.
+    """Drop the older half of past attachments, since one whose link has expired would fail every turn.
 
-    Those from the last user message on stay: an answer that never saw them is worse than an error.
+    Attachments from the last user message on are kept: a reply that ignores them is worse than an error.
     """
     messages = list(request.messages)
     last = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
@@ -102,7 +102,7 @@ def with_fewer_attachments(request: Request) -> Request | None:
 
 
 def left_out(part: Mapping[str, Any]) -> str:
-    """Stands in for an attachment that cannot be sent. An error would block every later turn."""
+    """Return a note to send in place of an unsupported attachment. An error would fail every later turn."""
     kind = {"image_url": "An image", "input_audio": "An audio clip"}.get(part["type"], "A file")
     logger.warning("%s was left out of a request, as the model's API does not take it in that form.", kind)
     return f"[{kind} was attached here, in a form that this model cannot read.]"
