@@ -1,6 +1,6 @@
-"""The event loop that connections live on, so that they outlast their callers' loops.
+"""Runs connections on an event loop of their own, so that they outlive their callers' loops.
 
-It is not the one behind `run_sync`, which runs the user's code and may be blocked by it.
+The loop behind `run_sync` is not used, because it runs the user's code, which may block it.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id: a forked child has no threads.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # Each process has its own, since a fork copies no thread.
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -25,5 +25,5 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 async def run(work: Coroutine[Any, Any, T]) -> T:
-    """Await it from any loop. A cancel is passed on."""
+    """Run a coroutine on the background loop, and await it from any other. Cancellation is passed on."""
     return await asyncio.wrap_future(submit(work))

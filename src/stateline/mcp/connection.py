@@ -18,7 +18,7 @@ from mcp import Client
 
 from stateline.mcp import background, faults, secrets
 from stateline.mcp.faults import MCPServerError
-from stateline.mcp.schemas import mend_listing
+from stateline.mcp.schemas import repair_tool_list
 
 logger = logging.getLogger("stateline")
 Streams = tuple[Any, Any]
@@ -29,14 +29,14 @@ _EXIT_SECONDS = 8  # The SDK takes up to 6.5 to stop a process that ignores its 
 class Endpoint:
     name: str
     open: Callable[[deque[str]], AbstractAsyncContextManager[Streams]]
-    """Opens the transport, and keeps the server's stderr in the lines that it is given."""
+    """Opens the transport, and appends the server's stderr lines to the given deque."""
     secrets: secrets.Secrets
     connect_timeout: float
     legacy: bool
 
-    def watch(self) -> None:
-        """Begin a request in this task."""
-        secrets.in_use.set(self.secrets)
+    def begin_request(self) -> None:
+        """Set this task's context variables, which redact log records and collect HTTP statuses."""
+        secrets.current.set(self.secrets)
         faults.statuses.set([])
 
     def describe(self, what: str) -> str:
@@ -44,44 +44,44 @@ class Endpoint:
 
 
 class Connection:
-    """It is held by a task of its own, since the SDK's cancel scopes must exit where they were entered."""
+    """A connection runs in its own task, because the SDK's cancel scopes must exit where they began."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self.retired = endpoint, False
         self._users, self._stderr = 0, deque[str](maxlen=10)
         self._client: Client | None = None
         self._failure = f"it did not answer within {endpoint.connect_timeout:g} s"
-        self._settled = asyncio.Event()
+        self._ready = asyncio.Event()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + endpoint.connect_timeout)
-        self.task = asyncio.create_task(self._hold(), context=Context())
+        self.task = asyncio.create_task(self._run(), context=Context())
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
         self._users += 1
         try:
-            await self._settled.wait()
+            await self._ready.wait()
             if not self._client:
                 raise MCPServerError(self._report(f"is not available: {self._failure}"))
             yield self._client
         finally:
             self._users -= 1
-            if self.retired and not self._users:  # Until now, other calls could still get their results.
+            if self.retired and not self._users:  # A retired connection closes after its last call.
                 self._scope.cancel()
 
     def stop(self) -> None:
         self.retired, self._failure = True, "it was closed"
-        self._scope.cancel()  # A task's own cancel would cut short the SDK's stopping of the process.
+        self._scope.cancel()  # Cancelling the task would interrupt the SDK as it stops the process.
 
-    async def _hold(self) -> None:
-        self.endpoint.watch()
+    async def _run(self) -> None:
+        self.endpoint.begin_request()
         try:
             with self._scope:
                 mode = "legacy" if self.endpoint.legacy else "auto"
-                # A result that breaks its schema is still the only record of what the call did.
+                # Accept a result that breaks its schema, since it is the only record of what the call did.
                 client = Client(self._transport(), mode=mode, cache=None, validate_tool_results=False)
                 async with client:
                     self._client, self._scope.deadline = client, math.inf
-                    self._settled.set()
+                    self._ready.set()
                     await anyio.sleep_forever()
         except Exception as error:
             self._failure = faults.cause(error)
@@ -89,12 +89,12 @@ class Connection:
             if self._client and not self._scope.cancel_called:
                 logger.warning("%s", self._report(f"failed: {self._failure}"))
             self.retired, self._client = True, None
-            self._settled.set()
-            _open[os.getpid()].discard(self)
+            self._ready.set()
+            _connections[os.getpid()].discard(self)
 
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Streams]:
-        """The SDK's transport behind a relay, as the SDK does not tell when an idle server has died."""
+        """Relay the transport's messages, because the SDK does not report that an idle server has died."""
         send, receive = anyio.create_memory_object_stream[Any]()
         died = False
 
@@ -102,7 +102,7 @@ class Connection:
             nonlocal died
             with send, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in read:
-                    await send.send(self.endpoint.secrets.hide_in_error(mend_listing(message)))
+                    await send.send(self.endpoint.secrets.hide_in_error(repair_tool_list(message)))
             if self._client and not self._scope.cancel_called:
                 died = True
                 self.stop()
@@ -125,30 +125,30 @@ class Connection:
         return f"{self.endpoint.describe(what)}." + (f" Its stderr ends:\n{stderr}" if stderr else "")
 
 
-# By process id. A forked child holds on to its parent's connections, and never uses or closes them.
-_open: defaultdict[int, set[Connection]] = defaultdict(set)
+# The key is a process id. A forked child keeps its parent's connections, but never uses or closes them.
+_connections: defaultdict[int, set[Connection]] = defaultdict(set)
 
 
 def connection_to(endpoint: Endpoint) -> Connection:
-    connections = _open[os.getpid()]
+    connections = _connections[os.getpid()]
     usable = (each for each in connections if each.endpoint is endpoint and not each.retired)
     connections.add(connection := next(usable, None) or Connection(endpoint))
     return connection
 
 
 async def close(endpoint: Endpoint | None = None) -> None:
-    if connections := [each for each in _open[os.getpid()] if endpoint in (None, each.endpoint)]:
+    if connections := [each for each in _connections[os.getpid()] if endpoint in (None, each.endpoint)]:
         for each in connections:
             each.stop()
         await asyncio.wait([each.task for each in connections])
 
 
 def close_soon(endpoint: Endpoint) -> None:
-    if _open[os.getpid()]:
+    if _connections[os.getpid()]:
         background.submit(close(endpoint))
 
 
 @atexit.register
 def _close_at_exit() -> None:
-    if _open[os.getpid()]:
+    if _connections[os.getpid()]:
         concurrent.futures.wait([background.submit(close())], timeout=_EXIT_SECONDS)

@@ -16,7 +16,7 @@ class MCPServerError(StatelineError):
 
 
 statuses: ContextVar[list[int]] = ContextVar("statuses")
-"""The HTTP statuses that this task's request got. The SDK's errors leave them out."""
+"""The HTTP statuses of this task's request, collected here because the SDK's errors omit them."""
 
 
 def http_failure() -> int | None:
@@ -24,14 +24,14 @@ def http_failure() -> int | None:
 
 
 def never_arrived(error: Exception) -> bool:
-    # Once a request is accepted, these same errors can come from resuming its stream or from its next round.
+    # After a request is accepted, the same errors can come from resuming its stream or from its next round.
     accepted = any(status < 300 for status in statuses.get())
     unreachable = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
     return not accepted and (unreachable or isinstance(error, SessionNotFoundError))
 
 
-def is_answer(error: Exception) -> bool:
-    """Whether the server itself said no. A 5xx may come from a proxy whose server died in mid-call."""
+def is_error_response(error: Exception) -> bool:
+    """Whether the server itself sent the error. A 5xx may be from a proxy whose server died mid-call."""
     lost = not isinstance(error, MCPError) or error.code in (CONNECTION_CLOSED, PARSE_ERROR)
     return not lost and (http_failure() or 0) < 500
 

@@ -38,7 +38,7 @@ class HTTPServer(Server):
                 raise SchemaError("A name in `headers` is empty, or holds a space, a colon or the like.")
             if not _HEADER_VALUE.fullmatch(value):
                 raise SchemaError(f"The header {key!r} must be one line of ASCII, with no space at its ends.")
-        # Hosted servers put their keys in any part of the URL but the host.
+        # Treat every part of the URL except the host as secret, since hosted servers put keys in any of them.
         parts = re.split(r"[/?&]", address.raw_path.decode())
         values = [part.partition("=")[2] or part for part in parts]
         secrets = Secrets([*headers.values(), *values, *address.userinfo.decode().split(":")])
@@ -56,14 +56,14 @@ def _address(url: object) -> httpx2.URL:
 @asynccontextmanager
 async def _open(url: str, headers: dict[str, str], _: deque[str]) -> AsyncIterator[Streams]:
     async def note_status(response: httpx2.Response) -> None:
-        if response.request.method == "POST":  # The SDK sends it in the context of the task that asked.
+        if response.request.method == "POST":  # The SDK posts in the context of the calling task.
             faults.statuses.get([]).append(response.status_code)
 
     async with (
         httpx2.AsyncClient(
             headers=headers,
             timeout=httpx2.Timeout(None, connect=30),  # The tool's own time-out bounds the rest.
-            # Servers drop idle sockets after 5 s, and a call that meets such a close has no known outcome.
+            # Expire sockets before servers do (5 s): a call on a closing socket has an unknown outcome.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2),
             event_hooks={"response": [note_status]},
         ) as http,

@@ -1,4 +1,4 @@
-"""Reading what the user says about a server and its tools."""
+"""Validates the options that a user gives for a server and its tools."""
 
 import hashlib
 import re
@@ -7,12 +7,12 @@ from typing import Any
 
 from stateline.state.errors import SchemaError, suggest
 
-_REFUSED = re.compile(r"[^a-zA-Z0-9_-]")
-_LONGEST = 64
+_UNSAFE_CHARACTERS = re.compile(r"[^a-zA-Z0-9_-]")
+_MAX_NAME_LENGTH = 64
 
 
 def strings(values: object, option: str) -> dict[str, str]:
-    """Headers or variables. No error quotes a value."""
+    """Validate headers or environment variables. Errors never quote a value, which may be secret."""
     if not isinstance(values, Mapping | None):
         raise SchemaError(f"`{option}` must be a dict, not {type(values).__name__}.")
     for key, value in (values or {}).items():
@@ -22,7 +22,7 @@ def strings(values: object, option: str) -> dict[str, str]:
 
 
 def names(given: object, option: str, known: Collection[str]) -> list[str]:
-    """A misspelt name is refused, since it could leave a tool without its approval."""
+    """Validate a list of tool names. A misspelt name could leave a tool without its approval."""
     if isinstance(given, str) or not isinstance(given, Collection):
         raise SchemaError(f"`{option}` must be a list of tool names, not {given!r:.80}.")
     for name in given:
@@ -35,7 +35,7 @@ def names(given: object, option: str, known: Collection[str]) -> list[str]:
 
 
 def per_tool(given: object, option: str, known: Collection[str]) -> dict[str, Any]:
-    """By tool name, from one value for all, a list of those for which it is true, or a dict."""
+    """Expand an option to a dict by tool name. It may be one value, a list of names, or a dict."""
     if given is None:
         return {}
     if isinstance(given, str) or not isinstance(given, Collection):
@@ -44,13 +44,13 @@ def per_tool(given: object, option: str, known: Collection[str]) -> dict[str, An
 
 
 def check_prefix(prefix: object) -> None:
-    if not isinstance(prefix, str) or _REFUSED.search(prefix):
+    if not isinstance(prefix, str) or _UNSAFE_CHARACTERS.search(prefix):
         raise SchemaError(f"`prefix` may hold ASCII letters, digits, _ and -, not {prefix!r:.80}.")
 
 
 def safe_name(name: str) -> str:
-    """One that providers take. It depends on no other tool, since sessions keep it in calls and config."""
-    safe = _REFUSED.sub("_", name)
-    if len(safe) <= _LONGEST:
+    """Return a name that providers accept. Sessions store it, so it must not depend on other tools."""
+    safe = _UNSAFE_CHARACTERS.sub("_", name)
+    if len(safe) <= _MAX_NAME_LENGTH:
         return safe
-    return f"{safe[: _LONGEST - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{safe[: _MAX_NAME_LENGTH - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,4 +1,4 @@
-"""The two things that are asked of a server. A request is sent again only if it provably never arrived."""
+"""Lists and calls a server's tools. A request is retried only if it certainly never arrived."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,10 +13,10 @@ from stateline.mcp.faults import MCPServerError
 T = TypeVar("T")
 
 
-class _Failed(Exception):
+class _RequestError(Exception):
     def __init__(self, error: Exception) -> None:
         super().__init__(faults.cause(error))
-        self.arrived, self.answered = not faults.never_arrived(error), faults.is_answer(error)
+        self.arrived, self.answered = not faults.never_arrived(error), faults.is_error_response(error)
 
 
 async def list_tools(endpoint: Endpoint) -> list[types.Tool]:
@@ -37,9 +37,9 @@ async def list_tools(endpoint: Endpoint) -> list[types.Tool]:
 
     try:
         return await _send(endpoint, pages)
-    except _Failed as failure:
+    except _RequestError as failure:
         text = endpoint.describe(f"did not list its tools: {failure}.")
-    raise MCPServerError(text)  # Not in the handler: the SDK's error may quote a secret.
+    raise MCPServerError(text)  # Raise outside `except`, as the chained error may quote a secret.
 
 
 async def call_tool(endpoint: Endpoint, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
@@ -47,7 +47,7 @@ async def call_tool(endpoint: Endpoint, name: str, arguments: dict[str, Any]) ->
         return await _send(endpoint, lambda client: client.call_tool(name, arguments))
     except MCPServerError as error:
         text = f"The call was not run. {error}"
-    except _Failed as failure:
+    except _RequestError as failure:
         if not failure.arrived:
             text = "The call was not run. " + endpoint.describe(f"is not available: {failure}.")
         elif failure.answered:
@@ -59,14 +59,14 @@ async def call_tool(endpoint: Endpoint, name: str, arguments: dict[str, Any]) ->
 
 
 async def _send(endpoint: Endpoint, request: Callable[[Client], Awaitable[T]], *, retry: bool = True) -> T:
-    endpoint.watch()
+    endpoint.begin_request()
     connection = connection_to(endpoint)
     async with connection.client() as client:
         try:
             return await request(client)
         except Exception as error:
-            failure = _Failed(error)
-            # Any HTTP error may mean a lost session: many servers answer 400 where the protocol says 404.
+            failure = _RequestError(error)
+            # Reconnect after any HTTP error, since many servers report a lost session as 400, not 404.
             connection.retired |= not failure.arrived or bool(faults.http_failure())
     if retry and not failure.arrived:
         return await _send(endpoint, request, retry=False)

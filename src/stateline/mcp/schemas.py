@@ -1,4 +1,4 @@
-"""Input schemas as servers write them, made into ones that a tool can be declared with."""
+"""Adapts the input schemas that servers send, so that tools can be declared with them."""
 
 import re
 from typing import Any
@@ -10,8 +10,8 @@ from mcp.types import JSONRPCResponse
 from stateline.state.values import Json
 
 
-def mend_listing(item: SessionMessage | Exception) -> SessionMessage | Exception:
-    """The SDK refuses a whole listing if one schema lacks its `type`, so this comes before it reads them."""
+def repair_tool_list(item: SessionMessage | Exception) -> SessionMessage | Exception:
+    """Repair a tool list before the SDK reads it, since one schema with no `type` fails the whole list."""
     if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCResponse):
         tools = item.message.result.get("tools")
         for tool in tools if isinstance(tools, list) else ():
@@ -22,28 +22,27 @@ def mend_listing(item: SessionMessage | Exception) -> SessionMessage | Exception
 
 
 def parameters(schema: dict[str, Any]) -> dict[str, Any]:
-    """With the draft that it is written in named, if that is an older one."""
-    schema = dict(_without_foreign_patterns(schema))
-    for draft in () if "$schema" in schema else (Draft202012Validator, Draft7Validator, Draft4Validator):
+    """Return the schema with `$schema` added if it has none and is valid only under an older draft."""
+    schema = dict(_without_unsupported_patterns(schema))
+    if "$schema" in schema or Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema):
+        return schema
+    for draft in (Draft7Validator, Draft4Validator):
         if draft(draft.META_SCHEMA).is_valid(schema):
-            return (
-                schema
-                if draft is Draft202012Validator
-                else schema | {"$schema": draft.META_SCHEMA["$schema"]}
-            )
+            return schema | {"$schema": draft.META_SCHEMA["$schema"]}
     return schema
 
 
-def _without_foreign_patterns(part: Json) -> Any:
-    r"""Python cannot check some of JavaScript's patterns, such as `\p{L}`. Those are left to the server."""
+def _without_unsupported_patterns(part: Json) -> Any:
+    r"""Drop JavaScript patterns that Python cannot compile, such as `\p{L}`. The server checks those."""
     if isinstance(part, list):
-        return list(map(_without_foreign_patterns, part))
+        return list(map(_without_unsupported_patterns, part))
     if not isinstance(part, dict):
         return part
-    return {k: _without_foreign_patterns(v) for k, v in part.items() if k != "pattern" or not _is_foreign(v)}
+    items = ((key, item) for key, item in part.items() if key != "pattern" or not _is_unsupported(item))
+    return {key: _without_unsupported_patterns(item) for key, item in items}
 
 
-def _is_foreign(pattern: Json) -> bool:
+def _is_unsupported(pattern: Json) -> bool:
     try:
         if isinstance(pattern, str):
             re.compile(pattern)

@@ -1,4 +1,4 @@
-"""An MCP server, and its tools as ordinary ones."""
+"""The base class of MCP servers, which turns a server's tools into ordinary tools."""
 
 import weakref
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -18,7 +18,7 @@ from stateline.state.errors import SchemaError
 Names = Collection[str]
 Seconds = float | timedelta | None
 TIMEOUT = 300
-"""Without one, a call to a host that has vanished would never end."""
+"""Calls time out by default, because a call to a host that has vanished would never end."""
 
 
 class Server:
@@ -63,8 +63,8 @@ class Server:
                 raise SchemaError(f"`{option}` must be True or False, not {flag!r:.80}.")
         listed = await background.run(requests.list_tools(self._endpoint))
         known = [each.name for each in listed]
-        taken = set(known if include is None else options.names(include, "include", known))
-        taken -= set(options.names(exclude, "exclude", known))
+        included = set(known if include is None else options.names(include, "include", known))
+        included -= set(options.names(exclude, "exclude", known))
         given = {
             "approval": approval,
             "approval_ttl": approval_ttl,
@@ -75,7 +75,7 @@ class Server:
         settings = {option: options.per_tool(value, option, known) for option, value in given.items()}
         tools: list[Tool] = []
         origins: dict[str, str] = {}
-        for each in (each for each in listed if each.name in taken):
+        for each in (each for each in listed if each.name in included):
             name = options.safe_name(prefix + each.name)
             if name in origins:
                 raise SchemaError(
@@ -83,11 +83,10 @@ class Server:
                     f"{name!r}. Leave one out with `exclude`, and take it with another `prefix`."
                 )
             origins[name] = each.name
-            own: dict[str, Any] = {"timeout": TIMEOUT, "idempotent": trust_hints and _claims_safety(each)}
+            own: dict[str, Any] = {"timeout": TIMEOUT, "idempotent": trust_hints and _hinted_idempotent(each)}
             own |= {option: values[each.name] for option, values in settings.items() if each.name in values}
-            declare = tool(
-                name, each.description or each.title or "", schemas.parameters(each.input_schema), **own
-            )
+            description = each.description or each.title or ""
+            declare = tool(name, description, schemas.parameters(each.input_schema), **own)
             try:
                 tools.append(declare(self._caller(each.name, name, images)))
             except SchemaError as error:
@@ -113,6 +112,6 @@ class Server:
         await self.close()
 
 
-def _claims_safety(listed: types.Tool) -> bool:
+def _hinted_idempotent(listed: types.Tool) -> bool:
     hints = listed.annotations
     return bool(hints and (hints.read_only_hint or hints.idempotent_hint))

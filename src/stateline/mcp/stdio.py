@@ -18,7 +18,7 @@ from stateline.mcp.server import Server
 from stateline.state.errors import SchemaError
 
 logger = logging.getLogger("stateline")
-Word = str | os.PathLike[str]
+Argument = str | os.PathLike[str]
 
 
 class StdioServer(Server):
@@ -26,28 +26,27 @@ class StdioServer(Server):
 
     def __init__(
         self,
-        command: Sequence[Word],
+        command: Sequence[Argument],
         *,
         env: Mapping[str, str] | None = None,
-        cwd: Word | None = None,
+        cwd: Argument | None = None,
         name: str | None = None,
         connect_timeout: float = 60,
         legacy: bool = False,
     ) -> None:
         listed = command if isinstance(command, list | tuple) else ()
-        if not listed or not all(isinstance(word, str | os.PathLike) for word in listed):
+        if not listed or not all(isinstance(argument, str | os.PathLike) for argument in listed):
             raise SchemaError('`command` is a list of a program and its arguments: ["python", "server.py"].')
         if not isinstance(cwd, str | os.PathLike | None):
             raise SchemaError(f"`cwd` must be a path, not {type(cwd).__name__}.")
-        program, *args = [os.fspath(word) for word in command]
+        program, *args = [os.fspath(argument) for argument in command]
         env = options.strings(env, "env")
-        # Fixed now, so that a restart finds the same files.
+        # Resolve the directory now, so that a restart finds the same files.
         launch = StdioServerParameters(command=program, args=args, env=env, cwd=os.path.abspath(cwd or "."))
         secrets = Secrets([*env.values(), *url_passwords(" ".join(args))])
         name = name or os.path.basename(program)
-        super().__init__(
-            Endpoint(name, partial(_open, launch, name, secrets), secrets, connect_timeout, legacy)
-        )
+        opener = partial(_open, launch, name, secrets)
+        super().__init__(Endpoint(name, opener, secrets, connect_timeout, legacy))
 
 
 @asynccontextmanager
@@ -70,7 +69,7 @@ async def _open(
             async with stdio_client(launch, errlog) as streams:
                 yield streams
     finally:
-        # Its last words name the cause. A process that it started may hold the pipe open for good.
+        # Wait for the end of stderr, which explains a crash. A grandchild may never close the pipe.
         with anyio.move_on_after(1, shield=True):
             while reader.is_alive():
                 await anyio.sleep(0.005)
