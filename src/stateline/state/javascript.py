@@ -1,4 +1,4 @@
-"""Values that have been through JavaScript, which writes 2.0 as 2 and rounds 64-bit integers."""
+"""Compares and restores values that passed through JavaScript, which writes 2.0 as 2 and rounds big ints."""
 
 import json
 from collections import defaultdict
@@ -10,27 +10,27 @@ from stateline.state.values import Json, Path
 
 
 def as_read(value: Json) -> bytes:
-    """Equal for values that differ only in the order of keys, or as 2 does from 2.0."""
-    return json.dumps(json.loads(json.dumps(value), parse_float=_whole), sort_keys=True).encode()
+    """Return a comparison key that ignores the order of keys and the difference between 2 and 2.0."""
+    return json.dumps(json.loads(json.dumps(value), parse_float=_int_if_whole), sort_keys=True).encode()
 
 
-def _whole(text: str) -> float:
+def _int_if_whole(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
 def restored(value: Json, originals: Iterable[Json]) -> Json:
-    """`value`, with the numbers that JavaScript rewrote as `originals` have them. Later ones go first."""
-    in_place: dict[tuple[Path, Decimal], list[float]] = {}
-    rounded: dict[Decimal, float] = {}  # These are told by their digits, wherever they have moved.
+    """Restore the numbers that JavaScript rewrote to their form in `originals`. Later originals win."""
+    by_path: dict[tuple[Path, Decimal], list[float]] = {}
+    rounded: dict[Decimal, float] = {}  # Rounded integers are matched by their digits, at any path.
     for original in originals:
         found = defaultdict(list)
         for path, number in _numbers(original):
-            written = Decimal(repr(float(repr(number))))  # Through text, so that a huge one is no error.
+            written = Decimal(repr(float(repr(number))))  # Parsing text cannot overflow.
             found[path, written].append(number)
             if type(number) is int and written != number:
                 rounded[written] = number
-        in_place |= {key: alike for key, alike in found.items() if len(alike) >= len(in_place.get(key, ()))}
-    in_turn = {key: cycle(alike) for key, alike in in_place.items()}
+        by_path |= {key: equal for key, equal in found.items() if len(equal) >= len(by_path.get(key, ()))}
+    cycles = {key: cycle(equal) for key, equal in by_path.items()}
 
     def restore(value: Json, path: Path) -> Json:
         if isinstance(value, dict):
@@ -40,13 +40,13 @@ def restored(value: Json, originals: Iterable[Json]) -> Json:
         if type(value) not in (int, float):
             return value
         written = Decimal(repr(value))
-        return next(in_turn[path, written]) if (path, written) in in_turn else rounded.get(written, value)
+        return next(cycles[path, written]) if (path, written) in cycles else rounded.get(written, value)
 
     return restore(value, ())
 
 
 def _numbers(value: Json, path: Path = ()) -> Iterator[tuple[Path, float]]:
-    """A list's items share its path, since they may move."""
+    """Yield each number with its path. A list's items share the list's path, since they may move."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _numbers(item, (*path, key))

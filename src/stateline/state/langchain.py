@@ -1,21 +1,21 @@
-"""LangChain's messages as OpenAI chat dicts. They are known by their classes, so nothing is imported."""
+"""Converts LangChain's messages to OpenAI chat dicts, without importing LangChain."""
 
 from typing import Any
 
 from stateline.state.values import new_id
 
 _ROLES = {"HumanMessage": "user", "AIMessage": "assistant", "SystemMessage": "system", "ToolMessage": "tool"}
-# A provider's own record of a reply: its calls are in `tool_calls` too, and its reasoning is for it alone.
+# Skip these blocks: the calls are also in `tool_calls`, and only the provider can read its reasoning.
 _NOT_CONTENT = ("tool_use", "tool_call", "function_call", "reasoning", "thinking", "redacted_thinking")
 
 
 def langchain_classes(value: object) -> list[str]:
-    """The names of the LangChain message classes that it is an instance of."""
+    """Return the names of the LangChain message classes that the value is an instance of."""
     return [c.__name__ for c in type(value).__mro__ if c.__module__.startswith("langchain_core.messages.")]
 
 
 def from_langchain(message: Any) -> dict[str, Any]:
-    """The dict is not yet checked."""
+    """Convert a message to a dict, which the caller must still validate."""
     role = next((_ROLES[name] for name in langchain_classes(message) if name in _ROLES), None)
     calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
     content = message.content

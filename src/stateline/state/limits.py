@@ -1,4 +1,4 @@
-"""The limits on what a session holds. They stand well above real use; docs/state.md lists them."""
+"""The limits on what a session holds. They are well above real use, and docs/state.md lists them."""
 
 import re
 
@@ -6,7 +6,7 @@ from stateline.state.errors import StateValidationError
 
 MESSAGE_BYTES = 16 * 2**20
 MEMORY_BYTES = 16 * 2**20
-SETTINGS_BYTES = 2**20  # config and metadata, each
+SETTINGS_BYTES = 2**20  # This applies to config and to metadata separately.
 QUEUED_INPUTS = 1000
 DEPTH = 64
 ID_LENGTH = 256
@@ -21,7 +21,7 @@ def check_size(size: int, limit: int, path: str) -> None:
 
 
 def check_id(value: object, path: str) -> str:
-    """Ids and names are one line of text, so that every database and terminal takes them."""
+    """Require an id or name to be one line of text, which every database and terminal accepts."""
     if not isinstance(value, str):
         raise StateValidationError.at(path, f"must be text, not {type(value).__name__}")
     if not 0 < len(value) <= ID_LENGTH:
@@ -32,7 +32,7 @@ def check_id(value: object, path: str) -> str:
 
 
 def check_addressable(name: str, path: str) -> None:
-    """HTTP clients resolve dots in a URL, so that deleting the branch ".." would delete its session."""
+    """Refuse "." and "..". HTTP clients resolve them, so deleting branch ".." would delete its session."""
     if name in (".", ".."):
         raise StateValidationError.at(path, f"must not be {name!r}, which no URL can name")
 

@@ -1,4 +1,4 @@
-"""The two ways that values combine: a patch over a value, and two edits of one base."""
+"""Combines values in two ways: applying a patch to a value, and merging two edits of one base."""
 
 import contextlib
 import copy
@@ -34,7 +34,7 @@ _STORED_AS_TEXT = (Decimal, date, time, timedelta, UUID, Enum)
 def patched(
     old: Json, patch: object, path: Path, shape: Shape = FREE, *, reduce: bool = True, deep: bool = True
 ) -> Json:
-    """`old` after an update. Objects merge, all else is replaced, and a reducer decides for its field."""
+    """Apply a patch to `old`. Objects merge and other values are replaced, unless a field has a reducer."""
     whole = isinstance(patch, Whole) or shape.reducer is Replace
     if shape.reducer and reduce:
         return _reduced(shape.default(path) if old is MISSING else old, patch, path, shape)
@@ -42,13 +42,13 @@ def patched(
         return shape.stored(patch, path)
     check_depth(path)
     old = shape.default(path) if old is MISSING else old
-    merged = dict(old) if isinstance(old, dict) else shape.by_name(old) if isinstance(old, list) else {}
+    merged = dict(old) if isinstance(old, dict) else shape.tuple_fields(old) if isinstance(old, list) else {}
     was, shape = shape.variant(merged), shape.variant(merged, patch)
-    if was is not shape and shape.fields:  # Another member of a union: the fields that it lacks go.
+    if was is not shape and shape.fields:  # The union member changed, so drop the fields that it lacks.
         merged = {key: item for key, item in merged.items() if key in shape.fields or key not in was.fields}
     for key, item in patch.items():
         name = shape.name(plain_key(key, path))
-        name = name if name in merged else shape.spelling(name, merged)
+        name = name if name in merged else shape.existing_key(name, merged)
         child = shape.child(name)
         if item is not DELETE:
             before = merged.get(name, MISSING) if deep or (reduce and child.reducer) else None
@@ -56,15 +56,10 @@ def patched(
         elif name in merged or name in shape.fields or shape.open:
             merged[name] = MISSING
         else:
-            merged[name] = None  # A misspelling: keep the key, for validation to name it.
+            merged[name] = None  # Keep the unknown key, so that validation reports it.
         if merged[name] is MISSING:
             del merged[name]
     return merged
-
-
-def named(value: Json, shape: Shape) -> Json:
-    """`value` with aliases turned into field names, which is how it is stored."""
-    return shape.named(value)
 
 
 def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
@@ -80,7 +75,7 @@ def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
         if shape.reducer is Add:
             result = Add(old if old is None else _number(old, path, shape), _number(new, path, shape))
         else:
-            result = shape.reducer(old if old is None else shape.typed(old), _revived(new, shape))
+            result = shape.reducer(old if old is None else shape.load(old), _typed_copy(new, shape))
     except StatelineError:
         raise
     except Exception as error:
@@ -89,33 +84,33 @@ def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
     return shape.stored(result, path)
 
 
-def _revived(new: Any, shape: Shape) -> Any:
-    """A private copy for a reducer, with the types that were lost if it came as JSON or through the queue."""
+def _typed_copy(new: Any, shape: Shape) -> Any:
+    """Copy a reducer's argument, and restore the types that it lost if it came as JSON or was queued."""
     if type(new) is dict:
         shape = shape.variant(new)
-        return {key: _revived(item, shape.child(shape.name(key))) for key, item in new.items()}
+        return {key: _typed_copy(item, shape.child(shape.name(key))) for key, item in new.items()}
     if type(new) in (list, set, frozenset):
-        return type(new)(_revived(item, shape.items) for item in new)
+        return type(new)(_typed_copy(item, shape.items) for item in new)
     for declared in (shape, shape.items):  # A reducer of a list may take one item.
         with contextlib.suppress(ValidationError):
             if isinstance(new, Whole) and declared.records:
-                return declared.typed(new.value)
+                return declared.load(new.value)
             if type(new) is str and declared.holds(_STORED_AS_TEXT) and not declared.holds(str):
-                return declared.number(new)
+                return declared.load_unconstrained(new)
     return copy.deepcopy(new.value if isinstance(new, Whole) else new)
 
 
 def _appended(old: Json, new: object, path: Path, shape: Shape) -> Json:
     if not isinstance(old, list | None):
         raise StateValidationError.at(dotted(path), f"Append needs a list here, not {type(old).__name__}")
-    # A tuple or a set is one item, unless the field is one itself.
+    # A tuple or set counts as one item, unless the field is declared as a tuple or set.
     many = isinstance(new, list) or any(isinstance(new, kind) and shape.holds(kind) for kind in (tuple, Set))
     return Append(old, shape.stored(new if many else [new], path))
 
 
 def _number(value: object, path: Path, shape: Shape) -> Any:
     try:
-        number = shape.number(plain(value, path))
+        number = shape.load_unconstrained(plain(value, path))
     except ValidationError as error:
         raise StateValidationError.at(dotted(path), error.errors()[0]["msg"]) from None
     if isinstance(value, bool) or isinstance(number, str | list | dict | None):
@@ -131,7 +126,7 @@ class ThreeWay:
     """
 
     equal_is_clash: bool
-    """True for drafts, since two `+= 1` look alike and one of them would be lost."""
+    """Drafts set this, because two `+= 1` edits look equal and one of them would be lost."""
     clashes: list[str] = field(default_factory=list)
 
     def merge(self, base: Json, edit: Json, head: Json, shape: Shape, path: Path = ()) -> Json:
@@ -140,7 +135,8 @@ class ThreeWay:
         if same(base, head):
             return edit
         if shape.reducer is Add and MISSING not in (edit, head):
-            with contextlib.suppress(StateValidationError, ArithmeticError, TypeError):  # Then it is a clash.
+            # If the values cannot be added, fall through and report a clash.
+            with contextlib.suppress(StateValidationError, ArithmeticError, TypeError):
                 return _add_difference(base, edit, head, shape, path)
         if shape.reducer is Append and isinstance(edit, list) and isinstance(head, list):
             start = base if isinstance(base, list) else []
@@ -162,7 +158,7 @@ class ThreeWay:
             child, below = shape.child(key), (*path, key)
             start = base.get(key, MISSING)
             if start is MISSING and key in edit and key in head:
-                start = child.default(below)  # In an object that both sides made, a default is no edit.
+                start = child.default(below)  # Both sides added the key, so a default is not an edit.
             value = self.merge(start, edit.get(key, MISSING), head.get(key, MISSING), child, below)
             if value is not MISSING:
                 merged[key] = value
@@ -170,10 +166,11 @@ class ThreeWay:
 
 
 def _added(start: list[Json], grown: list[Json], shape: Shape) -> list[Json] | None:
-    """The items that were added, or None if more was done than that."""
+    """Return the items that were added to `start`, or None if it changed in any other way."""
     if same(start, grown[: len(start)]):
         return grown[len(start) :]
-    if shape.holds(Set) and all(item in grown for item in start):  # Sorting put the new ones anywhere.
+    # A set is stored sorted, so its new items can be anywhere.
+    if shape.holds(Set) and all(item in grown for item in start):
         return [item for item in grown if item not in start]
     return None
 

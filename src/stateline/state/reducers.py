@@ -42,8 +42,8 @@ def _replace(old: Any, new: Any) -> Any:
 _BUILT_IN: dict[Callable[[Any, Any], Any], str] = {_append: "Append", _add: "Add", _replace: "Replace"}
 
 Append = Reducer(_append)
-"""A list extends the field by one level; anything else is one more item."""
+"""Extends the field with the items of a list, or appends any other value as one item."""
 Add = Reducer(_add)
-"""The value is added to the field."""
+"""Adds the value to the field."""
 Replace = Reducer(_replace)
-"""The value replaces the whole field, but `None` keeps the old one."""
+"""Replaces the whole field with the value, unless the value is `None`."""

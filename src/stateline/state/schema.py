@@ -17,29 +17,29 @@ from stateline.state.values import Json, Path, copy, dotted, dump, dumps_as, pla
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 MEMORY: Path = ("memory",)
 
-# The kinds of error whose text is pydantic's own and never quotes the input.
-_DISCREET = frozenset(get_args(ErrorType)) - {
+# pydantic writes the text of these errors itself, and never quotes the input in them.
+_NEVER_QUOTE_INPUT = frozenset(get_args(ErrorType)) - {
     *("value_error", "assertion_error", "union_tag_invalid", "uuid_parsing", "bytes_invalid_encoding"),
     *("get_attribute_error", "iteration_error", "mapping_type", "datetime_object_invalid", "timezone_offset"),
 }
 
 
 class Schema:
-    """Free JSON: any object is a valid memory, and it reads as a dict."""
+    """The default schema: any JSON object is a valid memory, and it loads as a dict."""
 
     shape: Shape = FREE
     declared = False
 
     def check(self, memory: Json) -> Json:
-        """The memory as it is to be stored, or `StateValidationError`."""
+        """Return the memory as it will be stored, or raise `StateValidationError`."""
         return self._encode(memory)[0]
 
     def load(self, memory: Json) -> Any:
-        """A private, mutable copy of a valid memory."""
+        """Return a mutable copy of a valid memory."""
         return copy(memory)
 
     def dump(self, memory: object) -> Json:
-        """A whole memory from the user's code as JSON, not yet checked."""
+        """Convert a whole memory from the user's code to JSON, without validating it."""
         return self.shape.stored(memory, MEMORY)
 
     def json_schema(self) -> dict[str, Any]:
@@ -47,16 +47,16 @@ class Schema:
 
     @staticmethod
     def _encode(memory: Json) -> tuple[Json, bytes]:
-        """The memory with its text cleaned, and as JSON text, if it is an object within the limits."""
+        """Check that the memory is an object within the limits. Return it cleaned, and as JSON text."""
         if not isinstance(memory, dict):
             raise StateValidationError.at("memory", f"must be an object, not {type(memory).__name__}")
         try:
             text = to_json(memory)
         except ValueError:
-            text = b"NaN"  # A lone surrogate or a cycle, which the slow walk deals with too.
+            text = b"NaN"  # Send a lone surrogate or a cycle to `plain` below, which handles both.
         limits.check_size(len(text), limits.MEMORY_BYTES, "memory")
         if b"NaN" in text or b"Infinity" in text or _may_be_too_deep(text):
-            memory = plain(memory, MEMORY)  # The slow walk, which names the path at fault.
+            memory = plain(memory, MEMORY)  # This is slow, but its error names the path at fault.
             text = to_json(memory)
         return memory, text
 
@@ -65,7 +65,7 @@ _ONLY_BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'[]
 
 
 def _may_be_too_deep(text: bytes) -> bool:
-    """A screen at C speed: peel the innermost brackets until none are left."""
+    """Check the depth quickly, by removing the innermost pairs of brackets until none are left."""
     brackets = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(*_ONLY_BRACKETS).replace(b'""', b"")
     brackets = b"".join(brackets.split(b'"')[::2])
     for _ in range(limits.DEPTH):
@@ -76,7 +76,7 @@ def _may_be_too_deep(text: bytes) -> bool:
 
 
 class ModelSchema(Schema):
-    """A pydantic model. It always validates JSON text, since instances and assignments go unchecked."""
+    """A schema from a pydantic model. It validates JSON text, as pydantic does not recheck instances."""
 
     declared = True
 
@@ -91,18 +91,19 @@ class ModelSchema(Schema):
             shape.check_reducer(path)
             shape.check_aliases(path)
         # "forbid" overrides every nested model, so it cannot be used where one of them allows extras.
-        self._mixed = any(shape.allows_extras for _, shape in shapes)
-        self._drops_keys = self._mixed or any(shape.own_init for _, shape in shapes)
+        self._allows_extras = any(shape.allows_extras for _, shape in shapes)
+        self._drops_keys = self._allows_extras or any(shape.has_custom_init for _, shape in shapes)
         self._has_sets = any(shape.holds(Set) for _, shape in shapes)
-        self._spare: list[tuple[bytes, BaseModel]] = []
-        """The last memory that was checked, as the model. The next load is most often of that one."""
+        self._last_checked: list[tuple[bytes, BaseModel]] = []
+        """The model from the last `check`, kept because the next `load` is usually of the same memory."""
 
     def check(self, memory: Json) -> Json:
         memory, text = self._encode(memory)
         validated = self._validate(text)
-        # The usual case. Keeping the given value keeps what it shares with the last, which the diff skips.
+        # Usually validation changes nothing. Return the given value then, because it shares objects with the
+        # previous version, and `diff` skips those.
         if not self._has_sets and dumps_as(validated, text):
-            self._spare = [(text, validated)]
+            self._last_checked = [(text, validated)]
             return memory
         stored = dump(validated, MEMORY)
         if same(stored, memory):
@@ -114,20 +115,17 @@ class ModelSchema(Schema):
     def load(self, memory: Json) -> BaseModel:
         text = to_json(memory)
         with contextlib.suppress(IndexError):
-            checked, spare = self._spare.pop()  # Taken, so that only one caller gets it.
+            checked, model = self._last_checked.pop()  # Pop it, so that only one caller gets it.
             if checked == text:
-                return spare
+                return model
         return self._validate(text)
 
     def json_schema(self) -> dict[str, Any]:
         return self.model.model_json_schema(by_alias=False)
 
-    def _round_trip(self, text: bytes) -> Json:
-        return dump(self._validate(text), MEMORY)
-
     def _validate(self, text: bytes) -> BaseModel:
         try:
-            extra: Any = None if self._mixed else "forbid"
+            extra: Any = None if self._allows_extras else "forbid"
             return self.model.model_validate_json(text, extra=extra, by_name=True, by_alias=False)
         except ValidationError as error:
             errors = _first_errors(error)
@@ -139,7 +137,7 @@ class ModelSchema(Schema):
             raise StateValidationError.at("memory", reason, may_quote=True) from error
 
     def _problem(self, error: ErrorDetails, value: Json) -> Problem | None:
-        """The error at its path in the memory, or None if it is about a union's member that was not meant."""
+        """Locate an error in the memory. Return None if it is about a union member that was not meant."""
         path, parent, shape = MEMORY, self.shape, self.shape
         steps = iter(error["loc"])
         for step in steps:
@@ -148,7 +146,7 @@ class ModelSchema(Schema):
                 value = value[step]
             except (LookupError, TypeError):
                 value = None
-            if len(shape.kinds) > 1:  # pydantic names the union's member next, which is no part of the path.
+            if len(shape.kinds) > 1:  # The next step names the union's member, and is not part of the path.
                 member, union = next(steps, None), shape
                 shape = union.variant(value) if isinstance(value, dict) else union
                 if any(member == r.__name__ for r in union.records if r not in shape.records):
@@ -159,8 +157,8 @@ class ModelSchema(Schema):
 
     def _unknown_keys(self, given: Json, kept: Json, shape: Shape, path: Path) -> Iterator[Problem]:
         if isinstance(given, list) and isinstance(kept, list):
-            for index, (item, twin) in enumerate(zip(given, kept, strict=False)):
-                yield from self._unknown_keys(item, twin, shape.items, (*path, index))
+            for index, (item, kept_item) in enumerate(zip(given, kept, strict=False)):
+                yield from self._unknown_keys(item, kept_item, shape.items, (*path, index))
         elif isinstance(given, dict) and isinstance(kept, dict):
             shape = shape.variant(kept)
             for key, item in given.items():
@@ -171,22 +169,23 @@ class ModelSchema(Schema):
 
     def _fixed_point(self, stored: Json) -> Json:
         advice = "Defaults must be valid, and validators and serialisers must leave a stored value as it is."
-        for _ in range(2):  # Defaults go unvalidated the first time, so `price: Decimal = 0` settles late.
+        for _ in range(2):  # A default such as `price: Decimal = 0` is validated only on the second pass.
             before, text = self._encode(stored)
             try:
-                stored = self._round_trip(text)
+                stored = dump(self._validate(text), MEMORY)
             except StateValidationError as error:
                 raise SchemaError(f"The schema refuses its own output. {error.redacted}. {advice}") from error
             if same(before, stored):
                 return stored
-        drift = [dotted(change.path) for change in diff(before, stored, MEMORY)]
-        raise SchemaError(f"{', '.join(drift[:5])} changes each time it is validated. {advice}")
+        unstable = [dotted(change.path) for change in diff(before, stored, MEMORY)]
+        raise SchemaError(f"{', '.join(unstable[:5])} changes each time it is validated. {advice}")
 
 
 def _first_errors(error: ValidationError, count: int = 100) -> list[ErrorDetails]:
     if error.error_count() <= count:
         return error.errors(include_url=False, include_input=False)
-    # As Python objects, millions of them would take gigabytes. In JSON text a string's quotes are escaped.
+    # Millions of errors would take gigabytes as objects, so cut their JSON text. The separator cannot occur
+    # inside a string, where quotes are escaped.
     text, between = error.json(include_url=False, include_input=False, include_context=False), '},{"type":'
     first: list[ErrorDetails] = from_json(between.join(text.split(between, count)[:count]) + "}]")
     return first
@@ -199,8 +198,8 @@ def unknown_key(path: Path, shape: Shape) -> Problem:
 
 
 def describe(error: ErrorDetails, path: Path = ()) -> Problem:
-    """One of pydantic's complaints, without the input that it would quote."""
-    return Problem(dotted((*path, *error["loc"])), error["msg"], error["type"] not in _DISCREET)
+    """Convert a pydantic error to a `Problem`, and note whether its text may quote the input."""
+    return Problem(dotted((*path, *error["loc"])), error["msg"], error["type"] not in _NEVER_QUOTE_INPUT)
 
 
 def as_schema(schema: object) -> Schema:
@@ -212,7 +211,7 @@ def as_schema(schema: object) -> Schema:
 
 
 def migrated(memory: Json, version: int, migrations: Sequence[Migration]) -> Json:
-    """A memory of schema `version`, after each later migration."""
+    """Apply every later migration to a memory that was stored at schema `version`."""
     for number, migration in enumerate(migrations[version - 1 :], version):
         name = f"Migration {getattr(migration, '__name__', number)} (schema {number} to {number + 1})"
         try:

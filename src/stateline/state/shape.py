@@ -30,7 +30,7 @@ class Shape:
     """One position in the memory. Children are built on demand, so a type may contain itself."""
 
     reduces_first_write = True
-    """If false, a value that is absent and has no default takes its first write as it is."""
+    """If false, the first write to an absent value with no default is stored without the reducer."""
 
     def __init__(
         self,
@@ -39,23 +39,23 @@ class Shape:
         default: Callable[[], Any] | None = None,
         config: ConfigDict | None = None,
     ) -> None:
-        """`config` is that of the model that holds this position."""
-        marks: list[Any] = []
+        """`config` belongs to the model that contains this position."""
+        metadata: list[Any] = []
         self.annotation = annotation
-        self.kinds = list(_alternatives(annotation, marks))
-        reducers = [mark for mark in (reducer, *marks) if isinstance(mark, Reducer)]
-        # A bare function is LangGraph's way to name a reducer. Ignoring it would overwrite the field.
-        if len(reducers) > 1 or any(mark is Reducer or inspect.isroutine(mark) for mark in marks):
+        self.kinds = list(_alternatives(annotation, metadata))
+        reducers = [item for item in (reducer, *metadata) if isinstance(item, Reducer)]
+        # LangGraph takes a bare function as a reducer. Refuse one, or updates would overwrite the field.
+        if len(reducers) > 1 or any(item is Reducer or inspect.isroutine(item) for item in metadata):
             raise SchemaError("takes one reducer: Append, Add, Replace or Reducer(fn)")
         self.reducer = reducers[0] if reducers else None
         self._default, self._config = default, config or ConfigDict()
         self.bytes_mode = self._config.get("val_json_bytes", "utf8")
         self.aliases: dict[str, str] = {}
-        self._reaches: dict[Any, bool] = {}
+        self._contains: dict[Any, bool] = {}
 
     @cached_property
     def records(self) -> list[Any]:
-        """The alternatives that have named fields."""
+        """The member types that have named fields: models, dataclasses and TypedDicts."""
         return [get_origin(kind) or kind for kind in self.kinds if _is_record(kind)]
 
     @cached_property
@@ -82,8 +82,8 @@ class Shape:
         """The shape of a mapping's values, or of a list's items."""
         for kind in self.kinds:
             args = [arg for arg in get_args(kind) if arg is not ...]
-            if args and _is(kind, Collection) and get_origin(kind) not in self.records:
-                item = args[-1] if _is(kind, Mapping) else _union(args)
+            if args and _is_a(kind, Collection) and get_origin(kind) not in self.records:
+                item = args[-1] if _is_a(kind, Mapping) else _union(args)
                 return Shape(item, config=self._config)
         return FREE
 
@@ -97,19 +97,19 @@ class Shape:
         return any(_config(record).get("extra") == "allow" for record in self.records)
 
     @cached_property
-    def own_init(self) -> bool:
+    def has_custom_init(self) -> bool:
         """Whether pydantic calls a model's `__init__` here, which drops the options of the validation."""
         return any(getattr(record, "__pydantic_custom_init__", False) for record in self.records)
 
     def holds(self, base: Any) -> bool:
         """Whether the declared type, or a member of its union, is a kind of `base`."""
-        return any(_is(kind, base) for kind in self.kinds)
+        return any(_is_a(kind, base) for kind in self.kinds)
 
     def converted(self, value: Json, base: Any, convert: Callable[[Json], Json]) -> Json:
-        """A stored value, with `convert` applied to each part that is declared as a kind of `base`."""
-        if base not in self._reaches:
-            self._reaches[base] = any(shape.holds(base) for _, shape in self.walk())
-        if value is None or not self._reaches[base]:
+        """Apply `convert` to each part of a stored value whose declared type is a kind of `base`."""
+        if base not in self._contains:
+            self._contains[base] = any(shape.holds(base) for _, shape in self.walk())
+        if value is None or not self._contains[base]:
             return value
         if self.holds(base):
             return convert(value)
@@ -125,19 +125,19 @@ class Shape:
         return self.fields.get(str(key)) or self.items
 
     def name(self, key: str) -> str:
-        """The stored name of a key that may be an alias."""
+        """Return the field's name for a key that may be an alias."""
         return key if key in self.fields else self.aliases.get(key, key)
 
-    def spelling(self, key: str, held: Collection[str]) -> str:
-        """The held key that validation would turn this one into, as "1" into "1.0", or else this one."""
-        if not (held and self._rewrites_keys):
+    def existing_key(self, key: str, keys: Collection[str]) -> str:
+        """If validation would turn `key` into one of `keys`, as it may "1" into "1.0", return that one."""
+        if not (keys and self._rewrites_keys):
             return key
         try:
             typed = self._key_adapter.validate_json(to_json({key: None}))
             [name] = self._key_adapter.dump_python(typed, mode="json", round_trip=True)
-        except Exception:  # Validating the memory will say what is wrong with it.
+        except Exception:  # Validation of the whole memory reports the bad key later.
             return key
-        return str(name) if name in held else key
+        return str(name) if name in keys else key
 
     @cached_property
     def _rewrites_keys(self) -> bool:
@@ -151,23 +151,24 @@ class Shape:
         mapping: Any = types.GenericAlias(dict, (get_args(self.kinds[0])[0], None))
         return TypeAdapter(mapping, config=self._config)
 
-    def by_name(self, value: list[Json]) -> dict[str, Json]:
-        """The fields of a named tuple, which is stored as a list. Any other list has none."""
+    def tuple_fields(self, value: list[Json]) -> dict[str, Json]:
+        """Return the fields of a named tuple, which is stored as a list. Other lists have none."""
         names = getattr(self.kinds[0], "_fields", ()) if len(self.kinds) == 1 else ()
         return dict(zip(names, value, strict=False))
 
     def variant(self, *layers: Mapping[Any, Any]) -> "Shape":
-        """The member of a union that an object, or an object and its patch, fits best: by tags, then keys."""
+        """Pick the union member that best fits an object and any patch: by `Literal` tags, then by keys."""
         if not self.variants:
             return self
 
-        def misfit(shape: Shape) -> list[int]:
+        def mismatch(shape: Shape) -> list[int]:
             unknown = [sum(shape.name(key) not in shape.fields for key in layer) for layer in layers[::-1]]
             return [*(0 if shape.allows_extras else count for count in unknown), *unknown, len(shape.fields)]
 
-        return min((shape for shape in self.variants if shape._admits(layers)), key=misfit, default=self)
+        candidates = (shape for shape in self.variants if shape.matches_tags(layers))
+        return min(candidates, key=mismatch, default=self)
 
-    def _admits(self, layers: tuple[Mapping[Any, Any], ...]) -> bool:
+    def matches_tags(self, layers: tuple[Mapping[Any, Any], ...]) -> bool:
         value = {self.name(key): item for layer in layers for key, item in layer.items()}
         return all(value.get(name, DELETE) in (DELETE, *tags) for name, tags in self._tags.items())
 
@@ -185,10 +186,10 @@ class Shape:
         return self.stored(self._default(), path) if self._default else MISSING
 
     def stored(self, value: object, path: Path) -> Json:
-        """A value from the user's code as it is stored here: private JSON, by field name."""
-        return self.named(plain(self._with_text_bytes(value, len(path)), path))
+        """Convert a value from the user's code to its stored form: a JSON copy, keyed by field name."""
+        return self.unalias(plain(self.encode_bytes(value, len(path)), path))
 
-    def _with_text_bytes(self, value: object, depth: int) -> object:
+    def encode_bytes(self, value: object, depth: int) -> object:
         """Encode bytes as the model that holds them will decode them."""
         if isinstance(value, bytes) and self.bytes_mode != "utf8" and self.holds(bytes):
             return to_jsonable_python(value, bytes_mode=self.bytes_mode)
@@ -196,35 +197,34 @@ class Shape:
             return value
         if isinstance(value, Mapping):
             shape = self.variant(value)
-            return {k: shape.child(shape.name(k))._with_text_bytes(v, depth + 1) for k, v in value.items()}
+            return {k: shape.child(shape.name(k)).encode_bytes(v, depth + 1) for k, v in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
-            return [self.items._with_text_bytes(item, depth + 1) for item in value]
+            return [self.items.encode_bytes(item, depth + 1) for item in value]
         return value
 
     @cached_property
     def _encodes_bytes(self) -> bool:
         return any(shape.bytes_mode != "utf8" and shape.holds(bytes) for _, shape in self.walk())
 
-    def named(self, value: Json) -> Json:
-        """`value` with aliases turned into field names."""
+    def unalias(self, value: Json) -> Json:
         if not self._has_aliases or not isinstance(value, dict | list):
             return value
         if isinstance(value, list):
-            return [self.items.named(item) for item in value]
+            return [self.items.unalias(item) for item in value]
         shape = self.variant(value)
-        return {(name := shape.name(key)): shape.child(name).named(item) for key, item in value.items()}
+        return {(name := shape.name(key)): shape.child(name).unalias(item) for key, item in value.items()}
 
     @cached_property
     def _has_aliases(self) -> bool:
         return any(shape.fields and shape.aliases for _, shape in self.walk())
 
-    def typed(self, value: Json) -> Any:
-        """A private copy of a valid JSON value, as the declared type."""
+    def load(self, value: Json) -> Any:
+        """Return a copy of a valid JSON value as the declared type."""
         return self._adapter.validate_json(to_json([value]), by_name=True, by_alias=False)[0]
 
-    def number(self, value: Json) -> Any:
-        """A JSON value as the declared type without its constraints, which bind a sum and not its terms."""
-        return self._bare_adapter.validate_json(to_json(value))
+    def load_unconstrained(self, value: Json) -> Any:
+        """Convert to the declared type without its constraints, which apply to a sum but not its terms."""
+        return self._unconstrained_adapter.validate_json(to_json(value))
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -233,11 +233,11 @@ class Shape:
         return TypeAdapter(in_list, config=config)
 
     @cached_property
-    def _bare_adapter(self) -> TypeAdapter[Any]:
+    def _unconstrained_adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(_union(self.kinds))
 
     def walk(self, path: Path = (), seen: list[Any] | None = None) -> Iterator[tuple[Path, "Shape"]]:
-        """This shape and all below it. Each type is entered once, since it may contain itself."""
+        """Yield this shape and all below it. Each type is entered once, since it may contain itself."""
         seen = [] if seen is None else seen
         yield path, self
         if self.kinds in seen:
@@ -251,8 +251,8 @@ class Shape:
             yield from self.items.walk((*path, "*"), seen)
 
     def check_aliases(self, path: Path) -> None:
-        """Memory is stored by field name, which a model would ignore at and below its own `__init__`."""
-        for below, shape in self.walk(path) if self.own_init else ():
+        """Refuse aliases at or below a custom `__init__`, which would ignore the stored field names."""
+        for below, shape in self.walk(path) if self.has_custom_init else ():
             for record in shape.records:
                 if _config(record).get("validate_by_name") or _config(record).get("populate_by_name"):
                     continue
@@ -268,51 +268,51 @@ class Shape:
         kinds = [kind for kind in self.kinds if kind is not Any and not isinstance(kind, TypeVar)]
         if self.reducer is Append and not all(_is_sequence(kind) for kind in kinds):
             raise SchemaError(f"{dotted(path)} has the reducer Append, so it must be a list.")
-        if self.reducer is Add and not all(_is(kind, _NUMBERS) and kind is not bool for kind in kinds):
+        if self.reducer is Add and not all(_is_a(kind, _NUMBERS) and kind is not bool for kind in kinds):
             raise SchemaError(f"{dotted(path)} has the reducer Add, so it must be a number.")
 
 
-def _alternatives(annotation: Any, marks: list[Any]) -> Iterator[Any]:
-    """The bare types that an annotation allows, besides None. Its metadata is added to `marks`."""
+def _alternatives(annotation: Any, metadata: list[Any]) -> Iterator[Any]:
+    """Yield the types that an annotation allows, except None, and add its metadata to `metadata`."""
     origin = get_origin(annotation)
     if origin is Annotated:
-        marks += annotation.__metadata__
-        yield from _alternatives(annotation.__origin__, marks)
+        metadata += annotation.__metadata__
+        yield from _alternatives(annotation.__origin__, metadata)
     elif origin in (typing.Union, types.UnionType):
         for member in get_args(annotation):
-            yield from _alternatives(member, marks)
+            yield from _alternatives(member, metadata)
     elif inner := getattr(annotation, "__value__", None) or getattr(annotation, "__supertype__", None):
-        yield from _alternatives(_filled(inner, annotation), marks)  # A type alias or a NewType.
+        yield from _alternatives(_substitute(inner, annotation), metadata)  # Unwrap a type alias or NewType.
     elif isinstance(annotation, type) and issubclass(annotation, RootModel):
-        yield from _alternatives(annotation.model_fields["root"].rebuild_annotation(), marks)
+        yield from _alternatives(annotation.model_fields["root"].rebuild_annotation(), metadata)
     elif annotation is not types.NoneType:
         yield annotation
 
 
-def _filled(annotation: Any, generic: Any) -> Any:
-    """An annotation from inside a generic type, with the arguments that the type was given."""
+def _substitute(annotation: Any, generic: Any) -> Any:
+    """Replace the type variables in an annotation with the arguments of the generic type that holds it."""
     given = dict(zip(getattr(get_origin(generic), "__parameters__", ()), get_args(generic), strict=False))
     if isinstance(annotation, TypeVar):
         return given.get(annotation, annotation)
     variables = getattr(annotation, "__parameters__", ())
-    if given and variables and (get_origin(annotation) or _is(annotation, BaseModel)):
+    if given and variables and (get_origin(annotation) or _is_a(annotation, BaseModel)):
         with contextlib.suppress(TypeError):  # Variadic variables do not pair with arguments.
             return annotation[tuple(given.get(variable, variable) for variable in variables)]
     return annotation
 
 
-def _is(kind: Any, base: Any) -> bool:
+def _is_a(kind: Any, base: Any) -> bool:
     kind = get_origin(kind) or kind
     return isinstance(kind, type) and issubclass(kind, base)
 
 
 def _is_record(kind: Any) -> bool:
     kind = get_origin(kind) or kind
-    return _is(kind, BaseModel) or dataclasses.is_dataclass(kind) or is_typeddict(kind)
+    return _is_a(kind, BaseModel) or dataclasses.is_dataclass(kind) or is_typeddict(kind)
 
 
 def _is_sequence(kind: Any) -> bool:
-    return _is(kind, Collection) and not _is(kind, (str, bytes, Mapping))
+    return _is_a(kind, Collection) and not _is_a(kind, (str, bytes, Mapping))
 
 
 def _union(kinds: list[Any]) -> Any:
@@ -330,7 +330,7 @@ def _field_infos(record: Any) -> dict[str, FieldInfo]:
         return dict(record.__pydantic_fields__)
     try:
         hints = get_type_hints(record, localns={record.__name__: record}, include_extras=True)
-    except NameError as error:  # A name local to a function. Merging can do without, if it hides no reducer.
+    except NameError as error:  # The type is local to a function. That matters only if it hides a reducer.
         if "Annotated" in repr(record.__annotations__):
             raise SchemaError(f"{record.__name__}: {error}. Define it at the top of a module.") from None
         return {}
@@ -342,7 +342,7 @@ def _field_infos(record: Any) -> dict[str, FieldInfo]:
 def _field_shape(info: FieldInfo, record: Any, config: ConfigDict) -> Shape:
     if info.exclude or info.exclude_if:
         raise SchemaError("is excluded from dumps, so it would be lost; keep such values in `deps`")
-    annotation = _filled(info.rebuild_annotation(), record)
+    annotation = _substitute(info.rebuild_annotation(), record)
     if info.is_required() or info.default_factory_takes_validated_data:
         return Shape(annotation, config=config)
     default = partial(info.get_default, call_default_factory=True)
@@ -350,4 +350,4 @@ def _field_shape(info: FieldInfo, record: Any, config: ConfigDict) -> Shape:
 
 
 FREE = Shape()
-"""Any JSON, with no reducers."""
+"""The shape of a value that may be any JSON and has no reducers."""

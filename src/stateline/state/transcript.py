@@ -16,25 +16,25 @@ Edit = tuple[int, Message | RemoveMessage]
 
 @dataclass(slots=True)
 class Transcript:
-    """Never changed. It is not frozen only because that would slow each commit."""
+    """Treat a transcript as immutable. It is not frozen only because that would slow each commit."""
 
     start: int = 0
     """The first slot that was read."""
     end: int = 0
     unread: int = 0
-    """The commits up to this version were not read."""
+    """The version up to which commits have not been read."""
     size: int = 0
-    """The stored bytes behind what was read, by which the cache is bounded."""
+    """The stored size in bytes of the commits that were read. The cache is limited by this."""
     slots: list[Message | None] = field(default_factory=list)
-    """Slots from `start` on. Later versions append to this same list, so a step copies no history."""
+    """The slots from `start` on. Later versions append to the same list, so a commit copies no history."""
     early: Mapping[int, Message | None] = field(default_factory=dict)
     """What later commits put in the slots before `start`."""
 
     def after(self, edits: Iterable[Edit], size: int) -> "Transcript":
-        """The transcript after one more commit. This one stays as it is."""
+        """Return a new transcript with one more commit's edits."""
         length = self.end - self.start
         slots, early, added = self.slots, dict(self.early), []
-        for slot, message in sorted(_outcome(edits).items()):
+        for slot, message in sorted(_final_contents(edits).items()):
             if slot >= self.end:
                 added.append(message)
             elif slot < self.start:
@@ -44,13 +44,13 @@ class Transcript:
                 slots[slot - self.start] = message
         if len(slots) == length:
             slots.extend(added)
-        if slots[length : length + len(added)] != added:  # A fork, or a write that lost, went on from here.
+        if slots[length : length + len(added)] != added:  # A fork or a failed write has used the shared list.
             slots = slots[:length] + added
         return Transcript(self.start, self.end + len(added), self.unread, self.size + size, slots, early)
 
     def before(self, unread: int, start: int, edits: Iterable[Edit], size: int) -> "Transcript":
-        """The transcript with the commits after `unread` read too: their first new slot, and their edits."""
-        early = _outcome(edits)
+        """Return a new transcript that includes the older commits after `unread`, which begin at `start`."""
+        early = _final_contents(edits)
         early.update(self.early)
         slots = [*map(early.pop, range(start, self.start)), *self.slots[: self.end - self.start]]
         return Transcript(start, self.end, unread, self.size + size, slots, dict(early.items()))
@@ -59,18 +59,18 @@ class Transcript:
         return list(filter(None, self.slots[max(slot - self.start, 0) : self.end - self.start]))
 
     def numbered(self, slot: int) -> list[tuple[int, Message]]:
-        """The same, each with its slot."""
+        """Return the messages from `slot` on, each with its slot."""
         slots = range(max(slot, self.start), self.end)
         return [(slot, message) for slot in slots if (message := self.slots[slot - self.start])]
 
     def find(self, ids: Collection[str]) -> dict[str, tuple[int, Message]]:
-        """The slot and content of those of these messages that were read."""
+        """Return the slot and message for each of these ids that is among the messages read."""
         slots = range(self.end - 1, self.start - 1, -1)
         found = ((m.id, (slot, m)) for slot in slots if (m := self.slots[slot - self.start]) and m.id in ids)
         return dict(islice(found, len(ids)))
 
     def last(self, count: int | None) -> list[Message] | None:
-        """The newest `count` messages (all for None), or None if more must be read first."""
+        """Return the newest `count` messages (all for None), or None if more must be read first."""
         if count is None:
             return None if self.start else self.since(0)
         backwards = map(self.slots.__getitem__, range(self.end - self.start - 1, -1, -1))
@@ -78,6 +78,6 @@ class Transcript:
         return None if self.start and len(newest) < count else newest[::-1]
 
 
-def _outcome(edits: Iterable[Edit]) -> dict[int, Message | None]:
-    """What edits, oldest first, leave in each slot that they touch."""
+def _final_contents(edits: Iterable[Edit]) -> dict[int, Message | None]:
+    """Return what each slot holds after these edits, which are given oldest first."""
     return {slot: edit if isinstance(edit, Message) else None for slot, edit in edits}

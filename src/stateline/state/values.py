@@ -36,13 +36,13 @@ class _Marker(enum.Enum):
 
 
 DELETE: Final = _Marker.DELETE
-"""In a patch: remove this key, or return a model's field to its default."""
+"""As a value in a patch, this removes the key, or resets a model's field to its default."""
 MISSING: Final = _Marker.MISSING
 
 
 @dataclasses.dataclass(frozen=True)
 class Whole:
-    """In a patch: an object that replaces instead of merging, as the model that it was dumped from would."""
+    """Wraps a dumped model in a patch, so that it replaces the old value as the model itself would."""
 
     value: Json
 
@@ -68,7 +68,7 @@ def clean_text(text: str) -> str:
 
 
 def plain(value: object, path: Path) -> Json:
-    """A private JSON copy of any value that pydantic can serialise. `path` names it in errors."""
+    """Return a JSON copy of any value that pydantic can serialise. `path` names it in errors."""
     kind = type(value)
     if value is None or kind is bool:
         return value
@@ -84,7 +84,7 @@ def plain(value: object, path: Path) -> Json:
     if isinstance(value, Mapping):
         return {plain_key(key, path): plain(item, (*path, key)) for key, item in value.items()}
     if isinstance(value, list | tuple | deque):
-        if 2 * len(value) > limits.MEMORY_BYTES:  # Refuse before the long walk.
+        if 2 * len(value) > limits.MEMORY_BYTES:  # Each item takes 2 bytes or more, so fail before copying.
             limits.check_size(2 * len(value), limits.MEMORY_BYTES, dotted(path))
         return [plain(item, (*path, index)) for index, item in enumerate(value)]
     if isinstance(value, set | frozenset):
@@ -97,7 +97,7 @@ def plain(value: object, path: Path) -> Json:
         return plain(fields, path)
     if hasattr(value, "get_secret_value"):
         return plain(value.get_secret_value(), path)
-    if isinstance(value, Iterator):  # A write that lost a race would find it empty the second time.
+    if isinstance(value, Iterator):  # A retried write would find the iterator empty.
         _refuse(path, "an iterator can be read only once, so pass a list")
     try:
         converted = to_jsonable_python(value)
@@ -108,7 +108,7 @@ def plain(value: object, path: Path) -> Json:
 
 
 def _fields(value: object) -> object:
-    """What a model or a dataclass holds, unconverted. Anything else is returned as it is."""
+    """Return the fields of a model or dataclass, unconverted. Any other value is returned as it is."""
     if isinstance(value, RootModel):
         return value.root
     if isinstance(value, BaseModel):
@@ -132,7 +132,7 @@ def check_depth(path: Path) -> None:
 
 
 def dump(model: BaseModel, path: Path) -> Json:
-    """A model as JSON by field name, with secrets in the clear and sets in order."""
+    """Dump a model to JSON by field name, with secrets unmasked and sets sorted."""
     try:
         as_json = model.model_dump(mode="json", warnings="error", **_AS_STORED)
     except (ValueError, TypeError):
@@ -144,20 +144,20 @@ def dump(model: BaseModel, path: Path) -> Json:
         as_python: object = model.model_dump(warnings=False, **_AS_STORED)
     except TypeError:  # A set of models has no Python dump.
         as_python = model
-    return _mend(as_json, as_python, path)
+    return _restore(as_json, as_python, path)
 
 
 def _dump_field(model: BaseModel, name: str, value: object, path: Path) -> Json:
-    """One field of a model that cannot be dumped whole. A sound one still needs its serialiser."""
+    """Dump one field of a model that cannot be dumped whole, with the field's serialiser if it works."""
     try:
         as_json = model.model_dump(mode="json", warnings="error", include={name}, **_AS_STORED)[name]
     except (ValueError, TypeError, KeyError):
-        # An unchecked assignment put something else in it. Take that as it is, so that validation judges
-        # it; pydantic's serialiser would guess.
+        # An assignment put a value of the wrong type in the field. Pass it on for validation to judge,
+        # because pydantic's serialiser would guess.
         return plain(value, (*path, name))
     with contextlib.suppress(TypeError):  # A set of models has no Python dump.
         value = model.model_dump(warnings=False, include={name}, **_AS_STORED)[name]
-    return plain(_mend(as_json, value, (*path, name)), (*path, name))
+    return plain(_restore(as_json, value, (*path, name)), (*path, name))
 
 
 def dumps_as(model: BaseModel, text: bytes) -> bool:
@@ -167,25 +167,25 @@ def dumps_as(model: BaseModel, text: bytes) -> bool:
         return False
 
 
-def _mend(as_json: Json, as_python: object, path: Path) -> Json:
+def _restore(as_json: Json, as_python: object, path: Path) -> Json:
     """Restore what pydantic's JSON mode masks, shuffles or turns into null."""
     if as_json == as_python:
         return as_json
     if (fields := _fields(as_python)) is not as_python:
         if isinstance(fields, dict) and isinstance(as_json, dict) and not isinstance(as_python, RootModel):
             fields = {key: fields.get(key, item) for key, item in as_json.items()}
-        return _mend(as_json, fields, path)
+        return _restore(as_json, fields, path)
     if isinstance(as_python, dict) and isinstance(as_json, dict) and len(as_json) == len(as_python):
-        return {
-            # pydantic turns a key's lone surrogate into three U+FFFD.
-            clean_text(name) if "\ufffd" in key and type(name) is str else key: _mend(
-                item, twin, (*path, key)
-            )
-            for (key, item), (name, twin) in zip(as_json.items(), as_python.items(), strict=True)
-        }
+        restored = {}
+        for (key, item), (name, original) in zip(as_json.items(), as_python.items(), strict=True):
+            # pydantic turns a key's lone surrogate into three U+FFFD, where `clean_text` gives one.
+            clean_key = clean_text(name) if "\ufffd" in key and type(name) is str else key
+            restored[clean_key] = _restore(item, original, (*path, key))
+        return restored
     if isinstance(as_json, list) and isinstance(as_python, list | tuple | deque):
-        twins = enumerate(zip(as_json, as_python, strict=False))
-        return [_mend(*pair, (*path, i)) for i, pair in twins] if len(as_json) == len(as_python) else as_json
+        if len(as_json) != len(as_python):
+            return as_json
+        return [_restore(*pair, (*path, i)) for i, pair in enumerate(zip(as_json, as_python, strict=True))]
     if isinstance(as_json, list) and isinstance(as_python, set | frozenset):
         # The two dumps of a set may differ in order, so their items cannot be paired.
         secret = any(hasattr(item, "get_secret_value") for item in as_python)
@@ -197,7 +197,7 @@ def _mend(as_json: Json, as_python: object, path: Path) -> Json:
 
 
 def same(a: Json, b: Json) -> bool:
-    """Equality that tells 1 from 1.0 and True, and ignores the order of keys."""
+    """Compare two values, treating 1, 1.0 and True as different and ignoring the order of keys."""
     if a is b:
         return True
     if type(a) is not type(b) or a != b:
