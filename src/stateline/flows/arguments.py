@@ -13,7 +13,7 @@ from stateline.flows.placeholders import placeholder_paths, rootless_paths
 from stateline.state.errors import suggest
 from stateline.state.values import Json, Path
 
-Misfit = tuple[Path, str]
+Mismatch = tuple[Path, str]
 
 _TYPES: dict[str, tuple[Any, str]] = {
     "string": (str, "text"),
@@ -26,11 +26,11 @@ _TYPES: dict[str, tuple[Any, str]] = {
 }
 
 
-def misfit(value: Json, schema: Json, root: Mapping[str, Json], path: Path = ()) -> Misfit | None:
-    """The first constant at or below `path` that does not fit, and why. `root` is the whole schema."""
+def misfit(value: Json, schema: Json, root: Mapping[str, Json], path: Path = ()) -> Mismatch | None:
+    """Return the path of the first constant that does not fit, and why. `root` is the whole schema."""
     if isinstance(value, str) and (placeholder_paths(value) or rootless_paths(value)):
-        return None  # One that lacks its root has a warning of its own.
-    options = _options(schema, root)
+        return None  # A placeholder is not a constant. `Graph` warns of one that has no root.
+    options = _alternatives(schema, root)
     fitting = [option for option in options if _has_type(value, option, path)]
     if not fitting:
         wanted = " or ".join(dict.fromkeys(_TYPES[option["type"]][1] for option in options))
@@ -39,8 +39,8 @@ def misfit(value: Json, schema: Json, root: Mapping[str, Json], path: Path = ())
     return found[0] if found and all(found) else None
 
 
-def _options(schema: Json, root: Mapping[str, Json], depth: int = 0) -> list[Mapping[str, Json]]:
-    """A schema's alternatives, each with one type or none. What is not understood allows anything."""
+def _alternatives(schema: Json, root: Mapping[str, Json], depth: int = 0) -> list[Mapping[str, Json]]:
+    """Split a schema into alternatives of at most one type. A schema that is not understood allows all."""
     if not isinstance(schema, Mapping) or depth > 8:
         return [{}]
     if "$ref" in schema:
@@ -49,13 +49,13 @@ def _options(schema: Json, root: Mapping[str, Json], depth: int = 0) -> list[Map
         members = [{**schema, "type": name} for name in schema["type"]]
     elif not (members := schema.get("anyOf") or schema.get("oneOf") or []):
         return [schema]
-    return [option for member in members for option in _options(member, root, depth + 1)]
+    return [option for member in members for option in _alternatives(member, root, depth + 1)]
 
 
 def _has_type(value: Json, schema: Mapping[str, Json], path: Path) -> bool:
     if (name := str(schema.get("type"))) not in _TYPES:
         return True
-    # A flow turns a number into text for a whole parameter, and a date or a duration takes one as it is.
+    # A number can fit a string: flows convert a top-level parameter, and dates and durations take numbers.
     if name == "string" and type(value) in (int, float) and (len(path) == 1 or "format" in schema):
         return True
     try:
@@ -70,7 +70,7 @@ def _adapter(name: str) -> TypeAdapter[Any]:
     return TypeAdapter(_TYPES[name][0])
 
 
-def _within(value: Json, schema: Mapping[str, Json], root: Mapping[str, Json], path: Path) -> Misfit | None:
+def _within(value: Json, schema: Mapping[str, Json], root: Mapping[str, Json], path: Path) -> Mismatch | None:
     inner: list[tuple[str | int, Json, Json]] = []
     if isinstance(value, Mapping):
         inner = [(key, item, schema.get("properties", {}).get(key)) for key, item in value.items()]

@@ -1,4 +1,4 @@
-"""A flow as a picture: Mermaid text, or JSON for another program to draw."""
+"""Renders a flow as Mermaid text, or as JSON for another program to draw."""
 
 import re
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ _LABEL_LENGTH = 120
 
 
 def mermaid(nodes: Sequence[Node], edges: Sequence[Edge], current: str | None) -> str:
-    # Ids are made up, since a name could be a keyword such as `end`.
+    # Generate ids, because a node's name could be a Mermaid keyword such as `end`.
     ids = {node.name: f"n{number}" for number, node in enumerate(nodes)}
     lines = [ids[n.name] + _SHAPES[n.type].format(_quoted(n.display_name or n.name)) for n in nodes]
     arrows = [(edge.source, _arrow(edge), edge.target) for edge in edges]
     arrows += [(node.name, "==>", node.target) for node in nodes if node.target]
     for source, arrow, target in arrows:
-        if target not in ids:  # It is in another flow.
+        if target not in ids:  # The target is in another flow.
             ids[target] = f"n{len(ids)}"
             lines.append(f"{ids[target]}[/{_quoted(target)}/]")
         lines.append(f"{ids[source]} {arrow} {ids[target]}")
@@ -49,7 +49,7 @@ def _arrow(edge: Edge) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A label in which nothing is markup: Mermaid reads HTML, Markdown, icons and directives in labels."""
+    """Quote and escape a label, because Mermaid reads HTML, Markdown, icons and directives in labels."""
     text = " ".join(text.split()) or "?"
     if len(text) > _LABEL_LENGTH:
         text = text[: _LABEL_LENGTH - 1] + "…"

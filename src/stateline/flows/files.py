@@ -13,7 +13,7 @@ MAX_BYTES = 2**20
 
 
 def flow_files(path: FilePath) -> list[FilePath]:
-    """The YAML files in a folder, by name, or else the path itself."""
+    """Return a folder's YAML files sorted by name, or the path itself if it is not a folder."""
     if not os.path.isdir(path):
         return [path]
     # Editors and macOS leave hidden files beside the real ones.
@@ -37,7 +37,7 @@ def read_text(path: FilePath) -> str:
         raise SchemaError(str(error)) from None
     if guessed:
         warnings.warn(f"{path} is not UTF-8, so it was read as Windows-1252.", stacklevel=3)
-    return text.removesuffix("\x1a")  # The end-of-file mark of old Windows programs.
+    return text.removesuffix("\x1a")  # Old Windows programs end a file with this mark.
 
 
 def check_size(size: int, source: str) -> None:

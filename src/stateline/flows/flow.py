@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from stateline.flows import drawing, files
+from stateline.flows.mappings import read_edge, read_flow, read_node
 from stateline.flows.parts import Edge, Node, check_name, refuse
 from stateline.flows.place import NOWHERE, Place
-from stateline.flows.spelling import read_edge, read_flow, read_node
 from stateline.state.errors import SchemaError, suggest
 
 
 class Flow:
-    """Takes `Node` and `Edge` objects, or dicts as in YAML. What it refers to is checked by the agent."""
+    """A flow takes `Node` and `Edge` objects, or dicts as in YAML. The agent checks what they refer to."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Flow:
 
     @classmethod
     def load(cls, path: files.FilePath) -> Self:
-        """Read a YAML file. A flow with no `name` is named after it."""
+        """Read a YAML file. A flow with no `name` is named after the file."""
         return cls._parse(files.read_text(path), str(path), Path(path).stem)
 
     @classmethod

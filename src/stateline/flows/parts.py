@@ -1,4 +1,4 @@
-"""Nodes and edges. Each checks what it can know alone."""
+"""Nodes and edges. Each validates its own fields, and `Graph` checks the references between them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -13,7 +13,7 @@ from stateline.state.values import plain
 
 Condition = str | Callable[[Any], bool | Awaitable[bool]]
 
-# For each type of node: the field that it needs, and the others that it may have.
+# Each type of node has one required field, or none, and some optional ones.
 _TYPES: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "trigger": (None, ()),
     "prompt": ("prompt", ("tools",)),
@@ -80,15 +80,15 @@ class Node:
         needed, allowed = _TYPES[self.type]
         for key in ("prompt", "tool_name", "parameters", "target", "tools"):
             if key != needed and key not in allowed and getattr(self, key) not in (None, {}):
-                takers = " or ".join(name for name, (one, more) in _TYPES.items() if key in (one, *more))
-                refuse(self, key, f"`{key}` belongs on a {takers} node, not on a {self.type} node.")
+                owners = " or ".join(name for name, (one, more) in _TYPES.items() if key in (one, *more))
+                refuse(self, key, f"`{key}` belongs on a {owners} node, not on a {self.type} node.")
         if needed and not (getattr(self, needed) or "").strip():
             refuse(self, needed, f"a {self.type} node needs `{needed}`.")
 
 
 @dataclass(frozen=True)
 class Edge:
-    """A way from one node to the next: if a condition holds, if the model chooses its prompt, or else."""
+    """A transition, taken if its condition holds or the model picks its prompt, or else by default."""
 
     source: str
     target: str

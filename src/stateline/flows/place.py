@@ -10,7 +10,7 @@ from stateline.state.errors import SchemaError
 @dataclass(frozen=True)
 class Place:
     source: str = ""
-    """A file's path. Empty for what was declared in Python."""
+    """The file's path, or empty for a flow that was declared in Python."""
     line: int = 0
     inner: Mapping[str, "Place"] = field(default_factory=dict)
     """The places of a mapping's keys, or of a list's items."""
@@ -26,7 +26,7 @@ class Place:
 
     @contextmanager
     def blamed(self, subject: str) -> Iterator[None]:
-        """Point errors here that were raised by code that knows no places."""
+        """Add this place and `subject` to any `SchemaError` that the block raises."""
         try:
             yield
         except SchemaError as error:

@@ -18,12 +18,12 @@ _LOOKALIKE = re.compile(r"\{ *(\w+)([.\[][^{}\n]*)\}")
 
 
 def fill(template: str, scope: Scope) -> str:
-    """Replace each placeholder, in one pass: text that was put in is never read again."""
+    """Replace each placeholder in one pass, so that inserted text is never filled in turn."""
     return _PLACEHOLDER.sub(lambda match: _as_text(look_up(scope, _path(match))), template)
 
 
 def fill_values(parameters: Json, scope: Scope) -> Json:
-    """Fill every string at any depth. One that is only a placeholder keeps the type of its value."""
+    """Fill every string at any depth. A string that is only a placeholder keeps the value's type."""
     if isinstance(parameters, str):
         whole = _PLACEHOLDER.fullmatch(parameters)
         return copy(look_up(scope, _path(whole))) if whole else fill(parameters, scope)
@@ -39,13 +39,13 @@ def placeholder_paths(template: str) -> list[Path]:
 
 
 def rootless_paths(template: str) -> list[Path]:
-    """The paths in braces that start at no root, and so are left as they are."""
+    """Return the paths in braces that start with no known root, which `fill` leaves as they are."""
     paths = (tuple(found.split(".")) for found in _ROOTLESS.findall(template))
     return [path for path in paths if path[0] not in ROOTS]
 
 
 def templates(values: object) -> Iterator[str]:
-    """The strings that `fill_values` would fill."""
+    """Yield the strings that `fill_values` would fill."""
     if isinstance(values, str):
         yield values
     elif isinstance(values, Mapping | list | tuple):
@@ -54,7 +54,7 @@ def templates(values: object) -> Iterator[str]:
 
 
 def check_template(template: str) -> None:
-    """Refuse what was clearly meant as a placeholder, and would reach the model as it is."""
+    """Refuse text that was clearly meant as a placeholder but would reach the model unfilled."""
     for match in _LOOKALIKE.finditer(template):
         text, root, rest = match[0], match[1], match[2]
         if _PLACEHOLDER.fullmatch(text):

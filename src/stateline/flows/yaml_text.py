@@ -1,6 +1,6 @@
-"""YAML as plain values, with the place of each.
+"""Parses YAML into plain values, and records the place of each.
 
-It is built from the parser's events, since a loader would forget the lines, accept a key twice,
+The values are built from the parser's events, because a loader would forget the lines, accept a key twice,
 and turn a node named `no` into false.
 """
 
@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from stateline.flows.mappings import PlainScalar
 from stateline.flows.place import Place
 from stateline.flows.scope import ROOTS
-from stateline.flows.spelling import Bare
 from stateline.state.errors import suggest
 from stateline.state.limits import DEPTH
 
-MAX_WEIGHT = 4_000_000
-"""The characters that a flow may grow to once its aliases are expanded."""
-_VALUE_WEIGHT = 20
+MAX_EXPANDED_SIZE = 4_000_000
+"""The most characters that a flow may have once its aliases are expanded."""
+_SIZE_PER_VALUE = 20
 
 _TOO_DEEP = f"This is nested more than {DEPTH} levels deep."
 _QUOTE = "Put text in quotes if it starts with a symbol such as { or !, or holds ': '."
 
-# What pasting from a chat or a web page leaves behind.
-_CAUSES = {
+# These mistakes often come from pasting out of a chat or a web page.
+_PASTE_ADVICE = {
     r"^ *\t": "Indent with spaces, not tabs.",
     r"^```": "Remove the Markdown fence (```).",
     r"(^|:|-) *\xa0": "There is a no-break space on this line or the one before. Use a plain space.",
@@ -34,12 +34,12 @@ _CAUSES = {
 class _Parsed(NamedTuple):
     value: Any
     place: Place
-    weight: int
+    size: int
     height: int = 0
 
 
 def parse(text: str, source: str) -> tuple[Any, Place]:
-    """The one document in a text. Its unquoted scalars are `Bare`."""
+    """Parse the text's single document. Its unquoted scalars become `PlainScalar`."""
     try:
         events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         documents = list(_Builder(events, source).documents())
@@ -61,7 +61,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Except
     start = error.context_mark.line if error.context_mark else line
     context = f", {error.context} from line {start + 1}" if start != line else ""
     nearby = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
-    causes = (advice for pattern, advice in _CAUSES.items() if re.search(pattern, nearby, re.MULTILINE))
+    causes = (advice for pattern, advice in _PASTE_ADVICE.items() if re.search(pattern, nearby, re.MULTILINE))
     advice = next(causes, f"Check the indentation. {_QUOTE}")
     return Place(source, line + 1).error(f"This is not valid YAML ({error.problem}{context}). {advice}")
 
@@ -88,8 +88,8 @@ class _Builder:
         if depth > DEPTH:
             raise place.error(_TOO_DEEP)
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style or event.tag else Bare(event.value)
-            parsed = _Parsed(value, place, _VALUE_WEIGHT + len(value))
+            value = event.value if event.style or event.tag else PlainScalar(event.value)
+            parsed = _Parsed(value, place, _SIZE_PER_VALUE + len(value))
         else:
             parsed = self._collection(event, place, depth)
         if event.anchor:
@@ -97,26 +97,26 @@ class _Builder:
         return parsed
 
     def _collection(self, start: Any, place: Place, depth: int) -> _Parsed:
-        items, weight = [], _VALUE_WEIGHT
+        items, size = [], _SIZE_PER_VALUE
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             items.append(self._build(event, depth + 1))
-            if (weight := weight + items[-1].weight) > MAX_WEIGHT:
+            if (size := size + items[-1].size) > MAX_EXPANDED_SIZE:
                 raise place.error("This is too large for a flow, once its aliases are expanded.")
         height = 1 + max((item.height for item in items), default=0)
-        if height > DEPTH:  # Aliases can stack deeper than the text does.
+        if height > DEPTH:  # Aliases can nest values more deeply than the text does.
             raise place.error(_TOO_DEEP)
         values = [item.value for item in items]
         if isinstance(start, yaml.SequenceStartEvent):
             inner = {str(index): item.place for index, item in enumerate(items)}
-            return _Parsed(values, Place(place.source, place.line, inner), weight, height)
+            return _Parsed(values, Place(place.source, place.line, inner), size, height)
         if start.flow_style and _is_placeholder(values):
-            return _Parsed(f"{{{values[0]}}}", place, weight)
-        return _Parsed(*_mapping(items, place), weight, height)
+            return _Parsed(f"{{{values[0]}}}", place, size)
+        return _Parsed(*_mapping(items, place), size, height)
 
 
 def _is_placeholder(items: list[Any]) -> bool:
-    """To YAML an unquoted `{memory.x}` is a mapping with one key and no value."""
-    bare = len(items) == 2 and all(isinstance(item, Bare) for item in items)
+    """Detect an unquoted `{memory.x}`, which YAML reads as a mapping with one key and no value."""
+    bare = len(items) == 2 and all(isinstance(item, PlainScalar) for item in items)
     return bare and items[1] == "" and ("." in items[0] or items[0] in ROOTS)
 
 

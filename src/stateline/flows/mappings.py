@@ -1,4 +1,4 @@
-"""From mappings as people write them, in our spelling or in MindedJS's, to nodes and edges."""
+"""Builds nodes and edges from mappings that use Stateline's keys or MindedJS's."""
 
 import json
 import re
@@ -17,8 +17,8 @@ _NODE_KEYS = (
 _EDGE_KEYS = ("source", "target", "type", "condition", "prompt")
 _EDGE_TYPES = {"stepForward": "plain", "logicalCondition": "condition", "promptCondition": "prompt"}
 _SYNONYMS = {"target_node_id": "target"}
-# Other tools' words, for which the nearest spelling would be bad advice.
-_MEANT = {
+# Other tools use these keys. Errors suggest our key for each, since the closest spelling would mislead.
+_SUGGESTIONS = {
     "from": "source",
     "to": "target",
     "if": "condition",
@@ -27,13 +27,13 @@ _MEANT = {
     "args": "parameters",
     "arguments": "parameters",
 }
-# Notes, and what an editor keeps for itself.
+# These keys hold only notes or a visual editor's own data.
 _IGNORED = (
     *("id", "description", "version", "metadata", "label", "position", "width", "height", "viewport"),
     *("source_handle", "target_handle", "trigger_type", "app_trigger_id", "app_name", "app_img_src"),
     *("auto_trigger", "default_payload", "timezone"),
 )
-# These would change what the flow does, so leaving them out is worth a warning.
+# These keys would change what the flow does, so ignoring them gives a warning.
 _UNSUPPORTED = {
     "can_stay_on_node": "Add an edge from the node to itself, with a `prompt`.",
     "cron_expression": "Call `invoke` from a scheduler.",
@@ -44,7 +44,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 
 
-class Bare(str):
+class PlainScalar(str):
     """An unquoted YAML scalar. The field that holds it decides its type, so a node can be named `1`."""
 
 
@@ -71,7 +71,7 @@ def read_edge(given: object, place: Place) -> Edge:
     fields, place = _fields(given, place, "An edge", _EDGE_KEYS, needed=("source", "target"))
     declared = fields.pop("type", None)
     for key in ("condition", "prompt"):
-        # An edge that lost its condition would be taken every time.
+        # Refuse an empty condition, which would make a plain edge that is taken every time.
         if key in place.inner and key not in fields and declared is None:
             raise place.at(key).error(f"`{key}` is empty. Leave it out for a plain edge.")
     if isinstance(condition := fields.get("condition"), str) and condition.strip() == "else":
@@ -96,13 +96,13 @@ def _check_edge_type(edge: Edge, declared: str) -> None:
 def _fields(
     given: object, place: Place, what: str, known: Sequence[str], *, needed: Sequence[str]
 ) -> tuple[dict[str, Any], Place]:
-    """The values that are not null, and their places, under our names for the keys."""
+    """Return the non-null values and their places, under the canonical keys."""
     if not isinstance(given, Mapping):
         raise place.error(f"{what} must be a mapping with {' and '.join(needed)}; got {given!r:.60}.")
     fields: dict[str, Any] = {}
     inner: dict[str, Place] = {}
     for written, value in given.items():
-        key, at = _our_name(str(written)), place.at(written)
+        key, at = _canonical_key(str(written)), place.at(written)
         if key in inner:
             raise at.error(f"{what} has `{key}` twice, once as {written!r}. Remove one.")
         if key in known:
@@ -113,7 +113,7 @@ def _fields(
             if _typed(value):
                 warnings.warn(str(at.error(f"`{written}` has no effect. {_UNSUPPORTED[key]}")), stacklevel=2)
         elif key not in _IGNORED and not key.startswith("x_"):
-            meant = _MEANT[key] if _MEANT.get(key) in known else key
+            meant = _SUGGESTIONS[key] if _SUGGESTIONS.get(key) in known else key
             hint = suggest(meant, known) or f" (it takes {', '.join(known)})"
             raise at.error(f"{what} has the unknown key {written!r:.100}{hint}.")
     for key in needed:
@@ -122,28 +122,28 @@ def _fields(
     return fields, Place(place.source, place.line, inner if place.source else {})
 
 
-def _our_name(key: str) -> str:
+def _canonical_key(key: str) -> str:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key).lower()
     return _SYNONYMS.get(name, name)
 
 
 def _is_null(value: object, *, is_name: bool) -> bool:
-    if not isinstance(value, Bare):
+    if not isinstance(value, PlainScalar):
         return value is None
     return value == "" if is_name else value in _NULLS
 
 
 def _text(value: object) -> object:
-    return str(value) if isinstance(value, Bare) else value
+    return str(value) if isinstance(value, PlainScalar) else value
 
 
 def _typed(value: object) -> object:
-    """Bare words mean what they do in JSON. YAML 1.1 would make `no` false, `010` eight and `1:30` ninety."""
+    """Parse plain scalars as JSON does. YAML 1.1 would make `no` false, `010` eight and `1:30` ninety."""
     if isinstance(value, Mapping):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
-    if not isinstance(value, Bare):
+    if not isinstance(value, PlainScalar):
         return value
     if value in _NULLS:
         return None
