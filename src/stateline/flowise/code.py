@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from stateline.flowise.sandbox import Script, ScriptError
+from stateline.flowise.sandbox.script import Script, ScriptError
 from stateline.flowise.schema import DeclaredSchema, Key
 from stateline.state.errors import SchemaError, StateValidationError, suggest
 from stateline.state.javascript import restored
@@ -24,7 +24,7 @@ def state_from_code(
     if not isinstance(source, str) or not source.strip():
         raise SchemaError(f"The state's code must be the text of a JavaScript object, not {source!r:.60}.")
     names = {"$vars": _object(variables, "variables"), "$flow": _FLOW | _object(flow, "flow")}
-    # A final semicolon would end the expression too soon.
+    # Strip a final semicolon, because the source is evaluated inside parentheses.
     script = Script(re.sub(r"(?<=[})])[ \t]*;(\s*//.*)*\s*\Z", "", source), names)
     try:
         entries = script.run("describe")
@@ -56,7 +56,7 @@ def _key(script: Script, name: str, types: Mapping[str, str] | None) -> Key:
         raise SchemaError(f"{where}: an entry needs a reducer, as in {{value: (old, next) => next}}.")
 
     def javascript(old: Json, new: object) -> Json:
-        arguments = [_exact(plain(value, path), path) for value in (old, new)]
+        arguments = [_check_integers(plain(value, path), path) for value in (old, new)]
         try:
             return restored(script.run("reduce", name, *arguments), arguments)
         except ScriptError as error:
@@ -70,15 +70,15 @@ def _key(script: Script, name: str, types: Mapping[str, str] | None) -> Key:
             raise SchemaError(f"{where}: its default failed: {error}") from None
 
     if has_default := types.get("default") == "function":
-        default()  # A bad one should fail now, and not with the first session.
+        default()  # Run it once, so that a bad default fails now and not in the first session.
     return Key(Reducer(javascript), default if has_default else None)
 
 
-def _exact(value: Json, path: Path) -> Json:
-    """`value`, unless JavaScript would round one of its integers, such as a 64-bit id."""
+def _check_integers(value: Json, path: Path) -> Json:
+    """Return `value`, or raise if JavaScript would round one of its integers, such as a 64-bit id."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            _exact(item, path)
+            _check_integers(item, path)
     elif isinstance(value, int) and abs(value) > 2**53 and Decimal(repr(float(Decimal(value)))) != value:
         raise StateValidationError.at(dotted(path), "JavaScript would round an integer here; pass it as text")
     return value

@@ -31,7 +31,7 @@ def _declaring_node(export: Json) -> tuple[str, str, dict[str, Json]]:
     match export:
         case {"nodes": list(nodes)}:
             pass
-        case {"flowData": str(text)}:  # As Flowise's API returns a flow.
+        case {"flowData": str(text)}:  # Flowise's API returns a flow in this form.
             return _declaring_node(parse_json(text, "flowData"))
         case _:
             raise SchemaError('This is not a Flowise export, which is an object with a list of "nodes".')

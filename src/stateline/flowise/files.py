@@ -1,4 +1,4 @@
-"""Text, JSON and YAML from a user's file, with errors that name the line."""
+"""Reads text, JSON and YAML from a user's file, with errors that name the line."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def read_text(path: FilePath) -> str:
         raise SchemaError(f"{path} is empty.")
     if guessed:
         warnings.warn(f"{path} is not UTF-8, so it was read as Windows-1252.", stacklevel=2)
-    return text.removesuffix("\x1a")  # The end-of-file mark of old Windows programs.
+    return text.removesuffix("\x1a")  # Old Windows programs end a file with this mark.
 
 
 def parse_json(text: str, source: str) -> Json:
@@ -45,12 +45,12 @@ def parse_json(text: str, source: str) -> Json:
 
 
 class _Loader(yaml.SafeLoader):
-    """Bare words mean what they do in JSON. YAML 1.1 would make `no` false, `010` eight and `1:30` ninety."""
+    """Parses plain scalars as JSON does. YAML 1.1 would make `no` false, `010` eight and `1:30` ninety."""
 
     yaml_implicit_resolvers = {}  # noqa: RUF012
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """PyYAML lets the last of two equal keys win, so a forgotten dash would swallow a row."""
+        """Refuse a repeated key. PyYAML would keep the last, so a forgotten dash would lose a row."""
         node, seen = super().compose_mapping_node(anchor), set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in seen:
@@ -76,5 +76,5 @@ def parse_yaml(text: str, source: str) -> Json:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise SchemaError(f"{source} is not valid YAML (line {line}: {error.problem}).") from None
-    except Exception as error:  # A value that does not fit its tag raises whatever its constructor does.
+    except Exception as error:  # A value that does not fit its tag can raise any type of error.
         raise SchemaError(f"{source} is not valid YAML ({error}).") from None

@@ -1,4 +1,4 @@
-"""Flowise's State node: from its inputs to its declared state."""
+"""Flowise's State node, which builds a schema from the node's inputs."""
 
 import warnings
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from stateline.flowise.schema import DeclaredSchema, Key
 from stateline.flowise.table import state_from_grid
 from stateline.state.errors import SchemaError
 
-START = "__start__"  # LangGraph's constant.
+START = "__start__"  # This is the name of LangGraph's start node.
 _TABLE, _CODE = _TABS = "stateMemoryUI", "stateMemoryCode"
 
 
@@ -19,7 +19,7 @@ _TABLE, _CODE = _TABS = "stateMemoryUI", "stateMemoryCode"
 class BuiltNode:
     id: str
     schema: DeclaredSchema
-    """For `Sessions` and `Agent`."""
+    """Pass this to `Sessions` or `Agent`."""
     name: str = "state"
     label: str = "state"
     type: str = "state"
@@ -31,7 +31,7 @@ class BuiltNode:
 
 
 class StateNode:
-    """`inputs` is the node's `data.inputs` in an export."""
+    """Flowise's State node. `inputs` is the node's `data.inputs` in an export."""
 
     name = "seqState"
     label = "State"

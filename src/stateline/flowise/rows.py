@@ -32,7 +32,7 @@ def blank(cell: object) -> bool:
 
 
 def listed_rows(rows: object, source: str) -> Iterator[Row]:
-    """The rows of a list of dicts, or of a list of cells in the order key, operation, default."""
+    """Yield rows from dicts, or from lists of cells in the order key, operation, default."""
     if not isinstance(rows, Iterable) or isinstance(rows, str | bytes | Mapping):
         raise SchemaError(f"{source} must be a list of rows, not {type(rows).__name__}.")
     columns = {"key": 0, "operation": 1, "default": 2}
@@ -52,7 +52,7 @@ def listed_rows(rows: object, source: str) -> Iterator[Row]:
 
 
 def csv_rows(text: str, source: str) -> Iterator[Row]:
-    """The rows below the header, which also tells the delimiter. Whatever is above it is a title."""
+    """Yield the rows below the header, which also decides the delimiter. Lines above it are ignored."""
     start, delimiter, header = _find_header(text, source)
     columns = _columns(header, f"{source}, row {start}")
     lines = io.StringIO("\n".join(text.split("\n")[start:]))
@@ -63,11 +63,11 @@ def csv_rows(text: str, source: str) -> Iterator[Row]:
             if all(map(blank, cells)) or _is_header(cells):
                 continue
             where = f"{source}, row {number}"
-            if delimiter == "|":  # Such a table is typed by hand, and padded to line up.
+            if delimiter == "|":  # Tables with pipes are typed by hand, and padded to line up.
                 cells = [cell.rstrip(" ") for cell in cells]
             _check_width(cells, max(i for i, cell in enumerate(header, 1) if not blank(cell)), where)
             row = _row(cells + [""] * len(header), columns, where)
-            if blank(row.operation):  # It may be a note under the table, which must not become a key.
+            if blank(row.operation):  # The row may be a note under the table, which must not become a key.
                 raise SchemaError(f"{where}: {row.key!r:.60} has no operation. Use Replace or Append.")
             yield row
     except csv.Error as error:
@@ -84,25 +84,25 @@ def _find_header(text: str, source: str) -> tuple[int, str, list[str]]:
 
 
 def _is_header(cells: Sequence[object]) -> bool:
-    words = {_HEADINGS.get(word, word) for word in map(_bare, cells)}
+    words = {_HEADINGS.get(word, word) for word in map(_normalised, cells)}
     return {"key", "operation"} <= words and words.isdisjoint(("replace", "append"))
 
 
-def _bare(heading: object) -> str:
+def _normalised(heading: object) -> str:
     return re.sub(r"[\W_]", "", heading).lower() if isinstance(heading, str) else ""
 
 
 def _columns(headings: Sequence[object], where: str) -> dict[str, int]:
-    """The position of each known column. Others are ignored, unless one looks like a misspelling."""
+    """Return the position of each known column. Others are ignored, unless one looks misspelt."""
     columns: dict[str, int] = {}
     for index, heading in enumerate(headings):
-        if (column := _HEADINGS.get(_bare(heading))) and columns.setdefault(column, index) != index:
+        if (column := _HEADINGS.get(_normalised(heading))) and columns.setdefault(column, index) != index:
             raise SchemaError(
                 f"{where}: both {headings[columns[column]]!r} and {heading!r} give the {column}."
             )
     missing = [spelling for spelling, column in _HEADINGS.items() if column not in columns]
     for heading in headings:
-        if close := get_close_matches(_bare(heading), missing, n=1, cutoff=0.7):
+        if close := get_close_matches(_normalised(heading), missing, n=1, cutoff=0.7):
             raise SchemaError(f"{where}: unknown column {heading!r} (did you mean {_HEADINGS[close[0]]!r}?).")
     return columns
 
@@ -113,10 +113,10 @@ def _check_width(cells: Sequence[object], width: int, where: str) -> None:
 
 
 def _named_row(row: Mapping[Any, object], where: str) -> Row:
-    """The operation may be left out, so one under another name would pass for `Replace`."""
+    """Read a dict row. Refuse "Append" under an unknown key, since the row would default to `Replace`."""
     columns = _columns(list(row), where)
     for index, (heading, cell) in enumerate(row.items()):
-        if "operation" not in columns and index not in columns.values() and _bare(cell) == "append":
+        if "operation" not in columns and index not in columns.values() and _normalised(cell) == "append":
             raise SchemaError(f"{where}: unknown column {heading!r} (did you mean 'operation'?).")
     return _row(list(row.values()), columns, where)
 

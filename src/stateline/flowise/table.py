@@ -27,7 +27,7 @@ def state_from_table(rows: Iterable[Mapping[str, Any] | Sequence[Any]] | FilePat
 
 
 def state_from_grid(grid: object, source: str) -> DeclaredSchema:
-    """A schema from a table as a Flowise node holds it: a list, the same as JSON text, or nothing."""
+    """Build a schema from a Flowise node's table, which is a list, a list as JSON text, or blank."""
     if blank(grid):
         return DeclaredSchema({})
     return _schema(listed_rows(parse_json(grid, source) if isinstance(grid, str) else grid, source))

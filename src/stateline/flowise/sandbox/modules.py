@@ -1,19 +1,18 @@
-"""`require`: which file a name means, and whether the code that asks may have it."""
+"""Implements `require`: finds the file that a name means, and checks that the caller may load it."""
 
 import json
 import re
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from stateline.state.values import Json
 
-_NEEDS_NODE = {
+_NODE_IO_MODULES = {
     *("child_process", "cluster", "crypto", "dgram", "dns", "fs", "http", "http2", "https", "inspector"),
     *("module", "net", "os", "process", "readline", "repl", "tls", "tty", "v8", "vm", "worker_threads"),
 }
 _NAME = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:/(.*))?")
-_CONDITIONS = ("browser", "require", "default")  # A browser's build is the one that does without Node.
+_CONDITIONS = ("browser", "require", "default")  # Use browser builds, which do not need Node.
 
 
 class _Refused(Exception):
@@ -25,17 +24,14 @@ class _Package:
 
     def __init__(self, name: str, root: Path) -> None:
         self.name, self.root = name, root.resolve()
-
-    @cached_property
-    def manifest(self) -> dict[str, Json]:
-        return _manifest(self.root)
+        self.manifest = _manifest(self.root)
 
     def uses(self, name: str) -> bool:
         kinds = ("dependencies", "peerDependencies", "optionalDependencies")
         return name == self.name or any(name in (self.manifest.get(kind) or ()) for kind in kinds)
 
     def entry(self, subpath: str) -> Path:
-        """The path that `require("name/subpath")` means, by the manifest's `exports` if it has them."""
+        """Return the path that `require("name/subpath")` means, using the manifest's `exports` if any."""
         exports = self.manifest.get("exports")
         if not isinstance(exports, dict) or not any(key.startswith(".") for key in exports):
             exports = {".": exports}
@@ -47,11 +43,11 @@ class _Package:
         return self.root / subpath
 
     def file(self, path: Path) -> Path | None:
-        """The file that a path means, or None if the package does without it outside Node."""
-        found, swaps = self._find(path), self.manifest.get("browser")
-        for name, swap in swaps.items() if isinstance(swaps, dict) else ():
+        """Return the file that a path means, or None if the manifest's `browser` field disables it."""
+        found, replacements = self._find(path), self.manifest.get("browser")
+        for name, replacement in replacements.items() if isinstance(replacements, dict) else ():
             if found in _with_suffixes(self.root / name):
-                return self._find(self.root / swap) if swap else None
+                return self._find(self.root / replacement) if replacement else None
         return found
 
     def _find(self, path: Path) -> Path:
@@ -80,31 +76,31 @@ class Modules:
         self._served: dict[str, tuple[_Package, Path]] = {}
 
     def serve(self, name: str, importer: str) -> Json:
-        """A module's `file` and `text`, or an `error`. `importer` is a `file` that was served, or empty."""
+        """Return a module's `file` and `text`, or an `error`. `importer` is a served `file`, or empty."""
         try:
             package, path = self._locate(name, importer)
             if not (file := package.file(path)):
                 return {"file": "", "text": ""}
-            # The sandbox learns no path of this machine: a number tells two copies of a file apart.
+            # Identify a file by a number and its name, so that the sandbox learns no path on this machine.
             known = [id for id, (_, served) in self._served.items() if served == file]
             id = known[0] if known else f"{len(self._served)}/{file.name}"
             self._served[id] = package, file
             return {"file": id, "text": re.sub(r"\A#!.*", "", file.read_text("utf-8-sig"))}
         except _Refused as refusal:
             return {"error": f"module {name!r:.100} {refusal}"}
-        except (OSError, ValueError, TypeError, RuntimeError) as error:  # Or its manifest is broken.
+        except (OSError, ValueError, TypeError, RuntimeError) as error:  # A broken manifest also ends here.
             return {"error": f"module {name!r:.100} cannot be read ({type(error).__name__})"}
 
     def _locate(self, name: str, importer: str) -> tuple[_Package, Path]:
-        asker, file = self._served.get(importer, (None, self._folder / "code"))
-        if asker and name.startswith("."):
-            return asker, file.parent / name
+        requirer, file = self._served.get(importer, (None, self._folder / "code"))
+        if requirer and name.startswith("."):
+            return requirer, file.parent / name
         name = name.removeprefix("node:")
         if not (match := _NAME.fullmatch(name)):
             raise _Refused("is not allowed: `require` takes a package's name, not a path")
         wanted, subpath = match[1], match[2] or ""
-        dependency = asker and asker.uses(wanted)
-        if wanted in _NEEDS_NODE and not dependency:
+        dependency = requirer and requirer.uses(wanted)
+        if wanted in _NODE_IO_MODULES and not dependency:
             raise _Refused("is not allowed: it needs Node's own I/O, which the sandbox does not have")
         if not (dependency or wanted in self._allowed or name in self._allowed):
             raise _Refused(
@@ -128,7 +124,7 @@ def _with_suffixes(path: Path) -> list[Path]:
 
 
 def _target(export: Json) -> str | None:
-    """The first file in an `exports` entry whose conditions hold here."""
+    """Return the first file in an `exports` entry whose conditions hold in the sandbox."""
     if isinstance(export, dict):
         export = [target for condition, target in export.items() if condition in _CONDITIONS]
     if isinstance(export, list):

@@ -16,7 +16,7 @@ Serve = Callable[[str, str], Json]
 
 _SIZE = 8
 _START_SECONDS = 30
-_INHERITED = ("SYSTEMROOT", "LD_LIBRARY_PATH", "PYTHONHOME", "TZ")  # Enough to start, and no secret.
+_INHERITED = ("SYSTEMROOT", "LD_LIBRARY_PATH", "PYTHONHOME", "TZ")  # The child needs these, and no secrets.
 
 
 class Crashed(Exception):
@@ -24,7 +24,7 @@ class Crashed(Exception):
 
 
 class Process:
-    """Speaks lines of JSON with worker.py."""
+    """A child process that runs worker.py, and exchanges lines of JSON with this one."""
 
     def __init__(self) -> None:
         env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
@@ -36,7 +36,7 @@ class Process:
                 stderr=subprocess.DEVNULL,
                 bufsize=0,  # A buffer has a lock, which a fork could copy while it is held.
                 env=env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the application to handle.
+                start_new_session=True,  # Keep Ctrl-C from the child, so that the application handles it.
             )
         except OSError as error:
             raise Crashed(f"it could not start: {error}") from error
@@ -45,7 +45,7 @@ class Process:
         self.ready = False
 
     def call(self, request: Json, serve: Serve, seconds: float) -> Json:
-        """The reply to a request. `serve` answers each `require` on the way."""
+        """Send a request and return its reply. `serve` answers each `require` that the code makes."""
         if not self.ready:  # Starting does not count against the code's time.
             with self._deadline(_START_SECONDS):
                 self.ready = self._receive()
@@ -94,7 +94,7 @@ class Process:
         return self._child.wait()
 
     def close(self) -> None:
-        """Let go of the pipes, and leave the process alone."""
+        """Close the pipes without stopping the process."""
         self._input.close()
         self._output.close()
         self._child.poll()  # After a fork, this tells Popen that the child is not its own.
@@ -128,7 +128,7 @@ class Pool:
                     reply = process.call(request, serve, seconds)
                 except BaseException as error:
                     self._discard(process)
-                    if reused and isinstance(error, Crashed):  # It may have been killed while it was idle.
+                    if reused and isinstance(error, Crashed):  # It may have died while idle, so retry.
                         continue
                     raise
                 with self._lock:

@@ -12,7 +12,7 @@
     if (error) throw Object.assign(new Error(error), { code: "MODULE_NOT_FOUND" });
     if (!modules.has(file)) {
       const module = { exports: {}, require: requireFrom(file) };
-      modules.set(file, module); // Before it runs, since modules may require each other.
+      modules.set(file, module); // Register it before it runs, since modules may require each other.
       try {
         if (file.endsWith(".json")) module.exports = parse(text);
         else {
@@ -27,10 +27,10 @@
     return modules.get(file).exports;
   };
 
-  // "object", "array", "null", "map", "promise", "asyncfunction" and so on.
+  // Returns "object", "array", "null", "map", "promise", "asyncfunction" and so on.
   const kind = (value) => Object.prototype.toString.call(value).slice(8, -1).toLowerCase();
 
-  // JSON.stringify alone would turn these into null or {}, and the value would be lost.
+  // Refuse values that are not JSON, which JSON.stringify would silently turn into null or {}.
   function onlyJson(key, value) {
     const found = kind(value);
     const absent = value === undefined && key !== "" && !Array.isArray(this);

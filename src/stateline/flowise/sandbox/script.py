@@ -14,7 +14,7 @@ from stateline.state.errors import SchemaError, missing_extra
 from stateline.state.values import Json
 
 MEMORY_BYTES = 256 * 2**20
-# QuickJS gives all code one file name. Starting far down tells the user's lines from those of modules.
+# QuickJS gives all code one file name, so offset the user's line numbers to tell them from modules' lines.
 _SKIPPED_LINES = 50_000
 
 
@@ -35,7 +35,7 @@ class Script:
         self._node_path = [Path(p).resolve() for p in os.environ.get("NODE_PATH", "").split(os.pathsep) if p]
 
     def run(self, action: str, *arguments: Json) -> Json:
-        """The result of one of the actions in runtime.js."""
+        """Run one of the actions in runtime.js, and return its result."""
         job = {"source": self._source, "skip": _SKIPPED_LINES, "names": self._names}
         job |= {"action": action, "args": arguments, "longest": limits.MEMORY_BYTES}
         request = {"job": json.dumps(job), "memory": MEMORY_BYTES}
@@ -56,7 +56,7 @@ class Script:
 
     def _explain(self, error: str) -> str:
         message = error.partition("\n    at ")[0].strip().removesuffix("\nundefined")
-        if message in ("null", "InternalError: out of memory"):  # With no room for an error, null is thrown.
+        if message in ("null", "InternalError: out of memory"):  # QuickJS throws null if no error fits.
             message = f"it ran out of memory: the limit is {MEMORY_BYTES // 2**20} MiB"
         lines = [int(line) - _SKIPPED_LINES for line in re.findall(r"<input>:(\d{1,9})", error)]
         last = self._source.count("\n") + 1

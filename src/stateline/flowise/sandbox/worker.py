@@ -15,7 +15,7 @@ _inbox: SimpleQueue[bytes] = SimpleQueue()
 
 
 def _listen() -> None:
-    """On its own thread, so that the parent's end is noticed even during an endless loop."""
+    """Read requests on a separate thread, so that this process exits with its parent even mid-loop."""
     try:
         for line in sys.stdin.buffer:
             _inbox.put(line)
@@ -28,7 +28,7 @@ def _send(message: object) -> None:
 
 
 def _load(name: str, importer: str) -> str:
-    """The only way out of the sandbox. The parent decides what it is answered."""
+    """Ask the parent for a module. This is the only call that leaves the sandbox."""
     _send({"require": [json.loads(name), json.loads(importer)]})
     return _inbox.get().decode()
 
