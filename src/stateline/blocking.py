@@ -1,4 +1,4 @@
-"""Calling async code from blocking code, on a loop that a daemon thread keeps."""
+"""Calls async code from blocking code, on an event loop that runs in a daemon thread."""
 
 import asyncio
 import contextlib
@@ -12,8 +12,8 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-# A signal does not end a wait that it came just before, nor any wait on Windows.
-_SIGNAL_SECONDS = 0.2
+# Poll while waiting, because Ctrl-C does not interrupt a wait on Windows, or one that starts just after it.
+_POLL_SECONDS = 0.2
 
 _loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
 _local = threading.local()
@@ -38,9 +38,10 @@ def iter_sync(iterable: AsyncIterable[T]) -> Iterator[T]:
     except StopAsyncIteration:
         return
     finally:
-        # The garbage collector may get here where the loop cannot answer: at exit, in a child, or on it.
+        # The garbage collector may run this at exit, in a forked child, or on the loop's own thread. Waiting
+        # for the loop would then hang.
         stuck = sys.is_finalizing() or os.getpid() != pid or getattr(_local, "depth", 0) == context[_depth]
-        abandoned = step and step.running  # A second Ctrl-C cut short the wait for its clean-up.
+        abandoned = step and step.running  # A second Ctrl-C has left the last step running.
         if hasattr(iterator, "aclose") and not stuck and not abandoned:
             _Call(iterator.aclose, loop, context).result()
 
@@ -58,7 +59,7 @@ class _Call(Generic[T]):
         self._begin, self._loop, self._context = begin, loop, context
         self._task: asyncio.Task[T] | None = None
         self._outcome: tuple[T] | BaseException | None = None
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._done: SimpleQueue[None] = SimpleQueue()
 
     @property
     def running(self) -> bool:
@@ -67,7 +68,7 @@ class _Call(Generic[T]):
     def result(self) -> T:
         try:
             outcome = self._wait_after(self._start)
-        except BaseException:  # Ctrl-C: let the call close its turn before the caller goes on.
+        except BaseException:  # On Ctrl-C, cancel the call and wait for it to close its turn.
             self._wait_after(self._cancel)
             raise
         if isinstance(outcome, BaseException):
@@ -78,36 +79,36 @@ class _Call(Generic[T]):
         self._loop.call_soon_threadsafe(action)
         while self._outcome is None:
             with contextlib.suppress(Empty):
-                self._bell.get(timeout=_SIGNAL_SECONDS)
+                self._done.get(timeout=_POLL_SECONDS)
         return self._outcome
 
     def _start(self) -> None:
         if self._task is None and self._outcome is None:
             self._task = self._loop.create_task(self._run(), context=self._context)
-            self._task.add_done_callback(self._settle)
+            self._task.add_done_callback(self._finish)
 
     def _cancel(self) -> None:
         self._start()
-        if self._task:  # After its first step, or Python warns that the call was never awaited.
+        if self._task:  # Cancel after the first step, or Python warns that the call was never awaited.
             self._loop.call_soon(self._task.cancel)
 
     async def _run(self) -> T:
         return await self._begin()
 
-    def _settle(self, task: "asyncio.Task[T]") -> None:
+    def _finish(self, task: "asyncio.Task[T]") -> None:
         self._task = None
         try:
             self._outcome = (task.result(),)
         except BaseException as error:
             self._outcome = error
-        self._bell.put(None)
+        self._done.put(None)
 
 
 def _background_loop(context: contextvars.Context) -> asyncio.AbstractEventLoop:
-    """This process's loop for blocking callers.
+    """Return the loop that blocking callers in this process and context should use.
 
-    A call made from that loop blocks it, and so gets the next one. The context carries that choice on to
-    the threads that the call starts, which would otherwise wait for the blocked loop.
+    A call made on that loop's thread blocks it, so the call runs on another loop, one level deeper. Threads
+    that the call starts inherit the depth through the context, so they avoid the blocked loop too.
     """
     depth = max(context.run(_depth.get), getattr(_local, "depth", 0) + 1)
     context.run(_depth.set, depth)
@@ -118,7 +119,7 @@ def _background_loop(context: contextvars.Context) -> asyncio.AbstractEventLoop:
         def serve() -> None:
             _local.depth = depth
             while True:
-                with contextlib.suppress(SystemExit, KeyboardInterrupt):  # Its task reports it.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):  # The task that raised reports it.
                     loop.run_forever()
 
         if _loops.setdefault(key, loop) is loop:

@@ -25,7 +25,7 @@ _content: bool | None = None
 
 
 def instrument(tracer_provider: "TracerProvider | None" = None, *, content: bool | None = None) -> None:
-    """Send spans to this provider in place of the global one. With `content`, they hold what was said."""
+    """Send spans to this provider in place of the global one. With `content`, spans include messages."""
     global _tracer, _content
     try:
         from opentelemetry import trace
@@ -37,7 +37,7 @@ def instrument(tracer_provider: "TracerProvider | None" = None, *, content: bool
 
 def _current_tracer() -> "Tracer | None":
     global _tracer
-    # Whoever has set a provider has imported the API, so the others need not pay for that import.
+    # An application that set a provider has already imported the API, so avoid the slow import here.
     if not _tracer and (trace := sys.modules.get("opentelemetry.trace")):
         with contextlib.suppress(AttributeError):  # Another thread is still importing it.
             if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
@@ -53,14 +53,14 @@ class Span:
 
     def set(self, attributes: Callable[[], Attributes]) -> None:
         if self._recording:
-            self._recording.set_attributes(_given(attributes))
+            self._recording.set_attributes(_evaluate(attributes))
 
     def content(self, attributes: Callable[[], Attributes]) -> None:
         if self._recording and _captures_content():
             self.set(attributes)
 
     def fail(self, kind: str, text: str) -> None:
-        """An error's text may quote what was said, so it counts as content."""
+        """Mark the span as failed. The text may quote a message, so it is recorded only as content."""
         if self._recording:
             from opentelemetry.trace import StatusCode
 
@@ -68,13 +68,13 @@ class Span:
             self._recording.set_status(StatusCode.ERROR, text if _captures_content() else None)
 
 
-_OFF = contextlib.nullcontext(Span())
+_NO_SPAN = contextlib.nullcontext(Span())
 
 
 def span(
     name: str, attributes: Callable[[], Attributes], *, client: bool = False
 ) -> contextlib.AbstractContextManager[Span]:
-    return _traced(tracer, name, attributes, client) if (tracer := _current_tracer()) else _OFF
+    return _traced(tracer, name, attributes, client) if (tracer := _current_tracer()) else _NO_SPAN
 
 
 @contextlib.contextmanager
@@ -86,7 +86,7 @@ def _traced(
     with tracer.start_as_current_span(
         name,
         kind=SpanKind.CLIENT if client else SpanKind.INTERNAL,
-        attributes=_given(attributes),
+        attributes=_evaluate(attributes),
         record_exception=False,
         set_status_on_exception=False,
     ) as recording:
@@ -103,16 +103,16 @@ def _captures_content() -> bool:
     return asked if _content is None else _content
 
 
-def _given(attributes: Callable[[], Attributes]) -> dict[str, Any]:
+def _evaluate(attributes: Callable[[], Attributes]) -> dict[str, Any]:
     try:
         return {key: value for key, value in attributes().items() if value is not None}
-    except Exception as error:  # A span is not worth a tool's result. The text may quote what was said.
+    except Exception as error:  # Tracing must not fail a call. Log only the type, as the text may be private.
         logging.getLogger("stateline").warning("Could not describe a span: %s", type(error).__name__)
         return {}
 
 
 def messages_json(messages: Sequence[Message], **more: str) -> str:
-    """The conventions' form of messages. Images and files are named, not copied."""
+    """Serialise messages in the GenAI conventions' format. Images and files appear only as their type."""
     return json.dumps([{"role": m.role, "parts": _parts(m), **more} for m in messages], ensure_ascii=False)
 
 

@@ -12,13 +12,13 @@ from stateline.state.messages import ToolCall
 
 Part = str | ToolCall | Reply | Exception
 Script = Part | Sequence[Part]
-"""One reply. An exception is raised when its place is reached, so after text it breaks the stream."""
+"""The parts of one reply. An exception is raised in its turn, so one after text breaks the stream."""
 
 _WORD = re.compile(r"\S+\s*|\s+")
 
 
 class ScriptedModel:
-    """Gives its replies in order, and fails on a call too many. `requests` has what it was asked."""
+    """Gives its replies in order, and fails if it runs out. `requests` records what it was asked."""
 
     def __init__(self, replies: Iterable[Script], *, name: str = "scripted") -> None:
         self.name = name
