@@ -114,3 +114,13 @@ async def cancel_of_a_queued_turn(w):
     w.release("model")
     await w.see(first)
     await w.see(second)
+
+
+async def cancel_before_a_call_begins(w):
+    agent = w.agent(["One moment.", ToolCall("charge")], tools="charge")
+
+    @agent.on(Event.AI_MESSAGE)
+    async def stop(event):
+        await w.see(agent.cancel("s"))
+
+    await w.see(agent.run("Charge me", session_id="s"))

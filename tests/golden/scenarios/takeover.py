@@ -131,3 +131,10 @@ async def turn_that_kills_its_workers(w):
     survivor = w.survivor("Done.")
     await w.see(survivor.recover())
     await w.see(survivor.resume("s"))
+
+
+async def queue_taken_over_after_a_migration(w):
+    await _die_with_a_queue(w)
+    agent = w.survivor("First.", migrations=[lambda memory: memory | {"name": "Migrated"}])
+    await w.see(agent.resume("s"))
+    await w.see(agent.resume("s"))

@@ -73,3 +73,14 @@ async def barge_in_while_streaming(w):
     turn = await w.start(agent, speak(), until="model")
     await voice.interrupted(await reply_id, "At nine,")
     await w.see(turn)
+
+
+async def voice_correction_of_words_that_steered(w):
+    agent = w.agent("Bye.", "Bye again.", **checkout())
+    voice = VoiceSession(agent, "s")
+    first = await w.start(agent, voice.hear("Buy tea", message_id="u1"), until="charge")
+    second = await w.send(agent, voice.hear("And milk", message_id="u2", on_busy="steer"))
+    w.release("charge")
+    await w.see(first)
+    await w.see(second)
+    await w.see(voice.correct("u2", "And silk"))
