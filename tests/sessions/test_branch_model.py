@@ -1,6 +1,7 @@
 """Random operations on branches agree with a model that keeps every version whole, in a graph."""
 
 import contextlib
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
@@ -54,18 +55,26 @@ def three_way(base, ours, theirs):
 class Branches(RuleBasedStateMachine):
     def __init__(self, store):
         super().__init__()
-        self.store, self.sessions = store, Sessions(Memory, store=store)
+        self.sessions = Sessions(Memory, store=store)
         self.id = run_sync(self.sessions.create()).id
         self.logs = {"main": [Version(Memory(), {})]}
         for name in "ab":
             run_sync(self.sessions.open(self.id).fork(name))
             self.logs[name] = self.logs["main"].copy()
+        self.verified = set()
+        """The branches that no step has used since they were last compared with the model."""
 
     def teardown(self):
-        run_sync(self.sessions.close())
+        try:
+            if not sys.exception():  # After a failed step the model is behind, which is no new finding.
+                self.verified.clear()
+                self.agrees()
+        finally:
+            run_sync(self.sessions.close())
 
     def branch(self, pick):
         name = list(self.logs)[pick % len(self.logs)]
+        self.verified.discard(name)
         return self.sessions.open(self.id, name), self.logs[name]
 
     def write(self, log, memory, messages):
@@ -160,16 +169,18 @@ class Branches(RuleBasedStateMachine):
         return state
 
     @rule()
-    def reopen(self):
-        run_sync(self.sessions.close())
-        self.sessions = Sessions(Memory, store=self.store)
+    def forget_cache(self):
+        self.sessions = Sessions(Memory, store=self.sessions.store)
+        self.verified.clear()
 
     @invariant()
     def agrees(self):
-        run_sync(self.compare())
+        """Compare the branches that the step used or made. The others are compared at the end of the run."""
+        run_sync(self.compare({name: log for name, log in self.logs.items() if name not in self.verified}))
+        self.verified.update(self.logs)
 
-    async def compare(self):
-        for name, log in self.logs.items():
+    async def compare(self, logs):
+        for name, log in logs.items():
             for at in (None, len(log) // 2 + 1):
                 state, model = await self.sessions.open(self.id, name).get(at=at), log[(at or 0) - 1]
                 assert (state.version, state.memory) == (at or len(log), model.memory)
