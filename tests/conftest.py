@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,41 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each child process would compile the source anew.
+# A shell starts a background job with SIGINT ignored. Children would inherit that, and never see a Ctrl-C.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--both-databases", action="store_true", help="Run every test that uses `store` on Postgres too."
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_databases: run the test with `store` on SQLite and on Postgres")
+
+
+def pytest_generate_tests(metafunc):
+    """Add a Postgres case where the database matters. A test may parametrize `store_kind` itself."""
+    test = metafunc.definition
+    wanted = (
+        metafunc.config.getoption("--both-databases")
+        or test.get_closest_marker("both_databases")
+        or test.path.parent.name == "durability"
+    )
+    chosen = any(mark.args[0] == "store_kind" for mark in test.iter_markers("parametrize"))
+    if wanted and not chosen and {"store", "store_kind"} <= set(metafunc.fixturenames):
+        metafunc.parametrize("store_kind", ["sqlite", "postgres"])
 
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk all the SDKs that the tests import.
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the fleet's tests. One of them is far the longest, and would otherwise end the run alone."""
+    items.sort(key=lambda item: item.path.parent.name != "fleet")
 
 
 def unavailable(reason):
@@ -85,7 +117,15 @@ def pgbouncer_store(pgbouncer):
         yield url
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request):
-    """The location of an empty database, which other processes can open too."""
-    return request.getfixturevalue(f"{request.param}_store")
+@pytest.fixture
+def store_kind():
+    return "sqlite"
+
+
+@pytest.fixture
+def store(request, store_kind):
+    """The location of an empty database, which other processes can open too.
+
+    It is a SQLite file. Tests that are marked `both_databases`, and those of durability, run on Postgres too.
+    """
+    return request.getfixturevalue(f"{store_kind}_store")

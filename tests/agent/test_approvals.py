@@ -119,6 +119,7 @@ async def test_cancel_records_a_denial(shop):
 
 
 @pytest.mark.parametrize("finder", ["approve", "recover", "run"])
+@pytest.mark.both_databases
 async def test_expiry_records_a_denial_whoever_finds_it(shop, finder):
     shop.options["approval_ttl"] = 0.05
     [call], agent = await shop.ask(5), shop.agent("ok")
@@ -149,6 +150,7 @@ async def test_a_fork_from_before_the_request_asks_again(shop):
     assert (results(await shop.agent().get_state("s")), shop.paid) == (["paid 5"], [5])
 
 
+@pytest.mark.both_databases
 async def test_approvals_are_listed_across_sessions_without_the_users_code(shop):
     ids = [
         *await shop.ask(1, id="a", owner="ann"),

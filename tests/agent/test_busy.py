@@ -67,6 +67,7 @@ def lapse(agent):
     agent.sessions.store.renew({(held.branch.id, held.holder): 0})
 
 
+@pytest.mark.both_databases
 async def test_queued_input_applies_in_order_when_its_own_turn_starts(store, unhurried):
     busy = await Busy(store, ["1"], [ToolCall("whoami"), '{"value": 2}', "3"]).start()
     second = await busy.send("two", memory={"items": "b", "count": DELETE}, deps="mine", output=int)
@@ -176,6 +177,7 @@ async def test_a_function_picks_the_policy_only_when_busy(store):
     assert seen == [("running", "two")]
 
 
+@pytest.mark.both_databases
 async def test_a_resent_input_runs_once_whenever_it_comes(store, unhurried):
     busy = await Busy(store, ["1"], ["2"]).start()
     second = await busy.send("two", key="k")
@@ -199,6 +201,7 @@ async def test_queued_input_outlives_a_failed_turn_and_its_own_caller(store):
     assert [m.text for m in (await third).state.messages[-4:]] == ["two", "2", "three", "3"]
 
 
+@pytest.mark.both_databases
 async def test_cancel_from_another_worker_keeps_the_streamed_text(store):
     class Stalls:
         name = "stalls"
@@ -226,6 +229,7 @@ async def test_cancelling_a_queued_turn_leaves_the_running_one(store):
     assert [(await busy.first).status, (await second).status] == ["done", "cancelled"]
 
 
+@pytest.mark.both_databases
 async def test_a_live_worker_keeps_its_lease_while_its_loop_is_blocked(store, monkeypatch):
     other, clock = Agent(model=Strict([]), store=store), SimpleNamespace(now=0, sleep=time.sleep)
     clock.monotonic = lambda: clock.now
@@ -251,6 +255,7 @@ async def test_a_rewind_ends_the_running_turn_and_nothing_more_of_it_lands(store
     assert said((await busy.b.run("two", session_id="s")).state) == [("user", "two"), ("assistant", "2")]
 
 
+@pytest.mark.both_databases
 async def test_erasing_a_session_stops_its_turn_and_its_waiters(store):
     busy = await Busy(store, [], []).start()
     second = await busy.send("two")
@@ -261,6 +266,7 @@ async def test_erasing_a_session_stops_its_turn_and_its_waiters(store):
     assert (await busy.b.sessions.list()).items == []
 
 
+@pytest.mark.both_databases
 async def test_prune_spares_a_running_turn_a_pending_approval_and_a_live_branch(store):
     busy = await Busy(store, ["1"], [], ttl=0).start()
     pay = tool(lambda: "paid", name="pay", approval=True)

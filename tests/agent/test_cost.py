@@ -12,6 +12,8 @@ from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Memory
 from tests.sessions.helpers import Counting, said
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def statements(monkeypatch):

@@ -6,6 +6,8 @@ from stateline import Agent, Context, SessionNotFoundError, ToolExecutor, tool
 from stateline.testing import ScriptedModel, ToolCall
 from tests.agent.helpers import Memory
 
+pytestmark = pytest.mark.both_databases
+
 
 @tool(allow_execution_requests=True)
 async def pay(ctx: Context[Memory]) -> str:

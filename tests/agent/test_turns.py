@@ -277,6 +277,7 @@ async def test_a_stream_raises_the_turns_error(store):
         _ = [event async for event in Agent(model=Strict([ModelError("down")]), store=store).stream("Hi")]
 
 
+@pytest.mark.both_databases
 async def test_one_agent_serves_many_conversations_at_once(store):
     gate, arrived = Gate(), []
 

@@ -11,6 +11,8 @@ from stateline import Agent, ConflictError, RemoveMessage, Sessions, run_sync, t
 from stateline.stores import Query
 from stateline.testing import FunctionModel, ScriptedModel, ToolCall
 
+pytestmark = pytest.mark.both_databases
+
 DOCS = Path(__file__).parents[2] / "docs" / "cli.md"
 EXAMPLE = re.search(r"```jsonl\n(.*?)```", DOCS.read_text("utf-8"), re.S)[1]
 

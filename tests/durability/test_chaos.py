@@ -22,7 +22,7 @@ async def test_a_short_chaos_run_on_postgres_breaks_no_promise(private_postgres,
     assert counts["restart"] == SHORT.restarts and counts["acknowledged"] and counts["takeovers"]
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("store_kind", ["sqlite"])
 async def test_the_checker_sees_each_kind_of_damage(world):
     turn = await world.agent.run("a: book", session_id="s")
     await world.agent.update_state("s", messages=RemoveMessage(turn.messages[2].id))

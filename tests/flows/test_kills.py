@@ -10,6 +10,8 @@ from stateline.testing import FunctionModel
 from tests.agent.helpers import results
 from tests.durability.children import Child
 
+pytestmark = pytest.mark.both_databases
+
 FLOW = """
 nodes:
   - {name: start, type: trigger}

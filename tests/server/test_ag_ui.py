@@ -30,9 +30,6 @@ async def agent(store):
         yield agent
 
 
-sqlite_only = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-
-
 class Client:
     """As little as a client can be: it keeps no metadata, and applies deltas strictly."""
 
@@ -107,6 +104,7 @@ def client(http):
     return Client(http)
 
 
+@pytest.mark.both_databases
 async def test_the_client_equals_the_server_after_each_delta(agent, client):
     for text in ("/add pen", "/add ink"):
         states = [
@@ -116,6 +114,7 @@ async def test_the_client_equals_the_server_after_each_delta(agent, client):
         assert states == [shown(await agent.get_state("s", at=final.version - back)) for back in (4, 1)]
 
 
+@pytest.mark.both_databases
 async def test_a_client_that_leaves_midway_rejoins_the_running_turn(agent, client, latch):
     await client.say("/add pen").run()
     stream = client.say(latch.input).stream()
@@ -167,6 +166,7 @@ async def test_a_stale_clients_whole_state_loses_no_newer_data(agent, client):
         assert memory.notes == {"a": "2", "b": "mine", "d": "2"}
 
 
+@pytest.mark.both_databases
 async def test_a_resent_transcript_is_stored_once_and_gets_one_reply(agent, client, latch):
     await client.say("one").run()
     copies = [client.say("two").clone(), client.clone(), client.clone()]
@@ -184,7 +184,6 @@ async def test_a_resent_transcript_is_stored_once_and_gets_one_reply(agent, clie
         assert (said.count("two"), said.count("You said two")) == (1, 1)
 
 
-@sqlite_only
 async def test_only_writable_paths_and_the_users_own_messages_are_taken(agent, client):
     client.state = {"user": {"name": "Ann", "card": "x"}, "risk": "x", "refunds": 9, "other": 1}
     client.messages = {role: {"id": role, "role": role, "content": "x"} for role in ("system", "assistant")}
@@ -198,7 +197,6 @@ async def test_only_writable_paths_and_the_users_own_messages_are_taken(agent, c
     assert [message.text for message in state.messages] == ["hi", "You said hi"]
 
 
-@sqlite_only
 async def test_a_client_with_no_transcript_can_edit_again_and_again(agent, client):
     await agent.sessions.create("s")
     await agent.update_state("s", memory={"cart": ["pen", "ink"]})
@@ -209,7 +207,6 @@ async def test_a_client_with_no_transcript_can_edit_again_and_again(agent, clien
         assert (client.state["user"], client.state["cart"]) == ({"name": name}, ["ink"])
 
 
-@sqlite_only
 async def test_an_invalid_edit_is_refused_with_its_message(agent, client, http):
     await client.run()
     client.state["cart"] = [5]
@@ -217,7 +214,6 @@ async def test_an_invalid_edit_is_refused_with_its_message(agent, client, http):
     assert (await agent.get_state("s")).version == 1
 
 
-@sqlite_only
 async def test_a_removed_message_stays_removed_and_an_image_makes_the_round_trip(agent, client):
     await client.say("forget this").run()
     await agent.update_state("s", messages=[RemoveMessage(id) for id in client.messages])
@@ -228,7 +224,6 @@ async def test_a_removed_message_stays_removed_and_an_image_makes_the_round_trip
     assert client.messages[said.id]["content"] == parts
 
 
-@sqlite_only
 async def test_a_reply_that_was_not_streamed_is_sent_whole(agent, client, monkeypatch):
     stream = agent.stream
 
@@ -242,7 +237,6 @@ async def test_a_reply_that_was_not_streamed_is_sent_whole(agent, client, monkey
     assert [event["delta"] for event in seen if event["type"] == "TEXT_MESSAGE_CONTENT"] == ["You said hi"]
 
 
-@sqlite_only
 async def test_a_failed_run_is_an_error_event_and_is_tried_again_when_resent(agent, client):
     assert (await client.say("/fail").run())[-1]["type"] == "RUN_ERROR"
     agent.model.fn = lambda _: "Back again."
@@ -250,7 +244,6 @@ async def test_a_failed_run_is_an_error_event_and_is_tried_again_when_resent(age
     assert [message.text for message in (await client.check(agent)).messages] == ["/fail", "Back again."]
 
 
-@sqlite_only
 async def test_a_pending_call_is_an_interrupt_only_for_who_may_decide_it(agent, ann):
     assert "outcome" not in (await Client(ann).say("/refund pen").run())[-1]
     ann.headers.update(OPERATOR)
@@ -262,7 +255,6 @@ async def test_a_pending_call_is_an_interrupt_only_for_who_may_decide_it(agent, 
     assert "denied" in (await client.check(agent)).messages[-1].text
 
 
-@sqlite_only
 async def test_npms_client_holds_a_conversation(agent, connect, tmp_path):
     npm_install(tmp_path, "@ag-ui/client@1.0.5")
     script = shutil.copy(Path(__file__).with_name("conversation.mjs"), tmp_path)
@@ -330,7 +322,6 @@ async def test_numbers_that_javascript_changed_are_no_edit(connect, price):
         assert repr((await session.get()).memory.cart) == repr([pad])
 
 
-@sqlite_only
 async def test_a_tab_that_was_open_before_a_migration_does_not_undo_it(connect, store):
     settings = {"model": shop.FunctionModel(shop.respond), "store": store}
     in_cents = [lambda memory: memory | {"total": memory["total"] * 100}]

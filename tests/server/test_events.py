@@ -4,6 +4,8 @@ import gc
 import socket
 from urllib.parse import urlsplit
 
+import pytest
+
 from stateline import Commit
 from stateline.server import create_app, feeds, sse
 from tests.server.conftest import client_of, ok, problem
@@ -132,6 +134,7 @@ async def test_a_stalled_subscriber_does_not_hold_the_exit(agent, sqlite_store):
         assert (server.wait(), server.stderr.read()) == (0, "")  # uvicorn reports a drain that runs out.
 
 
+@pytest.mark.both_databases
 async def test_two_servers_serve_one_session(store):
     command = "serve", "tests.server.shop:agent", "--store", store
     with served(*command) as first, served(*command) as second:

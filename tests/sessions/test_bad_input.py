@@ -91,6 +91,7 @@ async def test_an_invalid_edit_is_refused(session):
     assert (await session.get()).version == 1
 
 
+@pytest.mark.both_databases
 async def test_values_at_the_limits_and_odd_text_read_back(store):
     id = "é" * limits.ID_LENGTH
     memory = nested(limits.DEPTH) | {"big": 10**limits.NUMBER_DIGITS - 1, "a.b\0": "\0😀", "": ""}

@@ -38,6 +38,7 @@ async def test_forks_of_forks_share_the_past_and_nothing_after(session, store):
 
 
 @pytest.mark.parametrize("length", [1, 1000])
+@pytest.mark.both_databases
 async def test_a_fork_writes_under_2_kb_at_any_length(store, length):
     counting = Counting(store)
     messages = [said(f"{n} " * 50) for n in range(length)]
@@ -48,6 +49,7 @@ async def test_a_fork_writes_under_2_kb_at_any_length(store, length):
     assert len((await fork.get()).messages) == length
 
 
+@pytest.mark.both_databases
 async def test_only_a_branch_that_no_other_grew_from_is_deleted(session):
     child = await session.fork("child")
     await count_to(await child.fork("grandchild"), [7])
@@ -61,6 +63,7 @@ async def test_only_a_branch_that_no_other_grew_from_is_deleted(session):
     assert texts(await (await child.fork("grandchild")).get()) == []
 
 
+@pytest.mark.both_databases
 async def test_the_unread_messages_of_an_erased_fork_are_not_taken_from_its_parent(store):
     session = await Sessions(store=store).create("s", messages=[said("removed", "m")])
     fork = await session.fork("b")

@@ -9,6 +9,8 @@ from stateline import ConflictError, Sessions, run_sync
 from tests.sessions.helpers import Memory, User, said, texts
 from tests.support import processes
 
+pytestmark = pytest.mark.both_databases
+
 OPEN = """
         from tests.sessions.helpers import Memory, said
         sessions = Sessions(Memory, store=store)

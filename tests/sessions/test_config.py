@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from stateline import DELETE, Sessions
 
 
@@ -20,6 +22,7 @@ async def test_switching_moves_a_name_between_the_lists(session):
     assert tools(await session.enable_tools(["a"])) == (["a"], ["b"])
 
 
+@pytest.mark.both_databases
 async def test_concurrent_switches_all_land(session, store):
     names = [f"tool{n}" for n in range(8)]
     await asyncio.gather(*(Sessions(store=store).open("s").disable_tools([name]) for name in names))

@@ -10,6 +10,8 @@ import pytest
 from stateline import Sessions
 from tests.sessions.helpers import Counting, said
 
+pytestmark = pytest.mark.both_databases
+
 CALLS = {
     "write": lambda session, n: session.update(memory={"n": n}, messages=[said(text(n))], key=f"k{n}"),
     "last": lambda session, n: session.get(last=10),

@@ -130,6 +130,7 @@ async def test_an_invalid_edit_is_refused_and_can_be_mended(session, bad):
     assert await draft.save()
 
 
+@pytest.mark.both_databases
 async def test_concurrent_drafts_add_and_append(session):
     drafts = [await session.draft() for _ in range(10)]
     for number, draft in enumerate(drafts):

@@ -37,6 +37,7 @@ async def fill(sessions, count):
         assert append(copies[start : start + 100])
 
 
+@pytest.mark.both_databases
 async def test_paging_10000_sessions_misses_and_repeats_none_while_others_are_written(store):
     async with Sessions(store=store) as sessions:
         await fill(sessions, 10_000)
@@ -55,6 +56,7 @@ async def test_paging_10000_sessions_misses_and_repeats_none_while_others_are_wr
     assert [item.updated for item in seen] == sorted((item.updated for item in seen), reverse=True)
 
 
+@pytest.mark.both_databases
 async def test_prune_erases_expired_sessions_with_their_branches_and_no_others(sessions):
     for id, ttl in (("expired", 0), ("fresh", 3600), ("forever", None)):
         session = await sessions.create(id, ttl=ttl, messages=[said(id)])

@@ -62,6 +62,7 @@ async def test_blame_finds_the_last_change_of_a_path_across_snapshots_and_forks(
     assert await fork.blame("user.never") is None
 
 
+@pytest.mark.both_databases
 async def test_a_watch_sees_the_commits_of_other_processes_with_no_gap_or_repeat(free, store):
     code = """
         session = Sessions(store=store, name="free").open("s")
@@ -78,6 +79,7 @@ async def test_a_watch_sees_the_commits_of_other_processes_with_no_gap_or_repeat
     assert versions == list(range(42))
 
 
+@pytest.mark.both_databases
 async def test_a_watch_ends_when_its_session_is_erased_even_if_the_id_is_used_again(session, store):
     watch = session.watch(after=0)
     await anext(watch)

@@ -84,6 +84,7 @@ async def test_namespaces_do_not_see_each_other(store):
     assert (await a.open("s").get()).memory == {"in": "a"}
 
 
+@pytest.mark.both_databases
 async def test_pages_list_each_session_once_with_the_latest_first(sessions):
     for id in "abcde":
         await sessions.create(id)
@@ -95,6 +96,7 @@ async def test_pages_list_each_session_once_with_the_latest_first(sessions):
     assert pages[0].items[0].version == 2
 
 
+@pytest.mark.both_databases
 async def test_a_list_filters_by_owner_and_status(sessions):
     await sessions.create("a", owner="ann")
     await sessions.create("b", owner="bob")
@@ -102,6 +104,7 @@ async def test_a_list_filters_by_owner_and_status(sessions):
     assert (await sessions.list(status="running")).items == []
 
 
+@pytest.mark.both_databases
 async def test_delete_erases_one_session_and_can_be_repeated(sessions, session):
     await sessions.create("other")
     assert [await sessions.delete("s"), await sessions.delete("s")] == [True, False]

@@ -59,6 +59,7 @@ async def test_a_state_can_be_read_after_close(cold, store):
     assert len(state.messages) == 3
 
 
+@pytest.mark.both_databases
 async def test_unread_messages_of_an_erased_session_are_not_found_rather_than_wrong(sessions, cold):
     state = await cold.update(memory={"count": 1})
     await sessions.delete("s")
