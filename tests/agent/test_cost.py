@@ -7,7 +7,7 @@ import pytest
 
 from stateline import Agent, Context
 from stateline.stores.postgres import PostgresStore
-from stateline.stores.postgres_connection import Connection
+from stateline.stores.postgres.connection import Connection
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Memory
 from tests.sessions.helpers import Counting, said

@@ -10,7 +10,7 @@ _context.set_forkserver_preload(
     [
         *("pytest", "tests.durability.world", "tests.durability.traffic"),
         # These load on first use, which would cost each child several times what its work does.
-        *(f"stateline.stores.postgres{part}" for part in ("", "_bell", "_pool", "_url")),
+        *(f"stateline.stores.postgres{part}" for part in ("", ".notify", ".pool", ".url")),
         "stateline.temporal",
     ]
 )

@@ -4,7 +4,7 @@ import asyncio
 
 from stateline import Sessions, StoreError
 from stateline.stores.postgres import PostgresStore
-from stateline.stores.postgres_pool import Pool
+from stateline.stores.postgres.pool import Pool
 from stateline.threads import asked_at
 
 

@@ -99,7 +99,7 @@ def test_a_role_needs_rights_on_its_schema_alone(postgres, postgres_store):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "stateline.stores.postgres_bell", raising=False)
+    monkeypatch.delitem(sys.modules, "stateline.stores.postgres.notify", raising=False)
     with pytest.raises(StatelineError, match=r"\[postgres\]"):
         open_store("postgresql://127.0.0.1/shop")
 

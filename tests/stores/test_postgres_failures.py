@@ -139,7 +139,7 @@ def test_a_connection_that_died_in_silence_is_replaced_within_the_call(proxy, mo
     proxy.mute()
     with monkeypatch.context() as patch:  # To a connection, half of the call's time has passed.
         later = SimpleNamespace(monotonic=lambda: time.monotonic() + 1800)
-        patch.setattr("stateline.stores.postgres_connection.time", later)
+        patch.setattr("stateline.stores.postgres.connection.time", later)
         create(store)
     assert log(store) == [b"first"]
 

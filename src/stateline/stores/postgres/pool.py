@@ -16,7 +16,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from stateline.state.errors import StoreError
-from stateline.stores.postgres_connection import Connection
+from stateline.stores.postgres.connection import Connection
 from stateline.threads import asked_at
 
 T = TypeVar("T")

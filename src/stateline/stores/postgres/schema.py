@@ -13,7 +13,7 @@ from stateline.state.errors import StoreError
 from stateline.stores.sql import INDEXES, pending_migrations
 
 if TYPE_CHECKING:
-    from stateline.stores.postgres_connection import Connection
+    from stateline.stores.postgres.connection import Connection
 
 # A plan made while the tables were small must not scan them once they are large. The lock time-out keeps
 # a call that its client has given up on from waiting in the server.

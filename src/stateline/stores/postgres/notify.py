@@ -13,7 +13,7 @@ from typing import Any
 
 import psycopg
 
-from stateline.stores.postgres_connection import Connection
+from stateline.stores.postgres.connection import Connection
 
 logger = logging.getLogger("stateline")
 
@@ -24,7 +24,7 @@ _BATCH = 350  # A payload holds 8,000 bytes.
 _REMEMBERED = 10_000
 
 
-class Bell:
+class Notifier:
     def __init__(self, params: dict[str, Any], channel: str) -> None:
         self._params, self._channel = params, channel
         self.reset()
@@ -38,7 +38,7 @@ class Bell:
         self._used = 0.0
         self._thread: threading.Thread | None = None
 
-    def ring(self, branches: Iterable[int]) -> None:
+    def notify(self, branches: Iterable[int]) -> None:
         with self._changed:
             if len(self._unsent) < _BATCH:
                 self._unsent.update(branches)
@@ -58,7 +58,7 @@ class Bell:
     def _start(self) -> None:
         self._used = time.monotonic()
         if not self._thread:
-            self._thread = thread = threading.Thread(target=self._run, name="stateline-bell", daemon=True)
+            self._thread = thread = threading.Thread(target=self._run, name="stateline-notify", daemon=True)
             thread.start()
 
     def _needed(self) -> bool:

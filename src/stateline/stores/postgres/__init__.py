@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from stateline.state.errors import StoreError, missing_extra
 from stateline.stores.base import Row, Write
-from stateline.stores.postgres_schema import dialect, prepare, schema_key
+from stateline.stores.postgres.schema import dialect, prepare, schema_key
 from stateline.stores.sql import SQLStore
 
 if TYPE_CHECKING:
-    from stateline.stores.postgres_connection import Connection
+    from stateline.stores.postgres.connection import Connection
 
 _RENEW = """
     UPDATE {s}branches SET lease_until = {now} + lease.seconds
@@ -40,9 +40,9 @@ class PostgresStore(SQLStore):
         create: bool = True,
     ) -> None:
         try:
-            from stateline.stores.postgres_bell import Bell
-            from stateline.stores.postgres_pool import Pool
-            from stateline.stores.postgres_url import describe, parse
+            from stateline.stores.postgres.notify import Notifier
+            from stateline.stores.postgres.pool import Pool
+            from stateline.stores.postgres.url import describe, parse
         except ImportError as error:
             raise missing_extra("The Postgres store", "postgres") from error
         if not (timeout > 0 and pool_size > 0):
@@ -51,9 +51,9 @@ class PostgresStore(SQLStore):
         self._where = f"{describe(params)}?schema={self.schema}"
         check = functools.partial(prepare, schema=self.schema, where=self._where, create=create)
         self._pool = Pool(params, self._where, check, pool_size, timeout)
-        self._bell = Bell(params, f"stateline_{schema_key(self.schema)}")
+        self._notifier = Notifier(params, f"stateline_{schema_key(self.schema)}")
         weakref.finalize(self, self._pool.close)
-        weakref.finalize(self, self._bell.close)
+        weakref.finalize(self, self._notifier.close)
         _stores.add(self)
 
     def __repr__(self) -> str:
@@ -63,7 +63,7 @@ class PostgresStore(SQLStore):
         text = json.dumps([_fields(write) for write in writes], ensure_ascii=False)
         [(landed,)] = self._query("SELECT {s}stateline_append(?, ?)", (secrets.randbits(63), text))
         if landed:
-            self._bell.ring(write.branch.id for write in writes)
+            self._notifier.notify(write.branch.id for write in writes)
         return bool(landed)
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
@@ -76,7 +76,7 @@ class PostgresStore(SQLStore):
             time.sleep(wait)
             return {}
         if wait > 0:
-            self._bell.wait(branches, wait)
+            self._notifier.wait(branches, wait)
         sql = "SELECT id, version FROM {s}branches WHERE id = ANY (?::bigint[])"
         return dict(self._query(sql, [list(branches)]))
 
@@ -93,11 +93,11 @@ class PostgresStore(SQLStore):
         if not rows:
             return True
         if erased := self._pool.run(work):
-            self._bell.ring(ids)
+            self._notifier.notify(ids)
         return erased
 
     def close(self) -> None:
-        self._bell.close()
+        self._notifier.close()
         self._pool.close()
 
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
@@ -144,7 +144,7 @@ _stores: weakref.WeakSet[PostgresStore] = weakref.WeakSet()
 def _in_child() -> None:
     for store in _stores:  # The connections and the threads are the parent's.
         store._pool.reset()
-        store._bell.reset()
+        store._notifier.reset()
 
 
 if hasattr(os, "fork"):
