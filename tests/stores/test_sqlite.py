@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import multiprocessing
 import os
 import random
@@ -115,6 +116,26 @@ def test_connections_are_durable_and_wipe_what_they_delete(path):
     names = "journal_mode", "synchronous", "secure_delete"
     store._change(lambda db: settings.extend(db.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
     assert settings == ["wal", 2, 1]
+
+
+def test_no_statement_has_a_numbered_placeholder(monkeypatch):
+    """Python 3.12.0 to 3.12.3 take `?1` for a name, and warn when it is bound from a sequence."""
+    sent = []
+
+    class Recording(sqlite3.Connection):
+        def execute(self, sql, *args):
+            sent.append(sql)
+            return super().execute(sql, *args)
+
+    monkeypatch.setattr(sqlite3, "connect", functools.partial(sqlite3.connect, factory=Recording))
+    store = SQLiteStore(":memory:")
+    create(store)
+    for after, lease in enumerate([None, Lease(None, "w", 60), Lease("w", "w", 60), Lease("w", None)], 1):
+        assert store.append([Write(MAIN, after, [Record(b"next")], lease=lease)])
+    store.renew({(MAIN.id, "w"): 60})
+    assert store.erase(store.rows(Query("ns")))
+    assert any("?" in sql for sql in sent)
+    assert [sql for sql in sent if re.search(r"\?\d", sql)] == []
 
 
 @pytest.mark.parametrize("content", [b"\n", b"hi", b"some notes\n" * 500, "CREATE TABLE notes (text)"])

@@ -255,23 +255,22 @@ _ADVICE = {
 }
 
 
+# These statements repeat their values, because Python 3.12.0 to 3.12.3 warn about numbered placeholders.
 _CREATE = """
     INSERT OR IGNORE INTO branches
     (id, namespace, session, name, parent, base, owner, ttl, version, updated, waiting)
-    SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?6, 0, 0
-    WHERE ?5 IS NULL OR EXISTS (SELECT 1 FROM branches WHERE id = ?5)"""
-_MOVE = """
-    UPDATE branches SET version = ?3, updated = ?4, waiting = ?5, wake_at = ?4 + ?6, tip = ?7
-    WHERE id = ?1 AND version = ?2"""
-_MOVE_AND_LEASE = """
-    UPDATE branches SET version = ?3, updated = ?4, waiting = ?5, wake_at = ?4 + ?6, tip = ?7,
-                        holder = ?9, lease_until = iif(?9 IS NULL, NULL, ?4 + ?10)
-    WHERE id = ?1 AND version = ?2 AND (holder IS NULL OR holder = ?8 OR lease_until <= ?4)"""
-# Most commits of a turn. It names no indexed column, which spares the disk two pages.
-_MOVE_WITHIN_LEASE = """
-    UPDATE branches SET version = ?3, tip = ?7, lease_until = ?4 + ?10
-    WHERE id = ?1 AND version = ?2 AND waiting = ?5 AND wake_at IS NULL AND ?6 IS NULL
-                  AND holder = ?8 AND holder = ?9"""
+    SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0 WHERE ? IS NULL OR EXISTS (SELECT 1 FROM branches WHERE id = ?)"""
+_UPDATE = """
+    UPDATE branches SET version = ?, tip = ?, updated = ?, waiting = ?, wake_at = ?
+    WHERE id = ? AND version = ?"""
+_UPDATE_WITH_LEASE = """
+    UPDATE branches SET version = ?, tip = ?, updated = ?, waiting = ?, wake_at = ?,
+                        holder = ?, lease_until = ?
+    WHERE id = ? AND version = ? AND (holder IS NULL OR holder = ? OR lease_until <= ?)"""
+# Most commits of a turn use this statement. It sets no indexed column, so SQLite writes two pages fewer.
+_UPDATE_WITHIN_LEASE = """
+    UPDATE branches SET version = ?, tip = ?, lease_until = ?
+    WHERE id = ? AND version = ? AND holder = ? AND waiting = ? AND wake_at IS NULL"""
 
 
 def _write_all(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
@@ -279,14 +278,26 @@ def _write_all(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
         _write(db, write)
 
 
+def _update_row(db: sqlite3.Connection, write: Write) -> int:
+    """Move the branch's head, and return the number of rows that met the write's conditions."""
+    now, lease = time.time(), write.lease
+    old, new = (write.branch.id, write.after), (write.after + len(write.records), write.tip)
+    activity = now, write.waiting, None if write.wake is None else now + write.wake
+    if not lease:
+        return db.execute(_UPDATE, (*new, *activity, *old)).rowcount
+    until = None if lease.holder is None else now + lease.seconds
+    within = lease.by == lease.holder and write.wake is None
+    if within and db.execute(_UPDATE_WITHIN_LEASE, (*new, until, *old, lease.by, write.waiting)).rowcount:
+        return 1
+    values = *new, *activity, lease.holder, until, *old, lease.by, now
+    return db.execute(_UPDATE_WITH_LEASE, values).rowcount
+
+
 def _write(db: sqlite3.Connection, write: Write) -> None:
-    branch, lease = write.branch, write.lease
-    if write.create and not db.execute(_CREATE, branch).rowcount:
+    branch, parent = write.branch, write.branch.parent
+    if write.create and not db.execute(_CREATE, (*branch, branch.base, parent, parent)).rowcount:
         raise Refused
-    upto = write.after + len(write.records)
-    row = branch.id, write.after, upto, time.time(), write.waiting, write.wake, write.tip, *(lease or ())
-    within = lease and lease.by == lease.holder and db.execute(_MOVE_WITHIN_LEASE, row).rowcount
-    if not within and not db.execute(_MOVE_AND_LEASE if lease else _MOVE, row).rowcount:
+    if not _update_row(db, write):
         raise Refused
     for version, (body, marks, has_messages, snapshot) in enumerate(write.records, write.after + 1):
         db.execute(
