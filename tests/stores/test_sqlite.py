@@ -113,9 +113,9 @@ def test_a_missing_file_is_made_with_its_folders_unless_that_is_forbidden(tmp_pa
 def test_connections_are_durable_and_wipe_what_they_delete(path):
     store = SQLiteStore(path)
     settings = []
-    names = "journal_mode", "synchronous", "secure_delete"
+    names = "journal_mode", "synchronous", "fullfsync", "secure_delete"
     store._change(lambda db: settings.extend(db.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
-    assert settings == ["wal", 2, 1]
+    assert settings == ["wal", 2, 1, 1]
 
 
 def test_no_statement_has_a_numbered_placeholder(monkeypatch):

@@ -201,6 +201,7 @@ class SQLiteStore(SQLStore):
                 raise StoreError(f"There is no database at {self.path}: the file is empty.")
             db.execute("PRAGMA page_size = 2048")  # A commit touches six pages, and fills none.
             db.execute("PRAGMA synchronous = FULL")
+            db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync leaves data in the drive's cache.
             db.execute("PRAGMA secure_delete = ON")
             if found != len(_MIGRATIONS):
                 with _transaction(db):
