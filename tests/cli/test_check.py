@@ -1,12 +1,15 @@
 import contextlib
+import itertools
 import json
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
 from stateline import Sessions, run_sync
 from stateline.sessions import check
-from stateline.stores import SQLiteStore
+from stateline.stores import Branch, Query, Record, SQLiteStore, Store, Write, open_store
+from stateline.stores.sql import find_orphans
 
 MAIN = "(SELECT id FROM branches WHERE session = 's' AND name = 'main')"
 
@@ -124,6 +127,81 @@ def test_another_writer_causes_no_fault(erased):
     with contextlib.closing(Raced("stateline.db")) as store:
         assert check.check(store, "default", "s")[1] == []
     run_sync(other.close())
+
+
+@pytest.fixture
+def execute(request, store, store_kind):
+    """Runs SQL on `store`, whose branches 1, 2 and 3 each have two commits and a mark on the second."""
+    with contextlib.closing(open_store(store)) as opened:
+        assert opened.append([new_branch(id) for id in (1, 2, 3)])
+
+    def execute(statement):
+        if store_kind == "postgres":
+            request.getfixturevalue("postgres").sql(f"SET search_path = {opened.schema}; {statement}")
+        else:
+            with contextlib.closing(sqlite3.connect(store)) as db, db:
+                db.execute(statement)
+
+    return execute
+
+
+def new_branch(id):
+    return Write(Branch(id, "ns", f"s{id}", "main"), 0, [Record(b"x"), Record(b"y", [7])], create=True)
+
+
+@pytest.mark.both_databases
+def test_commits_and_marks_without_a_branch_row_are_faults(cli, store, execute):
+    execute("DELETE FROM branches")
+    execute("DELETE FROM commits WHERE branch > 1")
+    execute("DELETE FROM marks WHERE branch = 2")
+    result = cli("check", "--store", store, "--json")
+    unknown = {"namespace": "", "session": "", "branch": ""}
+    assert result.status == 1
+    assert json.loads(result.out)["faults"] == [
+        unknown | {"version": 1, "problem": "the branch with id 1 has commits but no row"},
+        unknown | {"version": 2, "problem": "the branch with id 1 has marks but no row"},
+        unknown | {"version": 2, "problem": "the branch with id 3 has marks but no row"},
+    ]
+    assert (
+        "Unknown session: the branch with id 1 has commits but no row." in cli("check", "--store", store).out
+    )
+
+
+def test_a_lost_row_is_a_fault_of_no_namespace(cli):
+    damage("DELETE FROM branches WHERE name = 'side'")
+    [fault] = faults(cli)
+    assert fault[:3] == ("", "", 4)
+    assert cli("check", "--name", "default").status == 0
+
+
+def test_the_blanked_commits_of_an_erased_session_are_no_fault(cli):
+    assert cli("delete", "t", "--yes").status == 0
+    damage("UPDATE commits SET body = x'' WHERE branch IS NULL")  # This fails if there is no such commit.
+    assert cli("check", "--json").json["faults"] == []
+
+
+@pytest.mark.both_databases
+def test_erasing_and_creating_between_its_queries_makes_no_orphan(store, execute, monkeypatch):
+    execute("DELETE FROM branches WHERE id = 3")
+    with contextlib.closing(open_store(store)) as reader, contextlib.closing(open_store(store)) as other:
+        query, ids = reader._query, itertools.count(-1, -1)
+
+        def raced(sql, args):
+            found = query(sql, args)
+            assert other.erase(other.rows(Query("ns")))
+            assert other.append([new_branch(next(ids))])
+            return found
+
+        monkeypatch.setattr(reader, "_query", raced)
+        assert list(find_orphans(reader)) == [("commits", 3, 1), ("marks", 3, 2)]
+
+
+def test_no_orphans_are_looked_for_in_another_kind_of_store():
+    damage("DELETE FROM branches")
+    with contextlib.closing(SQLiteStore("stateline.db")) as store:
+        methods = {name: getattr(store, name) for name in dir(Store) if not name.startswith("_")}
+        assert list(find_orphans(store))
+        assert list(find_orphans(open_store(SimpleNamespace(**methods)))) == []
 
 
 @pytest.mark.parametrize("kind", ["gap", "parent"])

@@ -7,6 +7,7 @@ import typer
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, Store, as_typed, no_sessions, open_sessions
 from stateline.sessions import check as checking
+from stateline.stores.sql import find_orphans
 
 
 def check(
@@ -23,6 +24,10 @@ def check(
     if not name:
         with open_sessions(store, None) as sessions:
             name = sessions.store.namespaces()
+            # Only a branch's row records its namespace, session and name, so an orphan has none of them.
+            for table, branch, version in find_orphans(sessions.store):
+                problem = f"the branch with id {branch} has {table} but no row"
+                faults.append(checking.Fault("", "", "", version, problem))
     for namespace in dict.fromkeys(name):
         with open_sessions(store, as_typed(namespace)) as sessions:
             if not (ids := checking.session_ids(sessions.store, sessions.name)):
@@ -45,7 +50,7 @@ def check(
 def _print_report(counts: dict[str, int], faults: list[checking.Fault]) -> None:
     for namespace, session, branch, version, problem in faults:
         where = f"{namespace}: session {session!r}, branch {branch!r}, version {version}: "
-        output.say((where, "bold red"), f"{problem}.")
+        output.say((where if session else "Unknown session: ", "bold red"), f"{problem}.")
     sessions, branches, commits = map(render.count, counts.values(), ("session", "branch", "commit"))
     verdict = render.count(len(faults), "fault") if faults else "no faults"
     output.say(f"Checked {sessions}, {branches} and {commits}: {verdict}.")

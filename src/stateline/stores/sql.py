@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stateline.state.errors import StoreError
-from stateline.stores.base import Branch, Query, Row
+from stateline.stores.base import Branch, Query, Row, Store
 
 _STATUS = {
     "running": "holder IS NOT NULL",
@@ -28,6 +28,12 @@ _NAMESPACES = """
         UNION ALL SELECT (SELECT min(namespace) FROM {s}branches WHERE namespace > found.name)
         FROM found WHERE name IS NOT NULL)
     SELECT name FROM found WHERE name IS NOT NULL"""
+# The next branch id in a table, with its lowest version if the branch has no row. One statement reads one
+# snapshot, so a concurrent write or erasure cannot look like an orphan. `min` skips SQLite's erased commits.
+_NEXT_ORPHAN = """
+    SELECT found.id, CASE WHEN NOT EXISTS (SELECT 1 FROM {s}branches WHERE id = found.id)
+                     THEN (SELECT min(version) FROM {s}TABLE WHERE branch = found.id) END
+    FROM (SELECT min(branch) AS id FROM {s}TABLE WHERE branch > ?) AS found WHERE found.id IS NOT NULL"""
 
 # Always true. It keeps the activity index to the queries that ask for it: while the table is small, Postgres
 # would look a session up in that index, and keep the plan as the table grows.
@@ -104,6 +110,22 @@ class SQLStore(ABC):
             for places, some in batches(marks)
             for mark, version in self._query(f"{sql}({places}) GROUP BY mark", (branch, upto, *some))
         }
+
+
+def find_orphans(store: Store) -> Iterator[tuple[str, int, int]]:
+    """Yield (table, branch id, first version) for commits and marks whose branch has no row.
+
+    Each query covers one branch, so that none times out on a large database. Other stores yield nothing.
+    """
+    if isinstance(store, SQLStore):
+        # A public way to run SQL would become part of the stores' API.
+        query = store._query  # noqa: SLF001, RUF100
+        for table in ("commits", "marks"):
+            branch = -(2**63)
+            while found := query(_NEXT_ORPHAN.replace("TABLE", table), [branch]):
+                [(branch, version)] = found
+                if version is not None:
+                    yield table, branch, version
 
 
 def pending_migrations(found: int, migrations: Sequence[Sequence[str]], where: str) -> Iterator[str]:
