@@ -114,7 +114,7 @@ def test_connections_are_durable_and_wipe_what_they_delete(path):
     store = SQLiteStore(path)
     settings = []
     names = "journal_mode", "synchronous", "fullfsync", "secure_delete"
-    store._change(lambda db: settings.extend(db.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
+    store._transact(lambda db: settings.extend(db.execute(f"PRAGMA {name}").fetchone()[0] for name in names))
     assert settings == ["wal", 2, 1, 1]
 
 

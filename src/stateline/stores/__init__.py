@@ -1,4 +1,4 @@
-"""Where sessions are kept. Implement `Store` to keep them elsewhere."""
+"""The SQLite and Postgres stores. Implement `Store` to keep sessions in another database."""
 
 import os
 import re
@@ -25,7 +25,7 @@ StoreLike = str | os.PathLike[str] | Store
 
 
 def open_store(store: StoreLike, *, create: bool = True) -> Store:
-    """The store for a path, ":memory:" or a URL. It connects on first use."""
+    """Return the store for a path, ":memory:" or a URL. The store connects on first use."""
     if not isinstance(store, str | os.PathLike):
         if not isinstance(store, Store):
             raise StoreError(f"A store is a path, a URL or a Store, not {type(store).__name__}.")
@@ -33,12 +33,12 @@ def open_store(store: StoreLike, *, create: bool = True) -> Store:
     location = os.fspath(store).removeprefix("sqlite:///")
     if location.startswith(("postgresql://", "postgres://")):
         return PostgresStore(location, create=create)
-    # Taken for a path, these would put the sessions on the local disk, and a password in a file's name.
+    # Refuse a mistyped Postgres URL. As a path, it would create a local file with a password in its name.
     if re.search(r"postgres(ql)?:/|^\w+=\S* +\w+=", location, re.IGNORECASE):
         raise StoreError(
             "A Postgres store is text that starts with postgresql://, with no quote or space before it."
         )
-    # Name only the scheme: the rest may hold a password.
+    # The error names only the scheme, because the rest of the URL may hold a password.
     if scheme := re.search(r"([\w+]{2,})://", location):
         raise StoreError(
             f"There is no store for {scheme[1]}:// URLs. Use a path, sqlite:///PATH or postgresql://."

@@ -1,7 +1,7 @@
 """The `Store` protocol: logs of opaque bytes, with one mutable row per branch.
 
-A store blocks, and must be safe to call from many threads; Stateline keeps it off the event loop.
-It raises `StoreError` for every failure. All times are seconds on the database's clock.
+A store's methods block and must be thread-safe. Stateline calls them off the event loop.
+A store raises `StoreError` for every failure. All times are seconds on the database's clock.
 `stateline.testing.StoreContract` tests everything that is promised here.
 """
 
@@ -13,10 +13,10 @@ Status = Literal["idle", "running", "waiting"]
 
 
 class Branch(NamedTuple):
-    """What never changes about a branch."""
+    """The fields of a branch that never change."""
 
     id: int
-    """Random and never reused, so that no cache mistakes a new session for an erased one."""
+    """The id is random and never reused, so that no cache mistakes a new session for an erased one."""
     namespace: str
     session: str
     name: str
@@ -28,18 +28,18 @@ class Branch(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A branch, and where it stands now."""
+    """A branch and its current state."""
 
     branch: Branch
     version: int
     updated: float
-    """When it was last written to. A store may leave out the writes in which a holder keeps its lease."""
+    """The time of the last write. A store may ignore the writes in which a holder keeps its lease."""
     waiting: bool = False
     holder: str | None = None
-    """Who has the lease, even if it has lapsed."""
+    """The holder of the lease, even if the lease has lapsed."""
     lapsed: bool = False
     tip: str = ""
-    """As the last write gave it."""
+    """The `tip` of the last write."""
 
     @property
     def status(self) -> Status:
@@ -51,40 +51,40 @@ class Record(NamedTuple):
 
     body: bytes
     marks: Sequence[int] = ()
-    """Distinct signed 64-bit numbers by which `find` gives this record's version."""
+    """Distinct signed 64-bit numbers by which `find` can look up this record's version."""
     has_messages: bool = False
     snapshot: bytes | None = None
 
 
 class Lease(NamedTuple):
-    """A change of the lease. It needs the lease to be free, lapsed, or held by `by`."""
+    """A change to a branch's lease, which must be free, lapsed, or held by `by`."""
 
     by: str | None
     holder: str | None
-    """The next holder, or None to release it."""
+    """The next holder, or None to release the lease."""
     seconds: float = 0
 
 
 @dataclass(slots=True)
 class Write:
-    """Records for versions `after + 1` and on, with the row's new values."""
+    """The records to append from version `after + 1`, and the row's new values."""
 
     branch: Branch
     after: int
     records: Sequence[Record]
     create: bool = False
-    """Make the row too. It needs the name to be free, and the parent to exist."""
+    """Create the row too. The name must be free, and the parent must exist."""
     lease: Lease | None = None
     waiting: bool = False
     wake: float | None = None
-    """In how many seconds the branch needs attention, if ever."""
+    """The seconds until the branch becomes due (see `Query.due`), or None for never."""
     tip: str = ""
-    """Names the newest commit. A database that lost commits gives their versions to others."""
+    """Identifies the newest commit. The version cannot, as a database that loses commits reuses versions."""
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Which rows of a namespace to list. They come by (`updated`, `id`), highest first."""
+    """A filter on the rows of a namespace. Rows are sorted by (`updated`, `id`), highest first."""
 
     namespace: str
     session: str | None = None
@@ -92,11 +92,11 @@ class Query:
     owner: str | None = None
     status: Status | None = None
     waiting: bool = False
-    """Only those that await a decision, running or not."""
+    """Select only the branches that await an approval, whether or not a turn is running."""
     due: bool = False
-    """Only those whose lease has lapsed or whose wake time has come."""
+    """Select only the branches whose lease has lapsed or whose wake time has come."""
     expired: bool = False
-    """Only those not written for `ttl` seconds."""
+    """Select only the branches that have had no write for `ttl` seconds."""
     before: tuple[float, int] | None = None
     limit: int | None = None
 
@@ -104,38 +104,38 @@ class Query:
 @runtime_checkable
 class Store(Protocol):
     def append(self, writes: Sequence[Write]) -> bool:
-        """Durably make all the writes, or none and return False if a head has moved or a need is not met."""
+        """Commit all the writes durably. Write nothing and return False if any write's conditions fail."""
 
     def row(self, namespace: str, session: str, name: str) -> Row | None: ...
 
     def rows(self, query: Query) -> list[Row]: ...
 
     def namespaces(self) -> list[str]:
-        """Those that have a branch, in order."""
+        """Return the namespaces that have a branch, sorted."""
 
     def read(
         self, branch: int, after: int, upto: int, *, limit: int, messages_only: bool = False
     ) -> list[tuple[int, bytes]]:
-        """The newest `limit` of a branch's own (version, body) in the range, newest first."""
+        """Return up to `limit` of a branch's own (version, body) pairs in (`after`, `upto`], newest first."""
 
     def snapshot(self, branch: int, upto: int) -> tuple[int, bytes] | None:
-        """The branch's own newest (version, snapshot), up to that version."""
+        """Return the branch's own newest (version, snapshot) at or before version `upto`."""
 
     def find(self, branch: int, marks: Sequence[int], upto: int) -> dict[int, int]:
-        """For each mark on the branch's own records, the newest version that has it."""
+        """Map each of the marks that the branch's own records have to its newest version up to `upto`."""
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
-        """Make each (branch, holder) lease last that many seconds from now, if it is still theirs."""
+        """Extend each (branch, holder) lease to that many seconds from now, if that holder still has it."""
 
     def poll(self, branches: Sequence[int], wait: float) -> dict[int, int]:
-        """The versions of those branches that exist, after `wait` seconds or sooner if one may have moved."""
+        """Wait `wait` seconds, or until a branch may have moved. Return the versions of those that exist."""
 
     def erase(self, rows: Sequence[Row]) -> bool:
-        """Erase all these branches, or none and return False if one has moved or would leave a child.
+        """Erase all the branches. Erase none and return False if one has moved or would orphan a fork.
 
         When it returns True, even for no rows, no erased body is left in the store's tables,
         nor in any file that the store itself manages.
         """
 
     def close(self) -> None:
-        """Let go of connections. A later call opens them again."""
+        """Close the connections. A later call opens them again."""

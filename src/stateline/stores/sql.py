@@ -17,29 +17,29 @@ _ROWS = """
     SELECT id, namespace, session, name, parent, base, owner, ttl,
            version, updated, waiting, holder, lease_until <= {now}, tip
     FROM {s}branches WHERE """
-# Two queries, since the planner answers an OR by reading every row.
+# This is a union, because the planner answers an OR by reading every row.
 _DUE = """id IN (
     SELECT id FROM {s}branches WHERE namespace = ? AND holder IS NOT NULL AND lease_until <= {now}
     UNION ALL SELECT id FROM {s}branches WHERE namespace = ? AND wake_at <= {now})"""
-# One step in the index for each namespace, where DISTINCT would read every row.
+# This query does one index lookup per namespace. DISTINCT would read every row.
 _NAMESPACES = """
     WITH RECURSIVE found(name) AS (
         SELECT min(namespace) FROM {s}branches
         UNION ALL SELECT (SELECT min(namespace) FROM {s}branches WHERE namespace > found.name)
         FROM found WHERE name IS NOT NULL)
     SELECT name FROM found WHERE name IS NOT NULL"""
-# The next branch id in a table, with its lowest version if the branch has no row. One statement reads one
-# snapshot, so a concurrent write or erasure cannot look like an orphan. `min` skips SQLite's erased commits.
+# This query finds a table's next branch id and, if that branch has no row, its lowest version. It reads one
+# snapshot, so a concurrent write or erasure cannot look like an orphan. SQLite's erased commits have no id.
 _NEXT_ORPHAN = """
     SELECT found.id, CASE WHEN NOT EXISTS (SELECT 1 FROM {s}branches WHERE id = found.id)
                      THEN (SELECT min(version) FROM {s}TABLE WHERE branch = found.id) END
     FROM (SELECT min(branch) AS id FROM {s}TABLE WHERE branch > ?) AS found WHERE found.id IS NOT NULL"""
 
-# Always true. It keeps the activity index to the queries that ask for it: while the table is small, Postgres
-# would look a session up in that index, and keep the plan as the table grows.
+# This condition is always true. Only queries that repeat it can use the activity index. Otherwise Postgres
+# would use that index to find a session while the table is small, and keep the plan as the table grows.
 _BY_ACTIVITY = "base >= 0"
 
-# Both databases index alike. Partial indexes keep the common commit from touching the rarer ones.
+# Both databases have these indexes. Most are partial, so that an ordinary commit does not update them.
 INDEXES = (
     "CREATE UNIQUE INDEX branches_by_name ON {s}branches (namespace, session, name)",
     "CREATE INDEX branches_by_activity ON {s}branches (namespace, name, updated, id) WHERE " + _BY_ACTIVITY,
@@ -55,11 +55,11 @@ INDEXES = (
 
 
 class SQLStore(ABC):
-    """The reads of a `Store`, given a way to run a query."""
+    """The read methods of a `Store`, built on a subclass's `_query`."""
 
     @abstractmethod
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
-        """The rows of one statement."""
+        """Run one statement and return its rows."""
 
     def row(self, namespace: str, session: str, name: str) -> Row | None:
         found = self._query(_ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
@@ -81,9 +81,9 @@ class SQLStore(ABC):
         if query.before:
             sql += " AND (updated, id) < (?, ?)"
             args += query.before
-        few = query.session is not None or query.due or query.expired or query.status == "running"
-        # For a few rows picked by another index, "+ 0" stops the planner from walking one that is in order.
-        sql += " ORDER BY updated + 0" if few else f" AND {_BY_ACTIVITY} ORDER BY updated"
+        selective = query.session is not None or query.due or query.expired or query.status == "running"
+        # "+ 0" makes the planner use the selective filter's index, and not scan one that is already sorted.
+        sql += " ORDER BY updated + 0" if selective else f" AND {_BY_ACTIVITY} ORDER BY updated"
         sql += " DESC, id DESC LIMIT ?"
         limit = 2**62 if query.limit is None else query.limit
         return [_row(found) for found in self._query(sql, [*args, limit])]
@@ -107,8 +107,8 @@ class SQLStore(ABC):
         sql = "SELECT mark, max(version) FROM {s}marks WHERE branch = ? AND version <= ? AND mark IN "
         return {
             mark: version
-            for places, some in batches(marks)
-            for mark, version in self._query(f"{sql}({places}) GROUP BY mark", (branch, upto, *some))
+            for placeholders, batch in batches(marks)
+            for mark, version in self._query(f"{sql}({placeholders}) GROUP BY mark", (branch, upto, *batch))
         }
 
 
@@ -128,11 +128,11 @@ def find_orphans(store: Store) -> Iterator[tuple[str, int, int]]:
                     yield table, branch, version
 
 
-def pending_migrations(found: int, migrations: Sequence[Sequence[str]], where: str) -> Iterator[str]:
-    """The statements that bring a database of format `found` up to date."""
+def pending_migrations(found: int, migrations: Sequence[Sequence[str]], name: str) -> Iterator[str]:
+    """Yield the statements that bring a database of format `found` up to date."""
     if found > len(migrations):
         raise StoreError(
-            f"{where} has format {found}, and this version reads up to {len(migrations)}. Upgrade Stateline."
+            f"{name} has format {found}, and this version reads up to {len(migrations)}. Upgrade Stateline."
         )
     for number, statements in enumerate(migrations[found:], found + 1):
         yield from statements
@@ -145,5 +145,5 @@ def _row(found: Sequence[Any]) -> Row:
 
 def batches(values: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:
     for start in range(0, len(values), 500):
-        some = values[start : start + 500]
-        yield ", ".join("?" * len(some)), some
+        batch = values[start : start + 500]
+        yield ", ".join("?" * len(batch)), batch

@@ -1,4 +1,4 @@
-"""The SQLite store: WAL with `synchronous=FULL`, and one fsync shared by the writes that wait for it."""
+"""The SQLite store. It uses WAL with `synchronous=FULL`, and concurrent writes share one commit."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from stateline.stores.sqlite_connection import Connection
 Work = Callable[[sqlite3.Connection], object]
 
 _APPLICATION_ID = 0x53544C4E  # "STLN"
-_FEW_BRANCHES = 2000
+_MAX_BRANCHES_TO_REWRITE = 2000
 _MIGRATIONS = [
     (
         f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -41,7 +41,7 @@ _MIGRATIONS = [
 
 
 class Refused(Exception):
-    """Rolls a transaction back when one of its conditions does not hold."""
+    """Raised to roll a write back when one of its conditions does not hold."""
 
 
 @dataclass
@@ -51,7 +51,7 @@ class _Job:
 
 
 class SQLiteStore(SQLStore):
-    """A database file, which any number of processes on one machine may share, or ":memory:".
+    """A store in ":memory:", or in a file that any number of processes on one machine may share.
 
     `timeout` bounds the wait for another process's lock. With `create=False` the database must exist.
     """
@@ -60,22 +60,16 @@ class SQLiteStore(SQLStore):
         self._in_memory = path == ":memory:"
         self.path = ":memory:" if self._in_memory else os.path.abspath(os.path.expanduser(path))
         self._timeout, self._create = timeout, create
-        # One connection reads while the other waits for a lock or the disk.
-        self._writer = Connection(self._connect, keep=self._in_memory)
+        # Reads have their own connection, so that they go on while a write waits for a lock or the disk.
+        self._writer = Connection(self._connect, keep_open=self._in_memory)
         self._reader = self._writer if self._in_memory else Connection(self._connect)
 
     def append(self, writes: Sequence[Write]) -> bool:
-        return self._change(lambda db: _write_all(db, writes))
+        return self._transact(lambda db: _append(db, writes))
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
         sql = "UPDATE branches SET lease_until = {now} + ? WHERE id = ? AND holder = ?"
-        self._change(lambda db: [_run(db, sql, (leases[lease], *lease)) for lease in leases])
-
-    def _versions(self, branches: Sequence[int]) -> dict[int, int]:
-        sql = "SELECT id, version FROM branches WHERE id IN "
-        return dict(
-            found for places, some in batches(branches) for found in self._query(f"{sql}({places})", some)
-        )
+        self._transact(lambda db: [_run(db, sql, (leases[lease], *lease)) for lease in leases])
 
     @staticmethod
     def _delete_rows(db: sqlite3.Connection, rows: Sequence[Row]) -> None:
@@ -89,55 +83,52 @@ class SQLiteStore(SQLStore):
 
     def poll(self, branches: Sequence[int], wait: float) -> dict[int, int]:
         time.sleep(wait)
-        return self._versions(branches)
+        sql = "SELECT id, version FROM branches WHERE id IN ({})"
+        pages = (self._query(sql.format(placeholders), batch) for placeholders, batch in batches(branches))
+        return dict(row for page in pages for row in page)
 
     def erase(self, rows: Sequence[Row]) -> bool:
         def work(db: sqlite3.Connection) -> None:
             self._delete_rows(db, rows)
             self._rewrite_branches(db)
-            # Deleting rows makes SQLite move their neighbours between pages, and the stale copies outlive
-            # even `secure_delete`. Blanking moves nothing, so each body only ever has one place to wipe.
+            # Blank the commits instead of deleting them. A delete makes SQLite move nearby rows between
+            # pages, which leaves stale copies that `secure_delete` would miss when those rows are erased.
+            size = "SELECT total(length(body) + ifnull(length(snapshot), 0)) FROM commits WHERE branch = ?"
+            blank = "UPDATE commits SET branch = NULL, body = x'', snapshot = NULL WHERE branch = ?"
             for row in rows:
-                size = (
-                    "SELECT total(length(body) + ifnull(length(snapshot), 0)) FROM commits WHERE branch = ?"
-                )
                 _run(db, f"UPDATE stateline SET blanked = blanked + ({size})", [row.branch.id])
-                _run(
-                    db,
-                    "UPDATE commits SET branch = NULL, body = x'', snapshot = NULL WHERE branch = ?",
-                    [row.branch.id],
-                )
+                _run(db, blank, [row.branch.id])
 
-        if not self._change(work):
+        if not self._transact(work):
             return False
-        with self._errors(), self._writer.lock:
-            self._reclaim(self._writer.get())
-            self._empty_wal(self._writer.get())
+        with self._as_store_errors(), self._writer.lock:
+            self._vacuum_if_due(self._writer.get())
+            self._truncate_wal(self._writer.get())
         return True
 
     @staticmethod
     def _rewrite_branches(db: sqlite3.Connection) -> None:
-        """Wipe the stale copies of ids and owners that moving rows leaves in pages, while that is cheap."""
-        if not _run(db, "SELECT 1 FROM branches LIMIT 1 OFFSET ?", [_FEW_BRANCHES]):
+        """Rewrite the table if it is small, to wipe the stale copies of ids and owners from its pages."""
+        if not _run(db, "SELECT 1 FROM branches LIMIT 1 OFFSET ?", [_MAX_BRANCHES_TO_REWRITE]):
             rows = _run(db, "SELECT * FROM branches", ())
             _run(db, "DELETE FROM branches", ())
             for row in rows:
                 _run(db, f"INSERT INTO branches VALUES ({', '.join('?' * len(row))})", row)
 
     @staticmethod
-    def _reclaim(db: sqlite3.Connection) -> None:
-        """Rebuild the file once a third of it is blanks, which bounds the waste and spreads the cost."""
+    def _vacuum_if_due(db: sqlite3.Connection) -> None:
+        """Run VACUUM once a third of the file is erased data, which bounds the waste and spreads the cost."""
         size = "(SELECT page_count * page_size FROM pragma_page_count, pragma_page_size)"
         if db.execute(f"SELECT blanked * 3 > {size} FROM stateline").fetchone()[0]:
-            # Until the rebuild has cleaned up after this delete, every erase must try it again.
+            # The delete leaves stale copies. Set the count high, so that if VACUUM fails, each erase retries.
             db.execute("UPDATE stateline SET blanked = 1 << 60")
             db.execute("DELETE FROM commits WHERE branch IS NULL")
             db.execute("VACUUM")
             db.execute("UPDATE stateline SET blanked = 0")
 
-    def _empty_wal(self, db: sqlite3.Connection) -> None:
+    def _truncate_wal(self, db: sqlite3.Connection) -> None:
         deadline = time.monotonic() + min(self._timeout, 3)
-        db.execute("PRAGMA busy_timeout = 200")  # Other writers wait while a checkpoint does.
+        db.execute("PRAGMA busy_timeout = 200")  # A waiting checkpoint blocks other writers.
         try:
             while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
@@ -154,16 +145,16 @@ class SQLiteStore(SQLStore):
         self._writer.close()
 
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
-        with self._errors(), self._reader.lock:
+        with self._as_store_errors(), self._reader.lock:
             return _run(self._reader.get(), sql, args)
 
-    def _change(self, work: Work) -> bool:
-        """Run `work` as one durable transaction. False if it raised `Refused`."""
+    def _transact(self, work: Work) -> bool:
+        """Run `work` atomically and durably. Return False if it raised `Refused`."""
         job, jobs = _Job(work), self._writer.jobs
         jobs.append(job)
-        with self._errors():
+        with self._as_store_errors():
             with self._writer.lock:
-                if job.outcome is None:  # Otherwise the thread ahead of this one took the job along.
+                if job.outcome is None:  # Otherwise another thread has committed this job with its own.
                     self._commit([jobs.pop(0) for _ in range(len(jobs))])
             if isinstance(job.outcome, BaseException):
                 raise job.outcome
@@ -174,7 +165,7 @@ class SQLiteStore(SQLStore):
         try:
             db = self._writer.get()
             with _transaction(db):
-                outcomes = [_attempt(db, job, alone=len(jobs) == 1) for job in jobs]
+                outcomes = [_run_job(db, job, alone=len(jobs) == 1) for job in jobs]
         except BaseException as error:
             outcomes = [error] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):
@@ -193,19 +184,19 @@ class SQLiteStore(SQLStore):
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False)
         try:
-            # SQLite's own clock counts milliseconds, which would shuffle listings. "Deterministic" makes it
-            # read the clock once per statement, and so use an index.
+            # SQLite's own clock has only milliseconds, too coarse to order listings. With `deterministic`,
+            # SQLite calls this function once per statement, and so can compare it with an index.
             db.create_function("now", 0, time.time, deterministic=True)
-            found = self._format(db)  # Look before changing a stranger's file.
+            found = self._read_format(db)  # Check the format first, so that no foreign file is changed.
             if not (found or self._create or self._in_memory):
                 raise StoreError(f"There is no database at {self.path}: the file is empty.")
-            db.execute("PRAGMA page_size = 2048")  # A commit touches six pages, and fills none.
+            db.execute("PRAGMA page_size = 2048")  # A commit writes six mostly unchanged pages.
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync leaves data in the drive's cache.
             db.execute("PRAGMA secure_delete = ON")
             if found != len(_MIGRATIONS):
                 with _transaction(db):
-                    for statement in pending_migrations(self._format(db), _MIGRATIONS, self.path):
+                    for statement in pending_migrations(self._read_format(db), _MIGRATIONS, self.path):
                         db.execute(_dialect(statement))
             self._use_wal(db)
         except BaseException:
@@ -213,7 +204,7 @@ class SQLiteStore(SQLStore):
             raise
         return db
 
-    def _format(self, db: sqlite3.Connection) -> int:
+    def _read_format(self, db: sqlite3.Connection) -> int:
         sql = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         application, tables = db.execute(sql).fetchone()
         if application == _APPLICATION_ID:
@@ -231,13 +222,13 @@ class SQLiteStore(SQLStore):
             try:
                 db.execute("PRAGMA journal_mode = WAL")
                 return
-            except sqlite3.OperationalError as error:  # This pragma fails at once where others would wait.
+            except sqlite3.OperationalError as error:  # This pragma ignores the busy timeout, so retry it.
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
 
     @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError, OverflowError, ValueError) as error:
@@ -274,11 +265,6 @@ _UPDATE_WITHIN_LEASE = """
     WHERE id = ? AND version = ? AND holder = ? AND waiting = ? AND wake_at IS NULL"""
 
 
-def _write_all(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
-    for write in writes:
-        _write(db, write)
-
-
 def _update_row(db: sqlite3.Connection, write: Write) -> int:
     """Move the branch's head, and return the number of rows that met the write's conditions."""
     now, lease = time.time(), write.lease
@@ -294,17 +280,17 @@ def _update_row(db: sqlite3.Connection, write: Write) -> int:
     return db.execute(_UPDATE_WITH_LEASE, values).rowcount
 
 
-def _write(db: sqlite3.Connection, write: Write) -> None:
-    branch, parent = write.branch, write.branch.parent
-    if write.create and not db.execute(_CREATE, (*branch, branch.base, parent, parent)).rowcount:
-        raise Refused
-    if not _update_row(db, write):
-        raise Refused
-    for version, (body, marks, has_messages, snapshot) in enumerate(write.records, write.after + 1):
-        db.execute(
-            "INSERT INTO commits VALUES (?, ?, ?, ?, ?)", (branch.id, version, has_messages, body, snapshot)
-        )
-        db.executemany("INSERT INTO marks VALUES (?, ?, ?)", [(branch.id, mark, version) for mark in marks])
+def _append(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
+    for write in writes:
+        branch, id, parent = write.branch, write.branch.id, write.branch.parent
+        if write.create and not db.execute(_CREATE, (*branch, branch.base, parent, parent)).rowcount:
+            raise Refused
+        if not _update_row(db, write):
+            raise Refused
+        for version, (body, marks, has_messages, snapshot) in enumerate(write.records, write.after + 1):
+            values = id, version, has_messages, body, snapshot
+            db.execute("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", values)
+            db.executemany("INSERT INTO marks VALUES (?, ?, ?)", [(id, mark, version) for mark in marks])
 
 
 @functools.lru_cache(256)
@@ -316,14 +302,14 @@ def _run(db: sqlite3.Connection, sql: str, args: Sequence[object]) -> list[Any]:
     return db.execute(_dialect(sql), args).fetchall()
 
 
-def _attempt(db: sqlite3.Connection, job: _Job, *, alone: bool) -> bool | Exception:
-    """Do one job of a transaction. If it fails, undo it and leave the others."""
+def _run_job(db: sqlite3.Connection, job: _Job, *, alone: bool) -> bool | Exception:
+    """Run one job of a transaction. If the job fails, roll it back and keep the other jobs' writes."""
     if not alone:
         db.execute("SAVEPOINT job")
     try:
         job.work(db)
     except Exception as error:
-        if not db.in_transaction:  # SQLite has undone them all, as it may on a full disk.
+        if not db.in_transaction:  # SQLite has rolled back every job, as it may on a full disk.
             raise
         db.execute("ROLLBACK" if alone else "ROLLBACK TO job")
         return False if isinstance(error, Refused) else error

@@ -11,12 +11,12 @@ from typing import Any
 class Connection:
     """A connection that opens on demand. Hold `lock` while using it."""
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection], *, keep: bool = False) -> None:
+    def __init__(self, connect: Callable[[], sqlite3.Connection], *, keep_open: bool = False) -> None:
         self.lock = threading.Lock()
-        self._connect, self._keep = connect, keep
+        self._connect, self._keep_open = connect, keep_open
         self._db: sqlite3.Connection | None = None
         self.jobs: list[Any] = []
-        """The work of the threads that wait for the lock."""
+        """The writes of the threads that are waiting for the lock."""
         with _registry_lock:
             _connections.add(self)
 
@@ -27,10 +27,10 @@ class Connection:
 
     def close(self) -> None:
         with self.lock:
-            self.drop()
+            self.close_locked()
 
-    def drop(self) -> None:
-        if self._db and not self._keep:  # Closing a database in memory would lose it.
+    def close_locked(self) -> None:
+        if self._db and not self._keep_open:  # Closing a database in memory would lose it.
             self._db.close()
             self._db = None
 
@@ -45,12 +45,12 @@ _paused: list[Connection] = []
 
 
 def _before_fork() -> None:
-    """A child that inherits an open SQLite file believes it holds the parent's locks, and can corrupt it."""
+    """Close every connection. A child that inherited one would not hold its locks, and could corrupt data."""
     _registry_lock.acquire()
     for connection in list(_connections):
         connection.lock.acquire()
         _paused.append(connection)
-        connection.drop()
+        connection.close_locked()
 
 
 def _after_fork() -> None:
@@ -59,11 +59,11 @@ def _after_fork() -> None:
     _registry_lock.release()
 
 
-def _in_child() -> None:
+def _after_fork_in_child() -> None:
     for connection in _paused:
-        connection.jobs.clear()  # Their threads live on in the parent alone.
+        connection.jobs.clear()  # The threads that queued these jobs exist only in the parent.
     _after_fork()
 
 
 if hasattr(os, "fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

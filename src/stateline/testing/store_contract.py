@@ -3,7 +3,7 @@
     class TestMyStore(StoreContract):
         @pytest.fixture
         def store(self):
-            return MyStore(...)  # An empty one.
+            return MyStore(...)  # The store must be empty.
 
 To see the values in a failed assertion, call `pytest.register_assert_rewrite("stateline.testing")`
 before importing this.
@@ -18,8 +18,8 @@ from stateline.state.errors import StoreError
 from stateline.stores import Branch, Lease, Query, Record, Row, Store, Write
 
 _NAMESPACE = "contract"
-# A negative duration is over already, so no test waits for one.
-_LONG, _OVER = 3600, -3600
+# A negative duration has already elapsed, so no test has to wait.
+_LONG, _PAST = 3600, -3600
 
 
 class StoreContract:
@@ -75,7 +75,7 @@ class StoreContract:
         branch = _create(store)
         assert not _add(store, branch, 0)
         assert not _add(store, branch, 2)
-        assert not _add(store, _branch(), 1)  # The same name, but another id.
+        assert not _add(store, _branch(), 1)  # This branch has the same name but another id.
         assert _add(store, branch, 1)
         assert _log(store, branch) == [b"first", b"next"]
 
@@ -125,7 +125,7 @@ class StoreContract:
             )
         except StoreError:
             assert _log(store, branch) == [b"first"]
-        else:  # This store has room for such an id.
+        else:  # This store accepts ids wider than 64 bits.
             assert _log(store, branch) == [b"first", b"x"]
 
     def test_racing_threads_lose_no_append(self, store: Store) -> None:
@@ -138,8 +138,8 @@ class StoreContract:
                     return head + 1, body
 
         with ThreadPoolExecutor(8) as pool:
-            landed = sorted(pool.map(write, range(80)), reverse=True)
-        assert store.read(branch.id, 1, 999, limit=999) == landed
+            committed = sorted(pool.map(write, range(80)), reverse=True)
+        assert store.read(branch.id, 1, 999, limit=999) == committed
 
     def test_a_racing_thread_that_is_refused_leaves_no_part_behind(self, store: Store) -> None:
         shared, own = _create(store), [_branch(f"own{number}") for number in range(16)]
@@ -203,13 +203,13 @@ class StoreContract:
         assert _lease(store, branch) == ("a", False)
 
     def test_a_lapsed_lease_can_be_taken_and_its_old_holder_is_refused(self, store: Store) -> None:
-        branch = _create(store, lease=Lease(None, "a", _OVER))
+        branch = _create(store, lease=Lease(None, "a", _PAST))
         assert _lease(store, branch) == ("a", True)
         assert _add(store, branch, 1, lease=Lease(None, "b", _LONG))
         assert not _add(store, branch, 2, lease=Lease("a", "a", _LONG))
 
     def test_renew_extends_only_leases_that_are_still_held(self, store: Store) -> None:
-        mine, theirs = (_create(store, name, lease=Lease(None, name, _OVER)) for name in "ab")
+        mine, theirs = (_create(store, name, lease=Lease(None, name, _PAST)) for name in "ab")
         free, before = _create(store, "free"), _row(store, mine)
         store.renew({})
         store.renew({(branch.id, "a"): _LONG for branch in (mine, theirs, free, _branch())})
@@ -251,7 +251,7 @@ class StoreContract:
         _create(store, "idle")
         _create(store, "waiting", waiting=True)
         _create(store, "running", lease=Lease(None, "w", _LONG))
-        _create(store, "both", lease=Lease(None, "w", _OVER), waiting=True)
+        _create(store, "both", lease=Lease(None, "w", _PAST), waiting=True)
         assert _sessions(store, status="idle") == {"idle"}
         assert _sessions(store, status="waiting") == {"waiting"}
         assert _sessions(store, status="running") == {"running", "both"}
@@ -259,16 +259,16 @@ class StoreContract:
 
     def test_due_rows_have_a_lapsed_lease_or_a_past_wake_time(self, store: Store) -> None:
         _create(store, "live", lease=Lease(None, "w", _LONG), wake=_LONG)
-        _create(store, "lapsed", lease=Lease(None, "w", _OVER))
-        _create(store, "both", lease=Lease(None, "w", _OVER), wake=_OVER, waiting=True)
-        _create(store, "elsewhere", namespace="other", wake=_OVER)
-        woken = _create(store, "woken", wake=_OVER)
+        _create(store, "lapsed", lease=Lease(None, "w", _PAST))
+        _create(store, "both", lease=Lease(None, "w", _PAST), wake=_PAST, waiting=True)
+        _create(store, "elsewhere", namespace="other", wake=_PAST)
+        woken = _create(store, "woken", wake=_PAST)
         assert sorted(row.branch.session for row in _rows(store, due=True)) == ["both", "lapsed", "woken"]
         assert _add(store, woken, 1)  # Each write sets the wake time anew.
         assert _sessions(store, due=True) == {"lapsed", "both"}
 
     def test_expired_rows_have_outlived_their_ttl(self, store: Store) -> None:
-        for name, ttl in {"old": _OVER, "young": _LONG, "lasting": None}.items():
+        for name, ttl in {"old": _PAST, "young": _LONG, "lasting": None}.items():
             _create(store, name, ttl=ttl)
         assert _sessions(store, expired=True) == {"old"}
 
@@ -318,7 +318,7 @@ def _branch(session: str = "s", *, namespace: str = _NAMESPACE, name: str = "mai
 
 
 def _create(store: Store, session: str = "s", **options: Any) -> Branch:
-    """A new branch of one record. The options are fields of `Branch` or of `Write`."""
+    """Create a branch with one record. The options are fields of `Branch` or of `Write`."""
     branch = _branch(session, **{key: options.pop(key) for key in Branch._fields if key in options})
     assert store.append([Write(branch, branch.base, [Record(b"first")], create=True, **options)])
     return branch

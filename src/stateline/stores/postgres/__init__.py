@@ -1,8 +1,7 @@
-"""The Postgres store. Every call is one statement that commits by itself and is safe to send again."""
+"""The Postgres store. Every call is one statement, which commits by itself and is safe to retry."""
 
 import functools
 import json
-import os
 import secrets
 import time
 import weakref
@@ -24,7 +23,7 @@ _RENEW = """
 
 
 class PostgresStore(SQLStore):
-    """A schema in a Postgres database, which any number of machines may share, also through PgBouncer.
+    """A store in a Postgres schema, which any number of machines may share, also through PgBouncer.
 
     `schema` overrides the URL's `?schema=`, and both default to "stateline". `timeout` bounds each call, with
     its retries. With `create=False` a missing schema is an error.
@@ -40,6 +39,7 @@ class PostgresStore(SQLStore):
         create: bool = True,
     ) -> None:
         try:
+            from stateline.stores.postgres.connection import reset_after_fork
             from stateline.stores.postgres.notify import Notifier
             from stateline.stores.postgres.pool import Pool
             from stateline.stores.postgres.url import describe, parse
@@ -48,23 +48,23 @@ class PostgresStore(SQLStore):
         if not (timeout > 0 and pool_size > 0):
             raise StoreError("A store's timeout and pool_size must be above zero.")
         params, self.schema = parse(url, schema)
-        self._where = f"{describe(params)}?schema={self.schema}"
-        check = functools.partial(prepare, schema=self.schema, where=self._where, create=create)
-        self._pool = Pool(params, self._where, check, pool_size, timeout)
+        self._location = f"{describe(params)}?schema={self.schema}"
+        on_connect = functools.partial(prepare, schema=self.schema, location=self._location, create=create)
+        self._pool = Pool(params, self._location, on_connect, pool_size, timeout)
         self._notifier = Notifier(params, f"stateline_{schema_key(self.schema)}")
         weakref.finalize(self, self._pool.close)
         weakref.finalize(self, self._notifier.close)
-        _stores.add(self)
+        reset_after_fork.update((self._pool, self._notifier))
 
     def __repr__(self) -> str:
-        return f"PostgresStore({self._where!r})"
+        return f"PostgresStore({self._location!r})"
 
     def append(self, writes: Sequence[Write]) -> bool:
-        text = json.dumps([_fields(write) for write in writes], ensure_ascii=False)
-        [(landed,)] = self._query("SELECT {s}stateline_append(?, ?)", (secrets.randbits(63), text))
-        if landed:
+        text = json.dumps([_encode_write(write) for write in writes], ensure_ascii=False)
+        [(committed,)] = self._query("SELECT {s}stateline_append(?, ?)", (secrets.randbits(63), text))
+        if committed:
             self._notifier.notify(write.branch.id for write in writes)
-        return bool(landed)
+        return bool(committed)
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
         if leases:
@@ -88,6 +88,7 @@ class PostgresStore(SQLStore):
             nonlocal tries
             tries += 1
             [(erased,)] = db.fetch(sql, (ids, [row.version for row in rows]))
+            # None means that no branch exists. On a retry, the first try is taken to have erased them.
             return tries > 1 if erased is None else bool(erased)
 
         if not rows:
@@ -104,8 +105,8 @@ class PostgresStore(SQLStore):
         return self._pool.run(lambda db: db.fetch(dialect(sql, self.schema), args))
 
 
-def _fields(write: Write) -> dict[str, object]:
-    """A write as `stateline_append` reads it. Seconds go as text, since JSON has no infinity."""
+def _encode_write(write: Write) -> dict[str, object]:
+    """Encode a write for `stateline_append`. Seconds are sent as text, because JSON has no infinity."""
     branch = write.branch
     records = [
         {
@@ -136,16 +137,3 @@ def _fields(write: Write) -> dict[str, object]:
             "seconds": str(lease.seconds),
         }
     return fields
-
-
-_stores: weakref.WeakSet[PostgresStore] = weakref.WeakSet()
-
-
-def _in_child() -> None:
-    for store in _stores:  # The connections and the threads are the parent's.
-        store._pool.reset()
-        store._notifier.reset()
-
-
-if hasattr(os, "fork"):
-    os.register_at_fork(after_in_child=_in_child)

@@ -11,14 +11,14 @@ from typing import Any, Self
 import psycopg
 from psycopg.abc import RV, PQGen
 
-_CONNECT_SECONDS = 5  # For each host, so that a URL's next one gets its turn.
+_CONNECT_SECONDS = 5  # This limit is per host, so that there is time to try the URL's next host.
 
 
 class Connection(psycopg.Connection[Any]):
     deadline = 0.0
-    """On the monotonic clock. The server's own time limits are no help when it does not answer."""
+    """When to stop waiting, on the monotonic clock. Server-side timeouts cannot catch a silent server."""
     direct = False
-    """Whether the server is at the other end, and not a pooler that would lose any session state."""
+    """True if the peer is Postgres itself, and false for a pooler, which keeps no session state."""
 
     @classmethod
     def open(cls, params: dict[str, Any], deadline: float) -> Self:
@@ -32,7 +32,7 @@ class Connection(psycopg.Connection[Any]):
         db = cls.connect(autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **options)
         _connections.add(db)
         db.deadline = deadline
-        # A pooler greets its clients with a process id that it made up.
+        # A pooler reports a made-up process id at login, which differs from the real backend's.
         db.direct = db.fetch("SELECT pg_backend_pid()") == [(db.info.backend_pid,)]
         if db.direct:
             db.prepare_threshold = 2
@@ -46,24 +46,28 @@ class Connection(psycopg.Connection[Any]):
             return super().wait(gen, interval, timeout)
         try:
             return super().wait(gen, interval, max(self.deadline - time.monotonic(), 0.05))
-        except psycopg.errors._WaitTimeout:
+        except psycopg.errors._WaitTimeout:  # noqa: SLF001, RUF100 (psycopg has no public name for it.)
             self.close()
             raise psycopg.OperationalError("the server did not answer") from None
 
     def __del__(self, _: object = None) -> None:
-        """No warning is due: psycopg closes the socket, and only in the process that opened it."""
+        """Skip psycopg's ResourceWarning. It still closes the socket, in the process that opened it."""
 
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+reset_after_fork: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The pools and notifiers, whose connections and threads a forked child must forget."""
 
 
-def _in_child() -> None:
-    """Let go of the parent's sockets without a goodbye, which would end its sessions."""
+def _after_fork_in_child() -> None:
+    """Close the inherited sockets directly, because `close()` would end the parent's sessions too."""
     for db in list(_connections):
         with contextlib.suppress(psycopg.Error, OSError):
             os.close(db.fileno())
     _connections.clear()
+    for owner in reset_after_fork:
+        owner.reset()
 
 
 if hasattr(os, "fork"):
-    os.register_at_fork(after_in_child=_in_child)
+    os.register_at_fork(after_in_child=_after_fork_in_child)

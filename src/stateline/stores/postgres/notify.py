@@ -1,7 +1,7 @@
 """Tells other processes which branches have moved, by LISTEN and NOTIFY.
 
-A NOTIFY holds a lock on the whole cluster until its commit is on disk, so inside an append it would keep
-writers from sharing a sync. One thread sends them afterwards, in batches. Polling covers any that is lost.
+A NOTIFY holds a cluster-wide lock until its commit is on disk, so inside an append it would keep writers from
+sharing a sync. One thread sends the notifications afterwards, in batches. Polling makes up for lost ones.
 """
 
 import logging
@@ -17,11 +17,11 @@ from stateline.stores.postgres.connection import Connection
 
 logger = logging.getLogger("stateline")
 
-_TICK_SECONDS = 0.01  # At most one notification goes out, and one wait ends, in each.
-_IDLE_SECONDS = 5  # Then hang up: Postgres queues notifications for a listener that does not read them.
+_TICK_SECONDS = 0.01  # The thread sends and receives once per tick.
+_IDLE_SECONDS = 5  # An idle thread disconnects, or Postgres would queue notifications for it.
 _RETRY_SECONDS = 1
-_BATCH = 350  # A payload holds 8,000 bytes.
-_REMEMBERED = 10_000
+_BATCH_SIZE = 350  # This many branch ids fit in a payload's 8,000 bytes.
+_MAX_RECEIVED = 10_000
 
 
 class Notifier:
@@ -30,48 +30,48 @@ class Notifier:
         self.reset()
 
     def reset(self) -> None:
-        self._name = secrets.token_hex(8)
+        self._sender_id = secrets.token_hex(8)
         self._changed = threading.Condition()
         self._unsent: set[int] = set()
-        self._heard: set[int] = set()
-        self._wanted = False
-        self._used = 0.0
+        self._received: set[int] = set()
+        self._should_listen = False
+        self._last_used = 0.0
         self._thread: threading.Thread | None = None
 
     def notify(self, branches: Iterable[int]) -> None:
         with self._changed:
-            if len(self._unsent) < _BATCH:
+            if len(self._unsent) < _BATCH_SIZE:
                 self._unsent.update(branches)
             self._start()
 
     def wait(self, branches: Collection[int], seconds: float) -> None:
-        """Sleep that long, or until another store rings for one of the branches."""
+        """Sleep for `seconds`, or until another store reports a change to one of the branches."""
         with self._changed:
-            self._wanted = True
+            self._should_listen = True
             self._start()
-            self._changed.wait_for(lambda: not self._heard.isdisjoint(branches), seconds)
-            self._heard.difference_update(branches)
+            self._changed.wait_for(lambda: not self._received.isdisjoint(branches), seconds)
+            self._received.difference_update(branches)
 
     def close(self) -> None:
-        self._thread = None  # It notices within a tick.
+        self._thread = None  # The thread sees this and exits within a tick.
 
     def _start(self) -> None:
-        self._used = time.monotonic()
+        self._last_used = time.monotonic()
         if not self._thread:
             self._thread = thread = threading.Thread(target=self._run, name="stateline-notify", daemon=True)
             thread.start()
 
-    def _needed(self) -> bool:
+    def _keep_running(self) -> bool:
         with self._changed:
-            mine = self._thread is threading.current_thread()
-            if mine and time.monotonic() > self._used + _IDLE_SECONDS:
-                self._thread, self._wanted = None, False
+            current = self._thread is threading.current_thread()
+            if current and time.monotonic() > self._last_used + _IDLE_SECONDS:
+                self._thread, self._should_listen = None, False
                 return False
-            return mine
+            return current
 
     def _run(self) -> None:
-        time.sleep(_TICK_SECONDS)  # A command that writes once and closes needs no second connection.
-        while self._needed():
+        time.sleep(_TICK_SECONDS)  # Wait first, so that a short command exits without this connection.
+        while self._keep_running():
             try:
                 self._serve(Connection.open(self._params, time.monotonic() + _IDLE_SECONDS))
             except (psycopg.Error, OSError) as error:
@@ -81,9 +81,9 @@ class Notifier:
     def _serve(self, db: Connection) -> None:
         listening = False
         try:
-            while self._needed():
+            while self._keep_running():
                 db.deadline = time.monotonic() + _IDLE_SECONDS
-                if self._wanted and db.direct and not listening:
+                if self._should_listen and db.direct and not listening:
                     db.execute(f"LISTEN {self._channel}")
                     listening = True
                 self._send(db)
@@ -95,16 +95,16 @@ class Notifier:
 
     def _send(self, db: Connection) -> None:
         with self._changed:
-            moved, self._unsent = list(self._unsent)[:_BATCH], set()
+            moved, self._unsent = list(self._unsent)[:_BATCH_SIZE], set()
         if moved:
-            db.execute("SELECT pg_notify($1, $2)", (self._channel, " ".join(map(str, [self._name, *moved]))))
+            payload = " ".join(map(str, [self._sender_id, *moved]))
+            db.execute("SELECT pg_notify($1, $2)", (self._channel, payload))
 
     def _receive(self, db: Connection) -> None:
-        notes = [note.payload.split(" ") for note in db.notifies(timeout=0)]
-        moved = {
-            int(word) for name, *words in notes if name != self._name for word in words if word.isdecimal()
-        }
+        payloads = [note.payload.split(" ") for note in db.notifies(timeout=0)]
+        others = [ids for sender, *ids in payloads if sender != self._sender_id]
+        moved = {int(id) for ids in others for id in ids if id.isdecimal()}
         if moved:
             with self._changed:
-                self._heard = moved if len(self._heard) > _REMEMBERED else self._heard | moved
+                self._received = moved if len(self._received) > _MAX_RECEIVED else self._received | moved
                 self._changed.notify_all()

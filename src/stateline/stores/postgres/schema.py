@@ -1,6 +1,6 @@
-"""The tables and functions in Postgres, and how they come to be there.
+"""The tables and functions in Postgres, and the migrations that create them.
 
-Each change is one call of a function, so the server never waits for a client while it holds a row lock.
+Each write is one function call, so the server never waits for a client while it holds a row lock.
 """
 
 import functools
@@ -15,15 +15,15 @@ from stateline.stores.sql import INDEXES, pending_migrations
 if TYPE_CHECKING:
     from stateline.stores.postgres.connection import Connection
 
-# A plan made while the tables were small must not scan them once they are large. The lock time-out keeps
-# a call that its client has given up on from waiting in the server.
-_FUNCTION = """LANGUAGE plpgsql SET search_path = {schema}, pg_temp
+# Sequential scans are off, because a plan that is cached while the tables are small is kept as they grow.
+# The lock timeout ends a call that would go on waiting in the server after its client has given up.
+_OPTIONS = """LANGUAGE plpgsql SET search_path = {schema}, pg_temp
     SET enable_seqscan = off SET lock_timeout = '2s'"""
 
-# Within a turn `updated` stays, so that no index of the row changes.
-# `token` names one append. A repeat waits for the first try's row lock, is refused, and then finds the token.
+# A write within a turn leaves `updated` as it is, so that no index changes. `token` identifies one append:
+# a retry waits for the first try's row lock, is refused, and then finds the token and reports success.
 _APPEND = f"""
-CREATE FUNCTION {{s}}stateline_append(token bigint, writes json) RETURNS boolean {_FUNCTION} AS $$
+CREATE FUNCTION {{s}}stateline_append(token bigint, writes json) RETURNS boolean {_OPTIONS} AS $$
 DECLARE
     w record;
     moment float8;
@@ -69,9 +69,9 @@ EXCEPTION WHEN raise_exception OR unique_violation OR foreign_key_violation THEN
             OR (SELECT append_token = token FROM commits WHERE branch = tried.id AND version = tried.upto));
 END $$"""
 
-# Null says that none of the branches exists, which is what a repeat finds.
+# This function returns NULL if none of the branches exists, as happens when an erasure is retried.
 _ERASE = f"""
-CREATE FUNCTION {{s}}stateline_erase(ids bigint[], versions bigint[]) RETURNS boolean {_FUNCTION} AS $$
+CREATE FUNCTION {{s}}stateline_erase(ids bigint[], versions bigint[]) RETURNS boolean {_OPTIONS} AS $$
 DECLARE
     erased bigint;
 BEGIN
@@ -116,34 +116,34 @@ _MIGRATIONS = [
 @functools.lru_cache(512)
 def dialect(sql: str, schema: str) -> str:
     numbers, quoted = itertools.count(1), '"' + schema.replace('"', '""') + '"'
-    sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)  # First, since the name may hold a "?".
+    sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)  # Do this first: the schema may hold a "?".
     return sql.format(s=f"{quoted}.", schema=quoted, now="date_part('epoch', statement_timestamp())")
 
 
 def schema_key(schema: str) -> int:
-    """Names the schema's advisory lock and its notification channel."""
+    """Return the number that names the schema's advisory lock and its notification channel."""
     return int.from_bytes(hashlib.sha256(f"stateline {schema}".encode()).digest()[:7])
 
 
-def prepare(db: "Connection", *, schema: str, where: str, create: bool) -> None:
-    """Check the format, and bring it up to date. After an error the caller closes `db`, which rolls back."""
-    found = _format(db, schema)
+def prepare(db: "Connection", *, schema: str, location: str, create: bool) -> None:
+    """Check the schema's format and migrate it. After an error the caller closes `db`, which rolls back."""
+    found = _read_format(db, schema)
     if not found and not create:
-        raise StoreError(f"There is no Stateline database at {where}.")
-    if not list(pending_migrations(found, _MIGRATIONS, where)):
+        raise StoreError(f"There is no Stateline database at {location}.")
+    if not list(pending_migrations(found, _MIGRATIONS, location)):
         return
     db.execute(
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s';"
         f" SELECT pg_advisory_xact_lock({schema_key(schema)})"
     )
-    statements = list(pending_migrations(_format(db, schema), _MIGRATIONS, where))
+    statements = list(pending_migrations(_read_format(db, schema), _MIGRATIONS, location))
     # IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
     if not db.fetch("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]):
         statements.insert(0, "CREATE SCHEMA {schema}")
     db.execute(";".join(dialect(statement, schema) for statement in [*statements, "COMMIT"]))
 
 
-def _format(db: "Connection", schema: str) -> int:
+def _read_format(db: "Connection", schema: str) -> int:
     if not db.fetch("SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = 'stateline'", [schema]):
         return 0
     return int(db.fetch(dialect("SELECT max(format) FROM {s}stateline", schema))[0][0] or 0)

@@ -1,4 +1,4 @@
-"""Reading a `postgresql://` URL without ever quoting it: it may hold a password."""
+"""Parses `postgresql://` URLs. No error quotes the URL, because it may hold a password."""
 
 import contextlib
 import re
@@ -14,19 +14,19 @@ _SCHEMA = re.compile(r"(?<=[?&])schema=([^&]*)&?")
 
 
 def parse(url: str, schema: str | None) -> tuple[dict[str, Any], str]:
-    """libpq's parameters, and the schema: the given one, else the URL's, else the default."""
+    """Return libpq's parameters and the schema, which is `schema`, else the URL's, else the default."""
     if schema is None:
         schema = unquote(found[1]) if (found := _SCHEMA.search(url)) else "stateline"
-    # Postgres would cut a longer name short, and gives the prefixes a meaning of its own.
+    # Postgres truncates longer names, and gives these prefixes a special meaning.
     if not (schema.isprintable() and 0 < len(schema.encode()) < 64) or schema.startswith(("pg_", "$")):
         raise StoreError(
             'A schema\'s name has 1 to 63 printable bytes, and starts with neither "pg_" nor "$".'
         )
     with contextlib.suppress(psycopg.Error, ValueError):
         params: dict[str, Any] = conninfo_to_dict(_SCHEMA.sub("", url))
-        # A bare "@" or "/" in a password spills the rest of it into fields that errors show.
-        spilt = "@" in params.get("host", "") + params.get("dbname", "")
-        if not spilt and re.fullmatch(r"[\d,]*", params.get("port", "")):
+        # An unescaped "@" or "/" in a password moves the rest of it into fields that errors show.
+        leaked = "@" in params.get("host", "") + params.get("dbname", "")
+        if not leaked and re.fullmatch(r"[\d,]*", params.get("port", "")):
             return params, schema
     raise StoreError(
         "The Postgres URL is not valid. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with only"
