@@ -156,7 +156,7 @@ async def test_a_span_that_cannot_be_described_does_not_cost_the_turn(provider, 
         raise ValueError("secret")
 
     otel.instrument(provider, content=True)
-    monkeypatch.setattr("stateline.agent.spans.result_text", fail)
+    monkeypatch.setattr("stateline.runtime.spans.result_text", fail)
     turn = await a_turn()
     assert [message.text for message in turn.messages[-2:]] == ["secret result", "secret answer"]
     assert caplog.messages == ["Could not describe a span: ValueError"]

@@ -1,9 +1,14 @@
 """Stateline: a runtime for LLM agents whose state can be trusted."""
 
 from stateline.agent.agent import Agent
-from stateline.agent.compaction import Compaction
-from stateline.agent.context import Context
-from stateline.agent.events import (
+from stateline.agent.executor import ToolExecutor, ToolResponse
+from stateline.agent.voice import VoiceSession
+from stateline.blocking import iter_sync, run_sync
+from stateline.flows import Edge, Flow, Node
+from stateline.log.commit import Commit
+from stateline.models.base import Model, Usage
+from stateline.prompts.compaction import Compaction
+from stateline.runtime.events import (
     AIMessageEvent,
     ErrorEvent,
     Event,
@@ -13,20 +18,11 @@ from stateline.agent.events import (
     TriggerEvent,
     TurnEndEvent,
 )
-from stateline.agent.executor import ToolExecutor, ToolResponse
-from stateline.agent.tools import Tool, ToolResult, tool
-from stateline.agent.turn import TextDelta, ToolFinished, ToolStarted, Turn
-from stateline.agent.voice import VoiceSession
-from stateline.blocking import iter_sync, run_sync
-from stateline.flows import Edge, Flow, Node
-from stateline.models.base import Model, Usage
-from stateline.sessions.commit import Commit
+from stateline.runtime.turn import TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.sessions.draft import Draft
-from stateline.sessions.manager import StateManager
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import State
-from stateline.sessions.work import Pending
 from stateline.state.errors import (
     ConflictError,
     ContextOverflowError,
@@ -42,7 +38,11 @@ from stateline.state.errors import (
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.reducers import Add, Append, Reducer, Replace
 from stateline.state.values import DELETE
+from stateline.state_manager import StateManager
 from stateline.stores import Store
+from stateline.tools.context import Context
+from stateline.tools.tool import Tool, ToolResult, tool
+from stateline.turns.work import Pending
 
 __all__ = [
     "DELETE",

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from stateline import Add, Append
-from stateline.agent import inbox
-from stateline.sessions.update import Update
+from stateline.log.update import Update
 from stateline.testing import ScriptedModel
+from stateline.turns import admission as inbox
 from tests.support.openai_server import complaint
 
 

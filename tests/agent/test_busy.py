@@ -233,7 +233,7 @@ async def test_cancelling_a_queued_turn_leaves_the_running_one(store):
 async def test_a_live_worker_keeps_its_lease_while_its_loop_is_blocked(store, monkeypatch):
     other, clock = Agent(model=Strict([]), store=store), SimpleNamespace(now=0, sleep=time.sleep)
     clock.monotonic = lambda: clock.now
-    monkeypatch.setattr("stateline.sessions.monitor.time", clock)
+    monkeypatch.setattr("stateline.log.subscriptions.time", clock)
 
     @tool
     async def block():

@@ -16,8 +16,8 @@ from stateline import (
     ToolResult,
     tool,
 )
-from stateline.agent.compaction import tokens
-from stateline.agent.conversation import SUMMARY
+from stateline.prompts.compaction import tokens
+from stateline.prompts.conversation import SUMMARY
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, until
 from tests.support import airline

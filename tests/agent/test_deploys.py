@@ -6,9 +6,9 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from stateline import Add, Agent, Context, SchemaError
-from stateline.agent import inbox
-from stateline.sessions.update import Update
+from stateline.log.update import Update
 from stateline.testing import FunctionModel, ToolCall
+from stateline.turns import admission as inbox
 from tests.agent.helpers import Gate, abandon, commits, results, said
 
 

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from stateline import Agent, Context, Event, ModelError, SchemaError, StateValidationError, run_sync
-from stateline.agent.inbox import Worker, admit
 from stateline.agent.triggers import trigger_input
 from stateline.testing import ToolCall
+from stateline.turns.admission import Worker, admit
 from tests.agent.helpers import Gate, Memory, Strict, commits, said
 
 

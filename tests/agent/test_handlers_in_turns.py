@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from stateline import Agent, Context, Event, tool
-from stateline.agent import inbox, runner
 from stateline.agent.triggers import trigger_input
+from stateline.runtime import driver as runner
 from stateline.testing import FunctionModel, ToolCall
+from stateline.turns import admission as inbox
 from tests.agent.helpers import Gate, Memory, Strict, commits, results, until
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from stateline import Agent, SessionBusyError
-from stateline.agent import caller
+from stateline.runtime import client as caller
 from stateline.state import limits
 from stateline.testing import FunctionModel
 from tests.agent.helpers import Gate

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field, RootModel
 
-from stateline.agent.output import Output, OutputError
+from stateline.prompts.output import Output, OutputError
 from stateline.state.errors import SchemaError
 
 

@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
-from stateline.agent.context import Context
-from stateline.agent.tools import ArgumentError, ToolResult, as_tool, result_text, tool
 from stateline.state import limits
 from stateline.state.errors import SchemaError
+from stateline.tools.context import Context
+from stateline.tools.tool import ArgumentError, ToolResult, as_tool, result_text, tool
 
 if TYPE_CHECKING:
     from decimal import Decimal as NotImported
@@ -455,5 +455,5 @@ def test_a_tool_result_takes_its_update_by_keyword():
 
 
 def test_importing_tools_loads_no_slow_library():
-    code = "import sys, stateline.agent.tools; print({'jsonschema', 'docstring_parser'} & set(sys.modules))"
+    code = "import sys, stateline.tools.tool; print({'jsonschema', 'docstring_parser'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

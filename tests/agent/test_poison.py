@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 
 from stateline import Agent, Event, Sessions
-from stateline.agent import upkeep
-from stateline.agent.runner import MAX_WORKERS
+from stateline.runtime import recovery as upkeep
+from stateline.runtime.driver import MAX_WORKERS
 from stateline.testing import FunctionModel, ScriptedModel
 from tests.agent.helpers import Memory, abandon
 from tests.support.serving import until

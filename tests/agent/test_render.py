@@ -4,7 +4,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stateline.agent.render import AWAITING, CUT, NO_RESULT, Window, trimmed
+from stateline.prompts.window import AWAITING, CUT, NO_RESULT, Window, trimmed
 from stateline.state.messages import Message, ToolCall, as_message
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

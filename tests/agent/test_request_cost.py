@@ -1,5 +1,5 @@
 from stateline import Agent, ToolExecutor, tool
-from stateline.sessions.log import Log
+from stateline.log.reader import Log
 from tests.agent.helpers import Strict
 
 

@@ -6,7 +6,7 @@ from datetime import date
 from pydantic import BaseModel
 
 from stateline import Agent, otel
-from stateline.agent.caller import Caller
+from stateline.runtime.client import Caller
 from stateline.testing import ScriptedModel, ToolCall
 from tests.support.anthropic_server import AnthropicServer
 from tests.test_otel import provider  # noqa: F401

@@ -14,7 +14,7 @@ from stateline import (
     VoiceSession,
     tool,
 )
-from stateline.agent.request import send
+from stateline.agent.inputs import send
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, Memory, Strict, commits, results, said
 

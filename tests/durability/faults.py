@@ -5,7 +5,7 @@ import signal
 import threading
 
 from stateline import StoreError
-from stateline.agent.runner import Runner
+from stateline.runtime.driver import Runner
 from stateline.stores import Store, open_store
 
 

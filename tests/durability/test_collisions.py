@@ -87,7 +87,7 @@ async def test_a_frozen_worker_that_nobody_replaced_goes_on(world):
 
 
 async def test_cancel_does_not_wait_for_a_frozen_workers_lease(world, monkeypatch):
-    monkeypatch.setattr("stateline.agent.caller._CANCEL_SECONDS", 0.1)
+    monkeypatch.setattr("stateline.runtime.client._CANCEL_SECONDS", 0.1)
     (await world.held("run", "a: book", hold="book")).freeze()
     assert await world.agent.cancel("s")
     assert await world.problems() == []

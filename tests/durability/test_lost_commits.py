@@ -8,7 +8,7 @@ import pytest
 
 from stateline import Agent, Sessions, StoreError
 from stateline.cli import main
-from stateline.sessions.log import PAGE
+from stateline.log.reader import PAGE
 from stateline.testing import FunctionModel, ToolCall
 from tests.sessions.helpers import Memory, said, texts
 

@@ -85,7 +85,7 @@ async def unsignalled(site, text, session):
     agent = site.agent()
     agent._dispatch = die
     with pytest.raises(TemporalError), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stateline.sessions.work.HANDOVER_SECONDS", 0.1)  # Until the input is due.
+        patch.setattr("stateline.turns.work.HANDOVER_SECONDS", 0.1)  # Until the input is due.
         await agent.run(text, session_id=session)
 
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from stateline import DELETE, Agent, ConflictError, Message, SchemaError, SessionNotFoundError, Sessions
-from stateline.sessions.update import Update
+from stateline.log.update import Update
 from stateline.testing import ScriptedModel
 from tests.sessions.helpers import Memory, User, commits, said, texts
 

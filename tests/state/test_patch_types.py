@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, computed_field
 
 from stateline import Append, Reducer, Replace, Sessions, StateValidationError
-from stateline.sessions.update import Update
+from stateline.log.update import Update
 
 
 class Item(BaseModel):

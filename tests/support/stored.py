@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from stateline.sessions import codec
+from stateline.log import codec
 
 
 def stored_bytes(path):

@@ -8,34 +8,35 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack, overload
 
-from stateline.agent import inbox, upkeep
-from stateline.agent.approvals import Decision
-from stateline.agent.caller import Caller
-from stateline.agent.compaction import Compaction
-from stateline.agent.context import as_cdp
-from stateline.agent.events import Event, Handlers, as_event
 from stateline.agent.handover import Dispatch, caller_for
-from stateline.agent.inbox import Input, Ticket, Worker
-from stateline.agent.output import Output, Text
-from stateline.agent.request import OnBusy, RunOptions, check_policy, send, ticket_of, user_input
-from stateline.agent.runner import Job
-from stateline.agent.stream import streamed
-from stateline.agent.tools import Tool, as_tool
+from stateline.agent.inputs import OnBusy, RunOptions, check_policy, send, ticket_of, user_input
 from stateline.agent.triggers import session_of, trigger_input
-from stateline.agent.turn import O, Progress, Turn
 from stateline.flows import Flow, Flows, Graph
+from stateline.log.transaction import Transaction
+from stateline.log.update import Patch
 from stateline.models import Model, open_model
+from stateline.prompts.compaction import Compaction
+from stateline.prompts.output import Output, Text
+from stateline.runtime import recovery as upkeep
+from stateline.runtime.client import Caller
+from stateline.runtime.driver import Job
+from stateline.runtime.events import Event, Handlers, as_event
+from stateline.runtime.stream import streamed
+from stateline.runtime.turn import O, Progress, Turn
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.sessions import CACHE_BYTES, Sessions, check_owner, seconds
 from stateline.sessions.state import M, State
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Patch
 from stateline.state.errors import SchemaError
 from stateline.state.limits import check_count, check_id
 from stateline.state.schema import Migration, Schema
 from stateline.state.values import plain
 from stateline.stores import StoreLike
 from stateline.threads import call
+from stateline.tools.context import as_cdp
+from stateline.tools.tool import Tool, as_tool
+from stateline.turns import admission as inbox
+from stateline.turns.admission import Input, Ticket, Worker
+from stateline.turns.waits import Decision
 
 H = TypeVar("H", bound=Callable[[Any], Any])
 

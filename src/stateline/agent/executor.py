@@ -12,28 +12,28 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stateline.agent.agent import Agent
-from stateline.agent.asking import open_calls
-from stateline.agent.calls import awaiting_approval
-from stateline.agent.context import Context, as_cdp, resolve_deps
-from stateline.agent.events import ErrorEvent, Event, ToolResultEvent
-from stateline.agent.outcome import Outcome, attempt
-from stateline.agent.parameters import read_object
-from stateline.agent.tools import Tool, as_tool
-from stateline.sessions.commit import Entry
-from stateline.sessions.config import allows
-from stateline.sessions.head import Head
-from stateline.sessions.ledger import Intent, Written
+from stateline.log.commit import Entry
+from stateline.log.config import allows
+from stateline.log.head import Head
+from stateline.log.ledger import Intent, Written
+from stateline.log.transaction import Transaction
+from stateline.log.update import digest
+from stateline.runtime.events import ErrorEvent, Event, ToolResultEvent
+from stateline.runtime.model_step import open_calls
 from stateline.sessions.rewind import NO_RESULT
 from stateline.sessions.session import Guarded, Session
 from stateline.sessions.state import CDP, snapshot
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import digest
 from stateline.state.errors import ConflictError, SchemaError, StatelineError, suggest
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, ToolCall
 from stateline.state.values import Json, copy, new_id
 from stateline.stores import Branch
 from stateline.threads import call, finish, offload
+from stateline.tools.attempt import Outcome, attempt
+from stateline.tools.context import Context, as_cdp, resolve_deps
+from stateline.tools.parameters import read_object
+from stateline.tools.tool import Tool, as_tool
+from stateline.turns.calls import awaiting_approval
 
 logger = logging.getLogger("stateline")
 

@@ -7,17 +7,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stateline.agent import inbox, spans
-from stateline.agent.caller import Caller, Opening, refuse_reentry
-from stateline.agent.inbox import Ticket, Worker
-from stateline.agent.output import described, record_of
-from stateline.agent.parameters import read_object
-from stateline.agent.runner import Job, door
-from stateline.agent.turn import Progress, TextDelta, ToolFinished, ToolStarted, Turn
-from stateline.sessions import work
-from stateline.sessions.commit import Entry
-from stateline.sessions.head import Doc, Head
-from stateline.sessions.transaction import Transaction
+from stateline.log.commit import Entry
+from stateline.log.head import Doc, Head
+from stateline.log.transaction import Transaction
+from stateline.prompts.output import described, record_of
+from stateline.runtime import spans
+from stateline.runtime.client import Caller, Opening, refuse_reentry
+from stateline.runtime.driver import Job, door
+from stateline.runtime.turn import Progress, TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.state.changes import apply
 from stateline.state.errors import StateValidationError
 from stateline.state.messages import Message
@@ -25,6 +22,10 @@ from stateline.state.results import failed
 from stateline.state.values import new_id
 from stateline.stores import Branch
 from stateline.threads import call_soon, offload
+from stateline.tools.parameters import read_object
+from stateline.turns import admission as inbox
+from stateline.turns import work
+from stateline.turns.admission import Ticket, Worker
 
 if TYPE_CHECKING:
     from stateline.agent.agent import Agent

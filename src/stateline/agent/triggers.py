@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
-from stateline.agent.events import Event, TriggerEvent
-from stateline.agent.inbox import Input
-from stateline.sessions.transaction import Transaction
+from stateline.log.transaction import Transaction
+from stateline.runtime.events import Event, TriggerEvent
 from stateline.state import limits
 from stateline.state.errors import StateValidationError
 from stateline.state.messages import Message
 from stateline.state.values import copy, plain
 from stateline.threads import call
+from stateline.turns.admission import Input
 
 if TYPE_CHECKING:
-    from stateline.agent.runner import Runner
+    from stateline.runtime.driver import Runner
 
 
 def trigger_input(name: str, body: object) -> Input:

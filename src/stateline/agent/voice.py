@@ -6,25 +6,25 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import Any, Generic, Unpack
 
-from stateline.agent import approvals
 from stateline.agent.agent import Agent
-from stateline.agent.asking import may_be_reply_of
-from stateline.agent.caller import Caller
-from stateline.agent.inbox import Input
-from stateline.agent.request import RunOptions, check_options, send
-from stateline.agent.turn import Progress, Turn
-from stateline.sessions.commit import Entry
-from stateline.sessions.head import Doc, Head
+from stateline.agent.inputs import RunOptions, check_options, send
+from stateline.log.commit import Entry
+from stateline.log.head import Doc, Head
+from stateline.log.transaction import Transaction
+from stateline.log.update import Update
+from stateline.runtime.client import Caller
+from stateline.runtime.model_step import may_be_reply_of
+from stateline.runtime.turn import Progress, Turn
 from stateline.sessions.session import Guarded
 from stateline.sessions.sessions import check_owner
 from stateline.sessions.state import M, State
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Update
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, RemoveMessage, as_message
 from stateline.state.values import Json, clean_text
 from stateline.threads import offload
+from stateline.turns import waits as approvals
+from stateline.turns.admission import Input
 
 
 class VoiceSession(Generic[M]):

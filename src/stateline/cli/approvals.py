@@ -6,7 +6,7 @@ from stateline.blocking import run_sync
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, Name, Owner, Store, open_sessions
 from stateline.sessions.sessions import Sessions
-from stateline.sessions.work import Pending
+from stateline.turns.work import Pending
 
 
 def approvals(owner: Owner = None, store: Store = None, name: Name = None, as_json: AsJson = False) -> None:

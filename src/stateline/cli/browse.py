@@ -12,8 +12,8 @@ from stateline.blocking import iter_sync, run_sync
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Owner, Store, no_sessions, open_sessions
 from stateline.cli.output import Part
+from stateline.log.commit import Commit
 from stateline.sessions.check import parents_first
-from stateline.sessions.commit import Commit
 from stateline.sessions.sessions import Sessions, SessionSummary
 from stateline.sessions.state import State
 from stateline.state.changes import Change

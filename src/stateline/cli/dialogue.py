@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 from stateline.agent.agent import Agent
-from stateline.agent.turn import TextDelta
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import output, render
 from stateline.cli.keyboard import Keyboard, agrees
-from stateline.sessions.commit import Commit
-from stateline.sessions.work import Pending
+from stateline.log.commit import Commit
+from stateline.runtime.turn import TextDelta
 from stateline.state.errors import (
     ConflictError,
     ModelError,
@@ -20,6 +19,7 @@ from stateline.state.errors import (
     StateValidationError,
 )
 from stateline.state.messages import Message
+from stateline.turns.work import Pending
 
 
 class Dialogue:

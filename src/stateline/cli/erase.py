@@ -9,7 +9,7 @@ from stateline.blocking import run_sync
 from stateline.cli import output, render
 from stateline.cli.keyboard import Keyboard, agrees
 from stateline.cli.options import AsJson, Id, Name, Store, open_sessions
-from stateline.sessions.log import not_found
+from stateline.log.reader import not_found
 from stateline.state.errors import StatelineError
 
 

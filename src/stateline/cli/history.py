@@ -9,8 +9,8 @@ import typer
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Store, as_typed, open_sessions
+from stateline.log.commit import Commit
 from stateline.sessions import history
-from stateline.sessions.commit import Commit
 from stateline.sessions.session import Session
 from stateline.state import changes
 from stateline.state.errors import StatelineError, suggest

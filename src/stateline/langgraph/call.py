@@ -8,12 +8,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from stateline.agent.agent import Agent
-from stateline.agent.stream import Channel, streamed
 from stateline.langgraph.nested import NodeRun
 from stateline.langgraph.parent import Parent
 from stateline.langgraph.parts import Part, Parts
 from stateline.langgraph.thread import Thread
 from stateline.langgraph.turns import Result, Run
+from stateline.runtime.stream import Channel, streamed
 from stateline.state.errors import StateValidationError
 from stateline.state.values import new_id
 

@@ -10,16 +10,16 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
-from stateline.agent.approvals import checked_arguments
-from stateline.agent.tools import Tool
 from stateline.langgraph.reads import question
 from stateline.langgraph.thread import Thread
 from stateline.langgraph.turns import Answer, Verdict
 from stateline.langgraph.writes import commit
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import digest
-from stateline.sessions.work import Pending
+from stateline.log.transaction import Transaction
+from stateline.log.update import digest
 from stateline.state.limits import check_id
+from stateline.tools.tool import Tool
+from stateline.turns.waits import checked_arguments
+from stateline.turns.work import Pending
 
 
 async def ask(thread: Thread, task: str, call: Pending) -> bool | Verdict:

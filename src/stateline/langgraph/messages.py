@@ -8,12 +8,12 @@ from langchain_core import messages as lc
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
-from stateline.sessions import work
-from stateline.sessions.head import Doc
+from stateline.log.head import Doc
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.messages import Message, RemoveMessage, as_message
 from stateline.state.results import failed
 from stateline.state.values import Json, copy, new_id
+from stateline.turns import work
 
 Edit = Message | RemoveMessage
 

@@ -12,25 +12,25 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from stateline.agent.handover import caller_for
-from stateline.agent.request import ticket_of
-from stateline.agent.turn import Turn
+from stateline.agent.inputs import ticket_of
 from stateline.langgraph.interrupts import ask
 from stateline.langgraph.messages import Edit, listed, same_message, to_langchain
 from stateline.langgraph.reads import Values, values
 from stateline.langgraph.turns import Result, Run, Verdict
 from stateline.langgraph.writes import KEYS, Write, is_patch, whole_memory
-from stateline.sessions import work
-from stateline.sessions.commit import Entry
-from stateline.sessions.head import Head
+from stateline.log.commit import Entry
+from stateline.log.head import Head
+from stateline.log.update import Update, digest
+from stateline.runtime.turn import Turn
 from stateline.sessions.history import entries
 from stateline.sessions.sessions import initial_memory
-from stateline.sessions.update import Update, digest
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
 from stateline.state.values import Json, same
 from stateline.threads import offload
+from stateline.turns import work
 
 logger = logging.getLogger("stateline")
 

@@ -6,12 +6,12 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 
-from stateline.agent.turn import Progress, TextDelta
 from stateline.langgraph.messages import to_langchain
 from stateline.langgraph.reads import Values, values
 from stateline.langgraph.thread import Thread
 from stateline.langgraph.turns import Result
-from stateline.sessions.commit import Commit
+from stateline.log.commit import Commit
+from stateline.runtime.turn import Progress, TextDelta
 from stateline.state.messages import Message
 
 INTERRUPT = "__interrupt__"

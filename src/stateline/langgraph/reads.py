@@ -9,12 +9,12 @@ from langgraph.types import Interrupt, PregelTask, StateSnapshot
 
 from stateline.langgraph.messages import to_langchain
 from stateline.langgraph.thread import Thread, checkpoint
-from stateline.sessions.commit import Commit
-from stateline.sessions.head import Head
+from stateline.log.commit import Commit
+from stateline.log.head import Head
 from stateline.sessions.state import State, snapshot
-from stateline.sessions.work import Pending
 from stateline.state.limits import check_count
 from stateline.threads import offload
+from stateline.turns.work import Pending
 
 Values = dict[str, Any]
 

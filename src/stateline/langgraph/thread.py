@@ -7,7 +7,7 @@ from uuid import UUID
 from langchain_core.runnables import RunnableConfig
 
 from stateline.agent.agent import Agent
-from stateline.sessions.head import Head
+from stateline.log.head import Head
 from stateline.sessions.session import Session
 from stateline.state.errors import SessionNotFoundError, StateValidationError
 from stateline.threads import offload

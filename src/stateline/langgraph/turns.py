@@ -7,23 +7,23 @@ from typing import Any
 from langgraph.types import Command, Interrupt
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from stateline.agent.approvals import Decision
 from stateline.agent.handover import caller_for
-from stateline.agent.inbox import Input
-from stateline.agent.request import RunOptions, send
-from stateline.agent.runner import Job
-from stateline.agent.stream import Channel
-from stateline.agent.turn import Turn
+from stateline.agent.inputs import RunOptions, send
 from stateline.langgraph.messages import edits
 from stateline.langgraph.reads import Values, interrupts, values
 from stateline.langgraph.thread import Thread
 from stateline.langgraph.writes import Write, commit
-from stateline.sessions.head import Head
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Update
+from stateline.log.head import Head
+from stateline.log.transaction import Transaction
+from stateline.log.update import Update
+from stateline.runtime.driver import Job
+from stateline.runtime.stream import Channel
+from stateline.runtime.turn import Turn
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.values import plain
 from stateline.threads import offload
+from stateline.turns.admission import Input
+from stateline.turns.waits import Decision
 
 
 class Verdict(BaseModel):

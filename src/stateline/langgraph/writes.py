@@ -12,9 +12,9 @@ from langgraph.types import Overwrite, StateUpdate
 from stateline.langgraph.messages import edits, listed
 from stateline.langgraph.reads import WholeMemory
 from stateline.langgraph.thread import Thread
+from stateline.log.transaction import Transaction
+from stateline.log.update import Update
 from stateline.sessions.sessions import initial_memory
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Update
 from stateline.state.errors import ConflictError, StateValidationError, suggest
 from stateline.state.limits import check_id
 from stateline.state.merge import patched

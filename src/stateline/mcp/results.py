@@ -5,8 +5,8 @@ from typing import Any, TypeGuard
 
 from mcp import types
 
-from stateline.agent.tools import ToolResult, result_text
 from stateline.mcp.secrets import Secrets
+from stateline.tools.tool import ToolResult, result_text
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _IMAGE_CHARACTERS = 5_000_000  # A provider would refuse a larger image on every later turn too.

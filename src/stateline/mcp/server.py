@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from mcp import types
 
-from stateline.agent.tools import Approval, Tool, ToolResult, tool
 from stateline.mcp import background, connection, options, requests, schemas
 from stateline.mcp.connection import Endpoint
 from stateline.mcp.results import tool_result
 from stateline.sessions.sessions import seconds
 from stateline.state.errors import SchemaError
+from stateline.tools.tool import Approval, Tool, ToolResult, tool
 
 Names = Collection[str]
 Seconds = float | timedelta | None

@@ -17,8 +17,8 @@ from stateline.agent.agent import Agent
 from stateline.server import inspector, openapi
 from stateline.server.access import Policy
 from stateline.server.activity import DRAIN_SECONDS, Activity
-from stateline.server.door import Door
-from stateline.server.gate import CALLER, MAX_BODY_BYTES, Gate
+from stateline.server.auth import Door
+from stateline.server.limits import CALLER, MAX_BODY_BYTES, Gate
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply

@@ -7,10 +7,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from stateline.log.commit import Commit
 from stateline.server import sse
 from stateline.server.target import Target
 from stateline.server.view import View
-from stateline.sessions.commit import Commit
 
 RECENT = 16
 

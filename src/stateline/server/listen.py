@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvicorn
 from fastapi import FastAPI
 
-from stateline.server.door import is_loopback
+from stateline.server.auth import is_loopback
 from stateline.state.errors import StatelineError
 
 STALL_SECONDS = 2

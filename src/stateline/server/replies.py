@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from stateline.agent.turn import TurnStatus
+from stateline.runtime.turn import TurnStatus
 from stateline.server.bodies import Memory, Object
 from stateline.state.messages import Role
 from stateline.state.values import Json

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
+from stateline.log.commit import Commit
+from stateline.log.head import Head
+from stateline.log.reader import Log
 from stateline.server.access import Caller
-from stateline.sessions.commit import Commit
-from stateline.sessions.head import Head
-from stateline.sessions.log import Log
 from stateline.sessions.session import Guarded, Session
 from stateline.stores import Query, Row
 from stateline.threads import offload

@@ -4,15 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from stateline.agent.turn import ToolFinished, ToolStarted, Turn
+from stateline.log.commit import Commit
+from stateline.runtime.turn import ToolFinished, ToolStarted, Turn
 from stateline.server.paths import MemoryPaths
-from stateline.sessions.commit import Commit
 from stateline.sessions.state import State
-from stateline.sessions.work import Pending
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
 from stateline.state.results import without_arguments, without_exception, without_reason
 from stateline.state.values import Json, plain
+from stateline.turns.work import Pending
 
 _HARMLESS_NOTES = ("ended", "queued", "rewound")
 

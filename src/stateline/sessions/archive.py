@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, cast
 
-from stateline.sessions import check, work
-from stateline.sessions.commit import Entry
-from stateline.sessions.head import Head
-from stateline.sessions.ledger import Ledger, new_branch_id
-from stateline.sessions.log import Log, not_found
-from stateline.sessions.migrations import Versions
+from stateline.log.commit import Entry
+from stateline.log.head import Head
+from stateline.log.ledger import Ledger, new_branch_id
+from stateline.log.migrations import Versions
+from stateline.log.reader import Log, not_found
+from stateline.log.transaction import Transaction
+from stateline.log.update import Update
+from stateline.sessions import check
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Sessions, initial_memory
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Update
 from stateline.state import limits
 from stateline.state.changes import Change
 from stateline.state.errors import (
@@ -34,6 +34,7 @@ from stateline.state.messages import Message, as_message
 from stateline.state.values import Json, Path, copy, dotted, new_id, plain, same
 from stateline.stores import Branch, Lease, Query, Row, Store, Write
 from stateline.threads import offload
+from stateline.turns import work
 
 Outcome = Literal["imported", "unchanged", "conflict"]
 

@@ -2,19 +2,19 @@
 
 from itertools import filterfalse
 
-from stateline.sessions import work
-from stateline.sessions.head import Head
-from stateline.sessions.ledger import Ledger, new_branch_id
-from stateline.sessions.log import Log, not_found
+from stateline.log.head import Head
+from stateline.log.ledger import Ledger, new_branch_id
+from stateline.log.migrations import Versions, blank
+from stateline.log.reader import Log, not_found
+from stateline.log.transaction import Transaction
 from stateline.sessions.merging import merge
-from stateline.sessions.migrations import Versions, blank
 from stateline.sessions.rewind import POSITION
-from stateline.sessions.transaction import Transaction
 from stateline.state.errors import ConflictError
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import failed
 from stateline.state.schema import migrated
 from stateline.stores import Query
+from stateline.turns import work
 
 
 def names(ledger: Ledger, session: str) -> list[str]:

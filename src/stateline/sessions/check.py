@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from stateline.sessions import work
-from stateline.sessions.commit import Entry, unpack
-from stateline.sessions.head import Doc
-from stateline.sessions.log import PAGE
+from stateline.log.commit import Entry, unpack
+from stateline.log.head import Doc
+from stateline.log.reader import PAGE
 from stateline.state.changes import apply
 from stateline.state.messages import Role
 from stateline.state.values import Json, dotted, same
 from stateline.stores import Query, Row, Store
+from stateline.turns import work
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**62)]
 

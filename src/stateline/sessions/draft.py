@@ -10,11 +10,11 @@ from typing import Any, Generic
 
 from pydantic import BaseModel
 
-from stateline.sessions.head import Head
-from stateline.sessions.ledger import Ledger
+from stateline.log.head import Head
+from stateline.log.ledger import Ledger
+from stateline.log.transaction import Transaction
+from stateline.log.update import Patch, as_patch
 from stateline.sessions.state import M
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Patch, as_patch
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.merge import ThreeWay, patched
 from stateline.state.schema import MEMORY

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stateline.sessions.commit import Commit, Entry
-from stateline.sessions.head import Head
-from stateline.sessions.ledger import Ledger
-from stateline.sessions.log import PAGE, Log, not_found
+from stateline.log.commit import Commit, Entry
+from stateline.log.head import Head
+from stateline.log.ledger import Ledger
+from stateline.log.reader import PAGE, Log, not_found
 from stateline.state.changes import apply, diff
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same

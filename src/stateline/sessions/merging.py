@@ -7,10 +7,10 @@ from functools import cached_property
 from json import dumps
 from typing import NamedTuple
 
-from stateline.sessions.head import Head
-from stateline.sessions.log import Log
-from stateline.sessions.migrations import Versions
-from stateline.sessions.transaction import Transaction
+from stateline.log.head import Head
+from stateline.log.migrations import Versions
+from stateline.log.reader import Log
+from stateline.log.transaction import Transaction
 from stateline.state.changes import apply, diff
 from stateline.state.errors import ConflictError
 from stateline.state.merge import ThreeWay

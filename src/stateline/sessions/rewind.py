@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Collection, Sequence
 
-from stateline.sessions import work
-from stateline.sessions.head import Head
-from stateline.sessions.transaction import Transaction
+from stateline.log.head import Head
+from stateline.log.transaction import Transaction
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.values import Json
+from stateline.turns import work
 
 POSITION = ("goto", "node", "flow")
 """The keys of a document that say where a flow stands."""

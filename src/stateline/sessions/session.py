@@ -5,18 +5,18 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from stateline.log.commit import Commit
+from stateline.log.config import switched, tool_names
+from stateline.log.head import Head
+from stateline.log.ledger import Intent, Ledger
+from stateline.log.reader import Log
+from stateline.log.transaction import Transaction
+from stateline.log.update import Patch, Update
 from stateline.sessions import branches, history, merging
-from stateline.sessions.commit import Commit
-from stateline.sessions.config import switched, tool_names
 from stateline.sessions.draft import Draft, replacement
-from stateline.sessions.head import Head
 from stateline.sessions.history import TurnSummary
-from stateline.sessions.ledger import Intent, Ledger
-from stateline.sessions.log import Log
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Patch, Update
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.messages import MessageLike

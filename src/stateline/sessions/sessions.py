@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, Self, TypeVar, get_args
 
-from stateline.sessions import work
-from stateline.sessions.head import Head
-from stateline.sessions.ledger import Ledger
-from stateline.sessions.log import Log
-from stateline.sessions.migrations import Versions
+from stateline.log.head import Head
+from stateline.log.ledger import Ledger
+from stateline.log.migrations import Versions
+from stateline.log.reader import Log
+from stateline.log.transaction import Transaction
+from stateline.log.update import Patch, Update
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.state import M
-from stateline.sessions.transaction import Transaction
-from stateline.sessions.update import Patch, Update
 from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError, suggest
 from stateline.state.limits import check_count, check_id
 from stateline.state.merge import patched
@@ -24,6 +23,7 @@ from stateline.state.values import Json, new_id
 from stateline.stores import Query, Row, StoreLike, open_store
 from stateline.stores.base import Status
 from stateline.threads import offload
+from stateline.turns import work
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from stateline.sessions import work
-from stateline.sessions.config import Config
-from stateline.sessions.head import Head
-from stateline.sessions.migrations import Versions
+from stateline.log.config import Config
+from stateline.log.head import Head
+from stateline.log.migrations import Versions
 from stateline.state.messages import Message
 from stateline.state.values import copy, plain
 from stateline.stores.base import Status
+from stateline.turns import work
 
 M = TypeVar("M", default=dict[str, Any])
 

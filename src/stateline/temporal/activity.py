@@ -7,13 +7,13 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from stateline.agent import inbox
 from stateline.agent.agent import Agent
-from stateline.agent.caller import Caller, expire
-from stateline.sessions import work
-from stateline.sessions.transaction import Transaction
+from stateline.log.transaction import Transaction
+from stateline.runtime.client import Caller, expire
 from stateline.state.errors import SchemaError, SessionNotFoundError, StatelineError
 from stateline.temporal.workflow import ACTIVITY, Target
+from stateline.turns import admission as inbox
+from stateline.turns import work
 
 logger = logging.getLogger("stateline")
 

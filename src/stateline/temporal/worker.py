@@ -9,7 +9,7 @@ from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from stateline.agent.agent import Agent
-from stateline.agent.upkeep import Upkeep
+from stateline.runtime.recovery import Upkeep
 from stateline.sessions.sessions import seconds
 from stateline.state.errors import StateValidationError, TemporalError
 from stateline.state.limits import check_count

@@ -5,11 +5,11 @@ from typing import Any
 
 from ag_ui import core as ag
 
-from stateline.agent.asking import may_be_reply_of
+from stateline.log.head import Head
+from stateline.runtime.model_step import may_be_reply_of
 from stateline.server.access import Policy
 from stateline.server.ag_ui.edits import Edits, Seen, plausible
 from stateline.server.ag_ui.messages import incoming
-from stateline.sessions.head import Head
 from stateline.sessions.session import Session
 from stateline.state.changes import apply
 from stateline.state.javascript import restored

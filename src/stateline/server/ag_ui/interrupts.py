@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ag_ui import core as ag
 
+from stateline.log.head import Head
 from stateline.server.access import Caller
-from stateline.sessions import work
-from stateline.sessions.head import Head
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json
+from stateline.turns import work
 
 _ANSWER = {
     "type": "object",

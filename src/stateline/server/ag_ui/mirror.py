@@ -8,15 +8,15 @@ from itertools import takewhile
 
 from ag_ui import core as ag
 
-from stateline.agent.turn import TextDelta, Turn
+from stateline.log.commit import Commit
+from stateline.log.head import Head
+from stateline.log.reader import PAGE
+from stateline.runtime.turn import TextDelta, Turn
 from stateline.server.ag_ui.intake import STAMP
 from stateline.server.ag_ui.messages import outgoing
 from stateline.server.target import Target
 from stateline.server.view import UserView
-from stateline.sessions.commit import Commit
-from stateline.sessions.head import Head
 from stateline.sessions.history import json_patch
-from stateline.sessions.log import PAGE
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.values import Json
 

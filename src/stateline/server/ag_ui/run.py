@@ -8,6 +8,8 @@ from typing import Any, Self
 from ag_ui import core as ag
 
 from stateline.agent.agent import Agent
+from stateline.log.head import Head
+from stateline.log.update import digest
 from stateline.server import bodies
 from stateline.server.access import Caller
 from stateline.server.ag_ui import intake
@@ -17,12 +19,10 @@ from stateline.server.ag_ui.mirror import Mirror
 from stateline.server.problems import problem
 from stateline.server.routes.writing import create
 from stateline.server.target import Target
-from stateline.sessions import work
-from stateline.sessions.head import Head
-from stateline.sessions.update import digest
 from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message
+from stateline.turns import work
 
 
 @dataclass

@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from stateline.agent.agent import Agent
-from stateline.agent.tools import Tool
 from stateline.server.replies import reply
 from stateline.server.routes.given import TheService
 from stateline.state.values import Json
+from stateline.tools.tool import Tool
 
 router = APIRouter()
 

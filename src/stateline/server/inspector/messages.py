@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from stateline.log.head import Head
 from stateline.server.replies import page
 from stateline.server.routes.given import TheTarget
-from stateline.sessions.head import Head
 from stateline.state.messages import Message
 
 router = APIRouter()

@@ -12,16 +12,16 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from stateline.agent.agent import Agent
+from stateline.log.update import digest
 from stateline.server.access import Caller
 from stateline.server.activity import Activity
 from stateline.server.feeds import Feeds
-from stateline.server.gate import CALLER, MAX_BODY_BYTES
+from stateline.server.limits import CALLER, MAX_BODY_BYTES
 from stateline.server.replies import reply
 from stateline.server.target import Target
 from stateline.sessions.session import Guarded
 from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import State
-from stateline.sessions.update import digest
 from stateline.state.errors import StateValidationError, suggest
 
 

@@ -11,7 +11,7 @@ from stateline.agent.agent import Agent
 from stateline.agent.executor import ToolExecutor
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
-from stateline.server.gate import check_size, parse_json
+from stateline.server.limits import check_size, parse_json
 from stateline.server.problems import invalid_fields, problem
 from stateline.server.routes.given import Key, Name, TheAgent, TheCaller, TheService
 from stateline.state.errors import (

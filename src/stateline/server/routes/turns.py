@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
 
-from stateline.agent.request import RunOptions
-from stateline.agent.turn import TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.agent.inputs import RunOptions
+from stateline.log.commit import Commit
+from stateline.runtime.turn import TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.server import bodies, replies, sse
 from stateline.server.access import Caller
 from stateline.server.replies import reply
@@ -15,7 +16,6 @@ from stateline.server.routes.given import IfMatch, Key, MatchedTarget, Name, The
 from stateline.server.routes.writing import check_patches
 from stateline.server.target import Target
 from stateline.server.view import View
-from stateline.sessions.commit import Commit
 from stateline.state.errors import StateValidationError
 
 router = APIRouter()

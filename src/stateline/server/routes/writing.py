@@ -7,6 +7,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 
 from stateline.agent.agent import Agent
+from stateline.log.update import Update, digest
 from stateline.models import open_model
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
@@ -26,7 +27,6 @@ from stateline.server.target import STALE, Target
 from stateline.sessions.session import Session, VersionConflictError
 from stateline.sessions.sessions import check_owner
 from stateline.sessions.state import State
-from stateline.sessions.update import Update, digest
 from stateline.state.errors import ModelError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.values import new_id

@@ -1,0 +1,43 @@
+"""The newest known head of recently used branches. The store's row decides whether one is current."""
+
+import threading
+import weakref
+from collections import OrderedDict
+from functools import partial
+
+from stateline.log.head import Head
+
+
+class Cache:
+    def __init__(self, limit: int) -> None:
+        self._limit, self._weight = limit, 0
+        self._heads: OrderedDict[int, tuple[Head, int]] = OrderedDict()
+        self._lock = threading.Lock()
+        # Without a cycle, a dropped `Sessions` closes its connections at once.
+        self._reweigh = partial(_reweigh, weakref.ref(self))
+
+    def get(self, branch: int) -> Head | None:
+        found = self._heads.get(branch)
+        return found[0] if found else None
+
+    def put(self, head: Head) -> None:
+        branch, weight = head.log.branch.id, head.weight
+        with self._lock:
+            old, old_weight = self._heads.get(branch, (head, 0))
+            if old.version > head.version:
+                return
+            self._heads[branch], head.on_growth = (head, weight), self._reweigh
+            self._heads.move_to_end(branch)
+            self._weight += weight - old_weight
+            # The branch in use stays whatever it weighs, or each of its steps would load it again.
+            while self._weight > self._limit and len(self._heads) > 1:
+                self._weight -= self._heads.popitem(last=False)[1][1]
+
+    def drop(self, branch: int) -> None:
+        with self._lock:
+            self._weight -= self._heads.pop(branch, (None, 0))[1]
+
+
+def _reweigh(ref: weakref.ref[Cache], head: Head) -> None:
+    if (cache := ref()) and cache.get(head.log.branch.id) is head:
+        cache.put(head)

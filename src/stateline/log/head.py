@@ -1,0 +1,159 @@
+"""A branch at one version: a JSON document, and the messages beside it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import to_json
+
+from stateline.log.commit import Entry, Spoken, damaged
+from stateline.log.reader import PAGE, Log, not_found
+from stateline.state.changes import apply
+from stateline.state.errors import SessionNotFoundError
+from stateline.state.limits import check_count
+from stateline.state.messages import Message
+from stateline.state.transcript import Transcript
+from stateline.state.values import Json
+from stateline.stores import Branch, Row
+
+Doc = dict[str, Any]
+
+_SNAPSHOT_AFTER = 4 * 1024
+
+
+@dataclass(slots=True)
+class Head:
+    log: Log
+    version: int = 0
+    doc: Doc = field(default_factory=dict)
+    """Never mutated."""
+    transcript: Transcript = field(default_factory=Transcript)
+    snapshot_size: int = 0
+    replay_size: int = 0
+    """The bytes of the commits since that snapshot."""
+    tip: str = ""
+    """The nonce of the last commit."""
+    checked: Json = None
+    """The memory as this code's schema has it, once that is known."""
+    scratch: dict[object, Any] = field(default_factory=dict)
+    """What other layers derive from the branch. Later versions inherit it, and it is evicted with them."""
+    on_growth: Callable[["Head"], object] | None = None
+    """Called after older messages were read in, which may be long after the head was cached."""
+
+    @classmethod
+    def load(cls, log: Log, version: int) -> "Head":
+        base, doc, size = log.snapshot(version)
+        entries = log.entries(min(base, version - 1), version)
+        replay = entries if base < version else []
+        end = entries[-1].end_slot
+        head = cls(
+            log, version, _applied(doc, replay), Transcript(end, end, version), size, tip=entries[-1].nonce
+        )
+        head.snapshot_size, head.replay_size = head._sizes_after(replay)
+        head._prepend(Spoken.of(entries), head.transcript)
+        return head
+
+    def after(self, entries: Sequence[Entry], snapshot_size: int = 0) -> "Head":
+        """The head after commits that have landed, the last of them perhaps with a snapshot."""
+        doc, transcript = self.doc_after(entries), self.transcript
+        for entry in entries:
+            if entry.edits:
+                transcript = transcript.after(entry.edits, entry.size)
+        kept = doc["memory"] is self.doc.get("memory") and doc["schema"] is self.doc["schema"]
+        version, checked = self.version + len(entries), self.checked if kept else None
+        sizes = (snapshot_size, 0) if snapshot_size else self._sizes_after(entries)
+        tip = entries[-1].nonce if entries else self.tip
+        return Head(self.log, version, doc, transcript, *sizes, tip, checked, self.scratch)
+
+    def following(self, row: Row) -> "Head":
+        """The head that a row of this branch names. Only the commits that this one lacks are read.
+
+        After a restore or a failover, this one may rest on commits that the store no longer has.
+        """
+        if (row.version, row.tip) == (self.version, self.tip):
+            return self
+        if 0 < row.version - self.version <= 4 * PAGE:
+            own, *newer = self.log.entries(self.version - 1, row.version)
+            if own.nonce == self.tip:
+                return self.after(newer)
+        return Head.load(self.log, row.version)
+
+    def _sizes_after(self, entries: Sequence[Entry]) -> tuple[int, int]:
+        added = sum(entry.size for entry in entries)
+        if entries and entries[0].version == 1:  # Apart from its messages, the first commit is a snapshot.
+            size = len(to_json(entries[0].changes)) if entries[0].edits else entries[0].size
+            return size, added - size
+        return self.snapshot_size, self.replay_size + added
+
+    def doc_after(self, entries: Sequence[Entry]) -> Doc:
+        return _applied(self.doc, entries)
+
+    def at(self, version: int | None) -> "Head":
+        """This branch at an earlier version."""
+        if version is None or check_count(version, "version") == self.version:
+            return self
+        if not 1 <= version <= self.version:
+            session = self.log.branch.session
+            raise SessionNotFoundError(f"{session!r} has versions 1 to {self.version}, not {version}")
+        return Head.load(self.log, version)
+
+    def of(self, branch: Branch) -> "Head":
+        """This head, unless `branch` was erased and this is of another that took its name."""
+        if self.log.branch != branch:
+            raise not_found(branch.session, branch.name)
+        return self
+
+    def messages(self, last: int | None = None) -> list[Message]:
+        """The newest messages. It reads only as far back as it must."""
+        held = self.transcript.end - self.transcript.start
+        page = self.version if last is None else max(last - held, 1)
+        while (found := self.transcript.last(last)) is None:
+            self._read_back(page)
+            page *= 2
+        return found
+
+    def messages_since(self, slot: int) -> list[Message]:
+        while (transcript := self.transcript).start > slot:
+            self._read_back(transcript.start - slot)
+        return transcript.since(slot)
+
+    def locate(self, ids: Collection[str]) -> dict[str, tuple[int, Message]]:
+        """The slot and content of each of these messages that exists."""
+        versions = self.log.last_edits(ids, self.version)
+        found = self.transcript.find(versions)
+        for version in {version for id, version in versions.items() if id not in found}:
+            for slot, message in self.log.entries(version - 1, version)[0].edits:
+                if isinstance(message, Message) and versions.get(message.id) == version:
+                    found[message.id] = slot, message
+        return found
+
+    def _read_back(self, limit: int) -> None:
+        transcript = self.transcript  # Another thread may be reading back too.
+        if transcript.start:
+            self._prepend(self.log.with_messages(transcript.unread, limit), transcript)
+            if self.on_growth:
+                self.on_growth(self)
+
+    def _prepend(self, spoken: Spoken, transcript: Transcript) -> None:
+        try:
+            self.transcript = transcript.before(*spoken)
+        except KeyError:
+            raise self.log.missing(transcript.unread) from None
+
+    def needs_snapshot(self, added: int) -> bool:
+        """Snapshots bound the cost of a load, and take at most a fraction of the log's own bytes."""
+        return self.version > 0 and self.replay_size + added >= max(8 * self.snapshot_size, _SNAPSHOT_AFTER)
+
+    @property
+    def weight(self) -> int:
+        """Roughly the bytes that this takes as Python objects."""
+        stored = 3 * self.snapshot_size + self.replay_size + self.transcript.size
+        return 3000 + 2 * stored + 500 * len(self.transcript.slots)
+
+
+def _applied(doc: Doc, entries: Sequence[Entry]) -> Doc:
+    try:
+        result: Doc = apply(doc, (change for entry in entries for change in entry.changes))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(entries[0].version) from error
+    return result

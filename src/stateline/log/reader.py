@@ -1,0 +1,130 @@
+"""Reading a branch's log, which runs on through the branches that it grew from."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from stateline.log.commit import Entry, Spoken, damaged, key_mark, message_mark, unpack
+from stateline.state.errors import SessionNotFoundError, StatelineError, StoreError
+from stateline.state.values import Json
+from stateline.stores import Branch, Query, Row, Store
+
+PAGE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    store: Store
+    lineage: Sequence[Branch]
+    """The branch, its parent, and so on."""
+
+    @classmethod
+    def of(cls, store: Store, branch: Branch) -> "Log":
+        lineage = [branch]
+        if branch.parent is not None:
+            family = {
+                row.branch.id: row.branch for row in store.rows(Query(branch.namespace, branch.session))
+            }
+            while (parent := lineage[-1].parent) is not None:
+                if parent not in family:
+                    raise not_found(branch.session, branch.name)
+                if len(lineage) == len(family):  # Its ancestors go in a circle.
+                    raise damaged(branch.base)
+                lineage.append(family[parent])
+        return cls(store, lineage)
+
+    @property
+    def branch(self) -> Branch:
+        return self.lineage[0]
+
+    def segments(self, upto: int) -> Iterator[tuple[Branch, int]]:
+        """Each branch that holds a part of the log, with the last version of its part. Newest first."""
+        for branch in self.lineage:
+            if upto > branch.base:
+                yield branch, upto
+            upto = min(upto, branch.base)
+
+    def entries(self, after: int, upto: int) -> list[Entry]:
+        """The commits in a range, oldest first."""
+        found: list[tuple[int, bytes]] = []
+        for branch, last in self.segments(upto):
+            if last > after:
+                found += self.store.read(branch.id, after, last, limit=last - after)
+        if len(found) < upto - after:
+            raise self.missing(min(set(range(after + 1, upto + 1)) - dict(found).keys()))
+        return [Entry.decode(*record) for record in reversed(found)]
+
+    def scan(self, after: int, upto: int) -> Iterator[Entry]:
+        """The same, read a page at a time."""
+        for start in range(after, upto, PAGE):
+            yield from self.entries(start, min(start + PAGE, upto))
+
+    def scan_back(self, upto: int, page: int = PAGE) -> Iterator[Entry]:
+        """The commits up to a version, newest first."""
+        for end in range(upto, 0, -page):
+            yield from reversed(self.entries(max(end - page, 0), end))
+
+    def with_messages(self, upto: int, limit: int) -> Spoken:
+        """What the newest commits that touch messages did to them."""
+        found: list[tuple[int, bytes]] = []
+        for branch, last in self.segments(upto):
+            if len(found) < limit:
+                own = self.store.read(branch.id, 0, last, limit=limit - len(found), messages_only=True)
+                # An erased fork reads as one that touched no message, which would bring its parent's back.
+                if not own and branch.parent is not None and not self._row(branch):
+                    raise not_found(branch.session, branch.name)
+                found += own
+        if not found:
+            raise self.missing(upto)
+        return Spoken.decode(found[::-1])
+
+    def snapshot(self, upto: int) -> tuple[int, Json, int]:
+        """The version, document and size of the newest snapshot. Before the first, the document is empty."""
+        for branch, last in self.segments(upto):
+            if found := self.store.snapshot(branch.id, last):
+                try:
+                    return found[0], *unpack(found[1])
+                except ValueError as error:
+                    raise damaged(found[0]) from error
+        return 0, {}, 0
+
+    def keyed(self, key: str, upto: int) -> Entry | None:
+        """The commit that used a key. Keys are not inherited."""
+        versions = self.store.find(self.branch.id, [key_mark(key)], upto).values()
+        return next((self.entries(version - 1, version)[0] for version in versions), None)
+
+    def last_edits(self, ids: Collection[str], upto: int) -> dict[str, int]:
+        """The version that last wrote or removed each of these messages, if any did."""
+        wanted = {message_mark(id): id for id in ids}
+        versions: dict[str, int] = {}
+        for branch, last in self.segments(upto):
+            if wanted:
+                found = self.store.find(branch.id, list(wanted), last)
+                versions |= {wanted.pop(mark): version for mark, version in found.items()}
+        return versions
+
+    def first_edit(self, id: str, upto: int) -> int | None:
+        """The version that first wrote a message, even one that has been replaced or removed since."""
+        first = None
+        while earlier := self.last_edits([id], upto):
+            first, upto = earlier[id], earlier[id] - 1
+        return first
+
+    def missing(self, version: int) -> StatelineError:
+        """Why a commit that should be there is not."""
+        if not (row := self._row(self.branch)):
+            return not_found(self.branch.session, self.branch.name)
+        return lost(self.branch.session) if row.version < version else damaged(version)
+
+    def _row(self, branch: Branch) -> Row | None:
+        row = self.store.row(branch.namespace, branch.session, branch.name)
+        return row if row and row.branch == branch else None
+
+
+def lost(session: str) -> StoreError:
+    return StoreError(
+        f"The store has lost commits of session {session!r}, as after a restore or a failover. Try again."
+    )
+
+
+def not_found(session: str, branch: str = "main", hint: str = "") -> SessionNotFoundError:
+    return SessionNotFoundError(repr(session) + ("" if branch == "main" else f", branch {branch!r}{hint}"))

@@ -1,0 +1,114 @@
+"""What the spans of a turn, a model call and a tool call say."""
+
+import json
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from stateline.models.base import Model, Reply, Request, Usage
+from stateline.otel import Attributes, Span, messages_json, span
+from stateline.runtime.turn import Turn
+from stateline.state.messages import Message
+from stateline.tools.tool import result_text
+
+_SETTINGS = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "seed", "max_tokens")},
+    **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), "max_tokens"),
+}
+
+
+def turn_span(agent: str, model: Model, session: str, branch: str) -> AbstractContextManager[Span]:
+    def attributes() -> Attributes:
+        named = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": session, "stateline.branch": branch}
+        return {"gen_ai.operation.name": "invoke_agent", **_model(model.name), **named}
+
+    return span(f"invoke_agent {agent}", attributes)
+
+
+def note_turn(current: Span, turn: Turn[Any], *, usage: bool = True) -> None:
+    def attributes() -> Attributes:
+        chosen = _model(name) if (name := turn.state.config.get("model")) else {}
+        return {
+            "stateline.turn.id": turn.id,
+            "stateline.turn.status": turn.status,
+            **chosen,
+            **(_usage(turn.usage) if usage else {}),
+        }
+
+    current.set(attributes)
+
+
+def chat_span(model: Model, request: Request, session: str) -> AbstractContextManager[Span]:
+    def attributes() -> Attributes:
+        own = request.settings.get(model.name.partition(":")[0])
+        given = {**request.settings, **(own if isinstance(own, Mapping) else {})}
+        settings = {
+            f"gen_ai.request.{_SETTINGS[name]}": value
+            for name, value in given.items()
+            if name in _SETTINGS and isinstance(value, int | float)
+        }
+        output = {"gen_ai.output.type": "json" if request.output else None}
+        return {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.conversation.id": session,
+            **_model(model.name),
+            **output,
+            **settings,
+        }
+
+    return span(f"chat {model.name.partition(':')[2] or model.name}", attributes, client=True)
+
+
+def note_request(current: Span, request: Request) -> None:
+    def content() -> Attributes:
+        instructions = json.dumps([{"type": "text", "content": request.instructions}], ensure_ascii=False)
+        return {
+            "gen_ai.system_instructions": instructions if request.instructions else None,
+            "gen_ai.input.messages": messages_json(request.messages),
+        }
+
+    current.content(content)
+
+
+def note_reply(current: Span, text: str, reply: Reply) -> None:
+    reason = "length" if reply.truncated else "tool_call" if reply.tool_calls else "stop"
+    current.set(lambda: {"gen_ai.response.finish_reasons": [reason], **_usage(reply.usage)})
+
+    def content() -> Attributes:
+        message = Message("assistant", text, tuple(reply.tool_calls))
+        return {"gen_ai.output.messages": messages_json([message], finish_reason=reason)}
+
+    current.content(content)
+
+
+def tool_span(name: str, call: str) -> AbstractContextManager[Span]:
+    def attributes() -> Attributes:
+        named = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function", "gen_ai.tool.call.id": call}
+        return {"gen_ai.operation.name": "execute_tool", **named}
+
+    return span(f"execute_tool {name}", attributes)
+
+
+def note_call(current: Span, arguments: Mapping[str, Any], result: str) -> None:
+    current.content(
+        lambda: {
+            "gen_ai.tool.call.arguments": result_text(arguments),
+            "gen_ai.tool.call.result": result,
+        }
+    )
+
+
+def _model(model: str) -> Attributes:
+    provider, _, name = model.partition(":")
+    return {
+        "gen_ai.provider.name": provider.removesuffix("-responses"),
+        "gen_ai.request.model": name or provider,
+    }
+
+
+def _usage(usage: Usage) -> Attributes:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+    }

@@ -1,0 +1,50 @@
+"""A running turn as an async iterator."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Any, TypeVar
+
+from stateline.runtime.turn import Progress
+from stateline.threads import finish
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 1
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.events: asyncio.Queue[Progress | None] = asyncio.Queue()
+        self._patient = True
+
+    def put(self, event: Progress | None) -> None:
+        self.events.put_nowait(event)
+
+    async def drained(self) -> None:
+        """Let the reader catch up, so that a turn it stops keeps just the text that it saw.
+
+        A slow reader must not hold the session, so the turn soon goes on without it.
+        """
+        if self._patient:
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self.events.join()
+            except TimeoutError:
+                self._patient = False
+
+
+async def streamed(run: Callable[[Channel], Coroutine[Any, Any, T]]) -> AsyncGenerator[Progress | T, None]:
+    channel = Channel()
+    task = asyncio.create_task(run(channel))
+    task.add_done_callback(lambda _: channel.put(None))
+    try:
+        while event := await channel.events.get():
+            yield event
+            channel.events.task_done()
+        yield task.result()
+    finally:
+        task.cancel()
+        await finish(asyncio.ensure_future(asyncio.wait([task])))
+        with contextlib.suppress(asyncio.CancelledError):
+            task.exception()  # The reader has had it, or has left.

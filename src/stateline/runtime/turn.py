@@ -1,0 +1,99 @@
+"""What a turn gives its caller, and the events of its stream."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from stateline.log.commit import Commit, Entry
+from stateline.models.base import Usage
+from stateline.sessions.state import M, State
+from stateline.state.messages import Message
+from stateline.state.values import plain
+from stateline.turns.work import Pending
+
+O = TypeVar("O", default=Any)  # noqa: E741
+TurnStatus = Literal["done", "waiting", "cancelled", "step_limit", "ignored"]
+
+
+@dataclass
+class Turn(Generic[M, O]):
+    id: str
+    status: TurnStatus
+    messages: list[Message]
+    """This turn's own."""
+    state: State[M]
+    usage: Usage
+    output: O
+    """The validated answer, if the call named an `output` type and the turn is done. Else None."""
+
+    @property
+    def response(self) -> str:
+        """The last thing that the model said in this turn."""
+        return next((m.text for m in reversed(self.messages) if m.role == "assistant" and m.text), "")
+
+    @property
+    def pending(self) -> list[Pending]:
+        return self.state.pending
+
+    def to_json(self) -> dict[str, Any]:
+        """The turn without its state, which would grow with the conversation."""
+        return {
+            "id": self.id,
+            "session_id": self.state.session_id,
+            "version": self.state.version,
+            "status": self.status,
+            "response": self.response,
+            "output": plain(self.output, ("output",)),
+            "messages": [message.to_json() for message in self.messages],
+            "pending": [call.to_json() for call in self.pending],
+            "usage": asdict(self.usage),
+        }
+
+
+def assemble(id: str, entries: Iterable[Entry], state: State[M]) -> Turn[M, Any]:
+    """A turn from its commits, so that it reads the same to its worker and to a later caller."""
+    turn: Turn[M, Any] = Turn(id, "cancelled", [], state, Usage(), None)
+    messages: dict[str, Any] = {}
+    for entry in entries:
+        if entry.turn == id:
+            messages |= {message.id: message for _, message in entry.edits}
+            turn.status = entry.note.get("ended", turn.status)
+            if "usage" in entry.note:
+                turn.usage += Usage(*entry.note["usage"])
+    turn.messages = [message for message in messages.values() if isinstance(message, Message)]
+    return turn
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    message_id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolStarted:
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.tool
+
+
+@dataclass(frozen=True)
+class ToolFinished:
+    call_id: str
+    tool: str
+    result: str
+    """What the model reads."""
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.tool
+
+
+Progress = TextDelta | ToolStarted | ToolFinished | Commit

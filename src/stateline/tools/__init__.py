@@ -1,0 +1,1 @@
+"""Tools: how they are declared, how their arguments are checked, and how one call is run."""

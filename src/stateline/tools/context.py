@@ -1,0 +1,73 @@
+"""What a tool gets besides its arguments. The model sees none of it."""
+
+import contextlib
+import inspect
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Generic
+from urllib.parse import urlsplit
+
+from typing_extensions import TypeVar
+
+from stateline.log.head import Head
+from stateline.sessions.session import Session
+from stateline.sessions.state import CDP, State, snapshot
+from stateline.state.errors import StateValidationError
+from stateline.state.values import Json
+from stateline.threads import call
+
+if TYPE_CHECKING:
+    from stateline.agent.agent import Agent
+
+M = TypeVar("M", default=Any)
+D = TypeVar("D", default=Any)
+
+
+class Context(Generic[M, D]):
+    def __init__(self, agent: "Agent[M]", head: Head, deps: D, key: str, cdp: CDP | None = None) -> None:
+        self.agent, self.deps = agent, deps
+        self.idempotency_key = key
+        """The same for every attempt at this call. Pass it on to whatever has the side effect."""
+        self._head, self._cdp, self._versions = head, cdp, agent.sessions._ledger.versions
+        self._goto: str | None = None
+
+    @cached_property
+    def memory(self) -> M:
+        """A draft of the memory. What the tool changes is saved with its result."""
+        memory: M = self._versions.load(self._head)
+        return memory
+
+    @cached_property
+    def state(self) -> State[M]:
+        """The state when the call began."""
+        state = snapshot(self._head, self._versions)
+        state.cdp = self._cdp
+        return state
+
+    @cached_property
+    def session(self) -> Session[M]:
+        return self.agent.session(self._head.log.branch.session, self._head.log.branch.name)
+
+    def goto(self, node: str) -> None:
+        """Make that flow node the next step."""
+        self._goto = node
+
+    def _draft(self) -> tuple[Json, Json] | None:
+        """The memory before and after the tool, if it looked at it."""
+        if "memory" not in vars(self):
+            return None
+        return self._versions.memory(self._head), self._versions.schema.dump(self.memory)
+
+
+def as_cdp(url: object) -> CDP | None:
+    """The error does not quote the URL, which is a secret."""
+    if url is None or url == "":
+        return None
+    with contextlib.suppress(ValueError):
+        if isinstance(url, str) and any(urlsplit(url)):
+            return CDP(url)
+    raise StateValidationError.at("cdp_url", "must be a ws:// or http:// URL")
+
+
+async def resolve_deps(deps: Any, state: State[Any]) -> Any:
+    """A client may be callable too, so only a function is taken for a function of the state."""
+    return await call(deps, state) if inspect.isroutine(deps) or isinstance(deps, partial) else deps
