@@ -62,17 +62,6 @@ def data_path(name):
     return DATA / name
 
 
-@pytest.fixture
-def unhurried(monkeypatch):
-    """For a test that must act within one of the runtime's graces, which are only a second or two."""
-    for name in (
-        "agent.stream._PATIENCE_SECONDS",
-        "agent.runner._INTERRUPT_GRACE_SECONDS",
-        "sessions.work.HANDOVER_SECONDS",
-    ):
-        monkeypatch.setattr(f"stateline.{name}", 60)
-
-
 @pytest.fixture(scope="session")
 def postgres():
     """The Postgres server that all tests share. To stop or restart one, use `private_postgres`."""

@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.threads import Workers, call, offload
+from stateline.threads import Workers, call
 
+offload = Workers(32).run
 request = contextvars.ContextVar("request", default="none")
 
 
@@ -24,7 +25,7 @@ async def echo(value):
 def script(code):
     """What a script prints. It must end by itself, with no error or warning."""
     head = "import asyncio, os, signal, threading\nfrom stateline.blocking import *\n"
-    head += "from stateline.threads import *\n"
+    head += "from stateline.threads import *\noffload = Workers(32).run\n"
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", head + textwrap.dedent(code)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
@@ -252,7 +253,7 @@ async def test_call_keeps_blocking_functions_off_the_loop():
 
 async def test_a_cancel_waits_for_store_work_to_end():
     release, events = threading.Event(), []
-    task = asyncio.create_task(offload(lambda: events.append(release.wait())))
+    task = asyncio.create_task(asyncio.wait_for(offload(lambda: events.append(release.wait())), None))
     for _ in range(3):
         await asyncio.sleep(0)
         task.cancel()
@@ -265,5 +266,5 @@ async def test_a_cancel_waits_for_store_work_to_end():
 
 async def test_work_past_the_limit_waits_for_a_thread():
     workers = Workers(limit=2)
-    threads = await asyncio.gather(*(workers.submit(threading.get_ident) for _ in range(50)))
+    threads = await asyncio.gather(*(workers.run(threading.get_ident) for _ in range(50)))
     assert len(set(threads)) <= 2

@@ -7,43 +7,44 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, Generic, Literal
 
+from stateline.log import writer
 from stateline.log.config import Config, allows
 from stateline.log.head import Head
+from stateline.log.ledger import Ledger
 from stateline.log.transaction import Transaction
-from stateline.log.update import Patch, Update
-from stateline.sessions.draft import Draft
-from stateline.sessions.sessions import Sessions, initial_memory
+from stateline.log.update import Patch, Update, initial_memory
+from stateline.sessions.draft import RefreshableDraft
+from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import M
 from stateline.state.errors import ConflictError, SchemaError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.values import copy
-from stateline.threads import offload
 
 logger = logging.getLogger("stateline")
 
 _EVICTION_TRIES = 8
-"""Per load, so that a load stays cheap however many contexts cannot be evicted."""
+"""How many contexts one load tries to evict. The bound keeps a load cheap when many cannot be evicted."""
 
 
 class ThreadContext(Generic[M]):
     """A thread's `state`, which is a draft of its memory, and a copy of its `config`."""
 
-    def __init__(self, draft: Draft[M]) -> None:
-        self._draft, self._version = draft, 0
+    def __init__(self, ledger: Ledger, head: Head) -> None:
+        self.draft, self.branch, self._version = RefreshableDraft[M](ledger, head), head.log.branch, 0
         self.config: dict[str, Any] = Config()
 
     @property
     def state(self) -> M:
-        return self._draft.memory
+        return self.draft.memory
 
     @state.setter
     def state(self, value: M | Mapping[str, Any]) -> None:
-        self._draft.restore(value)
+        self.draft.restore(value)
 
     def __repr__(self) -> str:
         return f"ThreadContext(config={self.config!r}, state={self.state!r})"
 
-    def _take_config(self, head: Head) -> None:
+    def take_config(self, head: Head) -> None:
         if head.version >= self._version:  # Concurrent loads may finish in any order.
             self._version, self.config = head.version, Config(copy(head.doc["config"]))
 
@@ -63,19 +64,20 @@ class StateManager(Generic[M]):
         if strategy not in ("explicit", "implicit"):
             raise SchemaError(f'`strategy` is "explicit" or "implicit", not {strategy!r:.40}.')
         self.sessions, self.strategy = sessions, strategy
-        self._ledger, self._cache_size = sessions._ledger, check_count(cache_size, "cache_size", least=1)
+        self._ledger, self._cache_size = sessions.ledger, check_count(cache_size, "cache_size", least=1)
         self._contexts: dict[str, ThreadContext[M]] = {}
         """The least recently loaded first."""
 
     async def load_thread_context(self, thread_id: str, user_id: str | None = None) -> ThreadContext[M]:
         """A new context, or with the implicit strategy the cached one. `user_id` is ignored."""
         head = await self._head(thread_id)
-        context = self._contexts.get(thread_id) or ThreadContext(await offload(Draft, self._ledger, head))
+        if not (context := self._contexts.get(thread_id)):
+            context = await self._ledger.readers.run(ThreadContext[M], self._ledger, head)
         if self.strategy == "implicit":
             context = self._contexts.pop(thread_id, context)  # A concurrent load may have been first.
             self._contexts[thread_id] = context
             self._evict()
-        context._take_config(head)
+        context.take_config(head)
         return context
 
     async def save_state_if_modified(self, thread_id: str) -> bool:
@@ -90,7 +92,7 @@ class StateManager(Generic[M]):
             warnings.warn(f"{text} Load its context, and keep it until you have saved.", stacklevel=2)
             return False
         try:
-            return await context._draft.save()
+            return await context.draft.save()
         except (ConflictError, SessionNotFoundError):
             # These edits can never be saved, so let the next load start afresh.
             if self._contexts.get(thread_id) is context:
@@ -103,7 +105,7 @@ class StateManager(Generic[M]):
             raise StateValidationError.at("state", "must not be None; pass {} to start from the defaults")
         await self._head(thread_id)
         if context := self._contexts.get(thread_id):
-            await context._draft.set(state)
+            await context.draft.set(state)
             return
         await self.sessions.open(thread_id).set(state)
         if self.strategy == "implicit":
@@ -122,8 +124,8 @@ class StateManager(Generic[M]):
             tx.doc["config"] = {}
             tx.update(update)
 
-        await offload(
-            lambda: ledger.write(id, "main", intent, create=lambda: ledger.new_branch(id, None, ledger.ttl))
+        await writer.write(
+            self.sessions.open(id).ref, intent, new=lambda: ledger.new_session(id, None, ledger.ttl)
         )
         await self._refresh(id)
 
@@ -162,13 +164,13 @@ class StateManager(Generic[M]):
         return (await self.sessions.open(thread_id).get(last=0)).config
 
     async def _head(self, thread_id: str) -> Head:
-        """The thread in the store. A context does not outlive the session that it was loaded from."""
+        """Read the thread's head, and drop its cached context if the session was erased since."""
         try:
-            head = await offload(self._ledger.head, check_id(thread_id, "session_id"), "main")
+            head = await self.sessions.open(thread_id).ref.head()
         except SessionNotFoundError:
             self._forget([thread_id], "the thread was erased")
             raise
-        if (context := self._contexts.get(thread_id)) and context._draft._branch != head.log.branch:
+        if (context := self._contexts.get(thread_id)) and context.branch != head.log.branch:
             self._forget([thread_id], "the thread was erased")
         return head
 
@@ -176,18 +178,18 @@ class StateManager(Generic[M]):
         """After a config write, bring the cached context up to date. Dropping it would drop its edits."""
         if thread_id in self._contexts:
             context = await self.load_thread_context(thread_id)
-            await context._draft._catch_up()
+            await context.draft.refresh()
 
     def _forget(self, ids: list[str], why: str) -> None:
         dropped = {id: self._contexts.pop(id) for id in ids if id in self._contexts}
-        if edited := [repr(id) for id, context in dropped.items() if context._draft.modified]:
+        if edited := [repr(id) for id, context in dropped.items() if context.draft.modified]:
             warnings.warn(f"Unsaved edits to {', '.join(edited)} were dropped: {why}.", stacklevel=3)
 
     def _evict(self) -> None:
         for id in list(islice(self._contexts, _EVICTION_TRIES)):
             if len(self._contexts) <= self._cache_size:
                 return
-            if self._contexts[id]._draft.modified:
+            if self._contexts[id].draft.modified:
                 self._contexts[id] = self._contexts.pop(id)
             elif held := weakref.ref(self._contexts.pop(id))():  # Whoever holds it may yet edit it.
                 self._contexts[id] = held

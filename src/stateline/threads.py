@@ -1,4 +1,4 @@
-"""Calling blocking code from async code: store work and the user's functions.
+"""Threads for blocking code: store work, the user's sync functions, and background chores.
 
 All threads here are daemons, so that a stuck tool never keeps a finished script from exiting.
 """
@@ -7,101 +7,134 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import logging
 import math
 import os
 import threading
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from stateline.state.errors import StatelineError
+
+logger = logging.getLogger("stateline")
+
 T = TypeVar("T")
-_Job = Callable[[], Callable[[], None]]  # Does the work, and returns the call that reports it.
-FollowUp = Callable[[], Awaitable[object]]
-_follow_ups: contextvars.ContextVar[list[FollowUp]] = contextvars.ContextVar("follow_ups")
+_Job = Callable[[], Callable[[], None]]
+"""A job does its work, and returns the function that reports the outcome."""
+
 asked_at = contextvars.ContextVar("asked_at", default=math.inf)
-"""In offloaded work: when it began to wait for its thread, on the monotonic clock."""
+"""When the store work on this thread was requested, on the monotonic clock."""
+
+POLL_SECONDS = 0.05
 _IDLE_SECONDS = 30
+_idle_threads: deque[SimpleQueue[_Job]] = deque()
+"""The inbox of each idle thread. The one that finished last is used first, while its caches are warm."""
 
 
-class _Unstoppable(asyncio.Future[T]):
-    """A task that is cancelled while it awaits this gets the cancel only once this is done."""
+def _start(job: _Job) -> None:
+    try:
+        _idle_threads.pop().put(job)
+    except IndexError:
+        inbox: SimpleQueue[_Job] = SimpleQueue()
+        inbox.put(job)
+        threading.Thread(target=_serve, args=[inbox], name="stateline", daemon=True).start()
+
+
+def _serve(inbox: SimpleQueue[_Job]) -> None:
+    while True:
+        try:
+            report = inbox.get(timeout=_IDLE_SECONDS)()
+        except Empty:
+            with contextlib.suppress(ValueError, IndexError):  # `_start` has just picked a thread.
+                _idle_threads.remove(inbox)
+                return
+            continue
+        _idle_threads.append(inbox)  # Become idle first, or the caller's next job would start a new thread.
+        report()
+        del report
+
+
+class Uncancellable(asyncio.Future[T]):
+    """A task that is cancelled while it awaits this future gets the cancellation once the future is done."""
 
     def cancel(self, msg: object = None) -> bool:
         return False
 
 
 class Workers:
-    """Threads that start on demand. The one that finished last goes next, while its caches are warm."""
+    """Runs up to `limit` blocking functions at once. Others wait in order, without holding a thread."""
 
-    def __init__(self, limit: float, future: "type[asyncio.Future[Any]]" = asyncio.Future) -> None:
-        self._limit, self._future = limit, future
-        self._reset()
-        if hasattr(os, "fork"):
-            os.register_at_fork(after_in_child=self._reset)
-
-    def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: list[SimpleQueue[_Job]] = []
+    def __init__(self, limit: int) -> None:
+        self._free, self._lock = limit, threading.Lock()
         self._backlog: deque[_Job] = deque()
-        self._count = 0
 
-    def submit(self, fn: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
-        """Run `fn` on a thread, with the caller's context variables."""
-        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-        future: asyncio.Future[T] = self._future(loop=loop)
-
-        def settle(setter: Callable[[Any], None], outcome: object) -> None:
-            if not future.done():
-                setter(outcome)
-
-        def job() -> Callable[[], None]:
-            outcome: tuple[Callable[[Any], None], object]
-            try:
-                outcome = future.set_result, context.run(fn, *args)
-            except StopIteration as error:  # A future cannot carry this one.
-                outcome = future.set_exception, RuntimeError(repr(error))
-            except BaseException as error:
-                outcome = future.set_exception, error
-            return lambda: call_soon(loop, settle, *outcome)
-
+    def run(self, fn: Callable[..., T], *args: Any, since: float | None = None) -> asyncio.Future[T]:
+        """Call `fn` on a thread. A cancel waits for it, so no write lands after its caller has moved on."""
+        future: asyncio.Future[T] = Uncancellable()
+        context = contextvars.copy_context()
+        context.run(asked_at.set, since or time.monotonic())
+        job = partial(_call, future, context, partial(fn, *args))
         with self._lock:
-            if self._idle:
-                self._idle.pop().put(job)
-            elif self._count < self._limit:
-                inbox: SimpleQueue[_Job] = SimpleQueue()
-                inbox.put(job)
-                threading.Thread(target=self._work, args=[inbox], name="stateline", daemon=True).start()
-                self._count += 1
+            if self._free:
+                _start(partial(self._work, job))
+                self._free -= 1
             else:
                 self._backlog.append(job)
         return future
 
-    def _work(self, inbox: "SimpleQueue[_Job]") -> None:
+    def _work(self, job: _Job) -> Callable[[], None]:
         while True:
-            try:
-                report = inbox.get(timeout=_IDLE_SECONDS)()
-            except Empty:
-                with self._lock:
-                    if inbox in self._idle:
-                        self._idle.remove(inbox)
-                        self._count -= 1
-                        return
-                continue
-            with self._lock:  # Be free before reporting, or the caller's next job would start a thread.
-                if self._backlog:
-                    inbox.put(self._backlog.popleft())
-                else:
-                    self._idle.append(inbox)
+            report = job()
+            with self._lock:
+                if not self._backlog:
+                    self._free += 1
+                    return report
+                job = self._backlog.popleft()
             report()
-            del report
 
 
-# Separate pools, so that slow tools cannot starve the commits.
-_store_workers = Workers(limit=32, future=_Unstoppable)
-_user_workers = Workers(limit=math.inf)
+def _call(future: asyncio.Future[T], context: contextvars.Context, fn: Callable[[], T]) -> Callable[[], None]:
+    def settle(setter: Callable[[Any], None], outcome: object) -> None:
+        if not future.done():
+            setter(outcome)
+
+    report = partial(call_soon, future.get_loop(), settle)
+    try:
+        return partial(report, future.set_result, context.run(fn))
+    except (StopIteration, SystemExit) as error:
+        return partial(report, future.set_exception, _as_ordinary(error))
+    except BaseException as error:
+        return partial(report, future.set_exception, error)
+
+
+def _as_ordinary(error: BaseException) -> RuntimeError:
+    """A future cannot carry `StopIteration`, and `SystemExit` would stop the loop with all of its turns."""
+    ordinary = RuntimeError(repr(error))
+    ordinary.__cause__ = error
+    return ordinary
+
+
+async def call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's function: on the loop if it is async, and on a thread if it may block."""
+    try:
+        if inspect.iscoroutinefunction(fn):
+            result = fn(*args, **kwargs)
+        else:
+            future = asyncio.get_running_loop().create_future()
+            _start(partial(_call, future, contextvars.copy_context(), partial(fn, *args, **kwargs)))
+            result = await future
+            result = await result if inspect.isawaitable(result) else result
+        while inspect.iscoroutine(result):  # `return pay()` without its `await` must not pass for a payment.
+            result = await result
+    except SystemExit as error:
+        raise _as_ordinary(error) from error
+    return result
 
 
 def call_soon(loop: asyncio.AbstractEventLoop, fn: Callable[..., object], *args: object) -> None:
@@ -109,35 +142,11 @@ def call_soon(loop: asyncio.AbstractEventLoop, fn: Callable[..., object], *args:
         loop.call_soon_threadsafe(fn, *args)
 
 
-async def offload(fn: Callable[..., T], *args: Any, quiet: bool = False) -> T:
-    """Do store work off the loop. A cancel waits for it, so no write lands after its caller has moved on.
-
-    Unless it is `quiet`, it then awaits what the work left for `afterwards`.
-    """
-    follow_ups: list[FollowUp] = []
-    now = time.monotonic()
-
-    def work() -> T:
-        asked_at.set(now)
-        _follow_ups.set(follow_ups)
-        return fn(*args)
-
-    result = await _store_workers.submit(work)
-    for follow_up in () if quiet else follow_ups:
-        await follow_up()
-    return result
-
-
-def afterwards(follow_up: FollowUp) -> None:
-    """From offloaded work: leave something for the caller to await, back on its loop."""
-    _follow_ups.get([]).append(follow_up)
-
-
 _locks: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 def shared_lock(*key: object) -> asyncio.Lock:
-    """The running loop's lock for a key. It lasts while anyone holds or awaits it."""
+    """Return the running loop's lock for a key. The lock exists while a task holds or awaits it."""
     return _locks.setdefault((asyncio.get_running_loop(), *key), asyncio.Lock())
 
 
@@ -150,17 +159,56 @@ async def finish(future: "asyncio.Future[T]") -> T:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([future])
         if not future.cancelled():
-            future.exception()  # Nobody will look at it, and asyncio would log that.
+            future.exception()  # Mark the exception as retrieved, or asyncio would log it.
         raise
 
 
-async def call(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call the user's function: on the loop if it is async, and on a thread if it may block."""
-    if inspect.iscoroutinefunction(fn):
-        result = fn(*args, **kwargs)
-    else:
-        result = await _user_workers.submit(lambda: fn(*args, **kwargs))
-        result = await result if inspect.isawaitable(result) else result
-    while inspect.iscoroutine(result):  # `return pay()` without its `await` must not pass for a payment.
-        result = await result
-    return result
+class Chore(ABC):
+    """A thread that repeats `tick` while there is work, even if the event loop is blocked."""
+
+    def __init__(self, thread_name: str, purpose: str, pause: float) -> None:
+        self._thread_name, self._purpose, self._pause = thread_name, purpose, pause
+        self._lock, self._ticking = threading.Lock(), threading.Lock()
+        self._started = False
+
+    @abstractmethod
+    def _has_work(self) -> bool: ...
+
+    @abstractmethod
+    def _tick(self) -> None: ...
+
+    def settle(self) -> None:
+        """Wait for the tick in progress, so that it does not reopen a store that is being closed."""
+        with self._ticking:
+            pass
+
+    def _ensure_running(self) -> None:
+        """Call this while holding `_lock`."""
+        if not self._started:
+            run = partial(contextvars.Context().run, self._run)  # Some Pythons would pass on this context.
+            threading.Thread(target=run, name=self._thread_name, daemon=True).start()
+            self._started = True
+
+    def _run(self) -> None:
+        last_used = time.monotonic()
+        while True:
+            with self._lock:
+                if busy := self._has_work():
+                    last_used = time.monotonic()
+                elif time.monotonic() > last_used + 5:
+                    self._started = False
+                    return
+            try:
+                if busy:
+                    with self._ticking:
+                        self._tick()
+            except Exception as error:  # The store may be the user's own, and leases must outlive its bugs.
+                is_bug = not isinstance(error, StatelineError)
+                logger.warning("Could not %s: %s", self._purpose, error, exc_info=is_bug)
+                time.sleep(0.25)
+            # Even a pause of 0 lets `settle` take the lock.
+            time.sleep(self._pause if busy else POLL_SECONDS)
+
+
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=_idle_threads.clear)

@@ -5,10 +5,16 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from stateline import Add, Append
+from stateline import Add, Append, run_sync
+from stateline.clock import Clock
+from stateline.log import writer
 from stateline.log.update import Update
+from stateline.state.values import new_id
 from stateline.testing import ScriptedModel
-from stateline.turns import admission as inbox
+from stateline.turns import admission
+from stateline.turns.machine import ChatPlanner
+from stateline.turns.steps import Rules, Worker
+from stateline.turns.work import Transition
 from tests.support.openai_server import complaint
 
 
@@ -53,13 +59,30 @@ class Gate:
         return task
 
 
+DEAD = Worker("dead", -1)
+
+
+def transition(agent, change, id="s", branch="main"):
+    """Commit a change of the open work, as the runtime would."""
+    return run_sync(writer.write(agent.session(id, branch).ref, lambda tx: change(Transition(tx))))
+
+
 def abandon(agent, text="Hi", branch="main", *, id="s", workers=1):
     """Leave what that many workers do that die just after they took a turn."""
-    write, dead = agent.sessions._ledger.write, inbox.Worker("dead", -1)
-    input = inbox.Input(Update.of(messages={"role": "user", "content": text}))
-    write(id, branch, lambda tx: inbox.admit(tx, input, "queue", dead))
+    input = admission.Input(new_id(), Update.of(messages={"role": "user", "content": text}))
+    transition(agent, lambda t: admission.admit(t, input, "queue", DEAD), id, branch)
     for _ in range(workers - 1):
-        write(id, branch, lambda tx: inbox.claim(tx, None, dead))
+        transition(agent, lambda t: admission.claim(t, Rules(ChatPlanner(), {}), DEAD, None), id, branch)
+
+
+def with_clock(agent, **settings):
+    agent.sessions.ledger.clock = Clock(**settings)
+    return agent
+
+
+def unhurried(agent):
+    """For a test that must act within one of the runtime's graces, which are only a second or two."""
+    return with_clock(agent, reader_grace=60, tool_grace=60, handover=60)
 
 
 def said(holder):

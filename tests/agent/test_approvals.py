@@ -134,11 +134,17 @@ async def test_expiry_records_a_denial_whoever_finds_it(shop, finder):
     assert (await agent.sessions.approvals()).items == []
 
 
-async def test_a_tool_disabled_meanwhile_does_not_run_when_approved(shop):
+async def test_approving_a_call_whose_tool_was_disabled_says_so_and_keeps_it_pending(shop):
     [call] = await shop.ask(5)
     await shop.agent().session("s").disable_tools(["pay"])
-    assert "not enabled" in results(await shop.agent("ok").approve("s", call))[0]
-    assert shop.paid == []
+    with pytest.raises(ConflictError, match="cannot run: the tool 'pay' is not enabled"):
+        await shop.agent().approve("s", call)
+    assert (shop.paid, [pending.id for pending in (await shop.agent().get_state("s")).pending]) == (
+        [],
+        [call],
+    )
+    await shop.agent().session("s").enable_tools(["pay"])
+    assert results(await shop.agent("ok").approve("s", call)) == ["paid 5"]
 
 
 async def test_a_fork_from_before_the_request_asks_again(shop):

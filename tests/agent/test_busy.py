@@ -20,7 +20,7 @@ from stateline import (
     tool,
 )
 from stateline.testing import FunctionModel, ToolCall
-from tests.agent.helpers import Gate, Memory, Strict, commits, results, said, until
+from tests.agent.helpers import Gate, Memory, Strict, commits, results, said, unhurried, until
 
 
 class Busy:
@@ -40,6 +40,10 @@ class Busy:
         options = {"tools": [slow, whoami], "store": store, **options}
         self.a = Agent(Memory, model=Strict([ToolCall("slow"), *first]), **options)
         self.b = Agent(Memory, model=Strict(second), **options)
+
+    def unhurried(self):
+        self.a, self.b = unhurried(self.a), unhurried(self.b)
+        return self
 
     async def start(self):
         self.first = await self.gate.after_starting(self.a.run("one", session_id="s"))
@@ -68,8 +72,8 @@ def lapse(agent):
 
 
 @pytest.mark.both_databases
-async def test_queued_input_applies_in_order_when_its_own_turn_starts(store, unhurried):
-    busy = await Busy(store, ["1"], [ToolCall("whoami"), '{"value": 2}', "3"]).start()
+async def test_queued_input_applies_in_order_when_its_own_turn_starts(store):
+    busy = await Busy(store, ["1"], [ToolCall("whoami"), '{"value": 2}', "3"]).unhurried().start()
     second = await busy.send("two", memory={"items": "b", "count": DELETE}, deps="mine", output=int)
     third = await busy.send("three", memory={"items": "c"})
     assert (await busy.b.get_state("s")).memory == Memory()
@@ -90,8 +94,8 @@ async def test_one_loops_inputs_keep_their_order(store):
     assert [m.text for m in turns[-1].state.messages] == [str(n) for n in range(20) for _ in "ab"]
 
 
-async def test_queued_input_is_validated_on_entry_and_again_at_its_start(store, unhurried):
-    busy = await Busy(store, ["1"], ["3"]).start()
+async def test_queued_input_is_validated_on_entry_and_again_at_its_start(store):
+    busy = await Busy(store, ["1"], ["3"]).unhurried().start()
     with pytest.raises(StateValidationError):
         await busy.b.run("bad", session_id="s", memory={"count": -1})
     await busy.b.update_state("s", messages={"role": "user", "content": "x", "id": "x"})
@@ -127,8 +131,8 @@ async def test_interrupt_ends_the_turn_and_loses_no_message(store):
     assert [m.text for m in turn.state.messages if m.role == "user"] == ["one", "two", "three"]
 
 
-async def test_an_interrupt_as_a_booking_finishes_keeps_the_booking(store, unhurried):
-    busy = await Busy(store, [], ["2"]).start()
+async def test_an_interrupt_as_a_booking_finishes_keeps_the_booking(store):
+    busy = await Busy(store, [], ["2"]).unhurried().start()
     second = await busy.send("two", on_busy="interrupt")
     busy.gate.opened.set()
     state = (await second).state
@@ -178,8 +182,8 @@ async def test_a_function_picks_the_policy_only_when_busy(store):
 
 
 @pytest.mark.both_databases
-async def test_a_resent_input_runs_once_whenever_it_comes(store, unhurried):
-    busy = await Busy(store, ["1"], ["2"]).start()
+async def test_a_resent_input_runs_once_whenever_it_comes(store):
+    busy = await Busy(store, ["1"], ["2"]).unhurried().start()
     second = await busy.send("two", key="k")
     resent = asyncio.create_task(busy.b.run("two", session_id="s", key="k", on_busy="reject"))
     busy.gate.opened.set()
@@ -233,7 +237,7 @@ async def test_cancelling_a_queued_turn_leaves_the_running_one(store):
 async def test_a_live_worker_keeps_its_lease_while_its_loop_is_blocked(store, monkeypatch):
     other, clock = Agent(model=Strict([]), store=store), SimpleNamespace(now=0, sleep=time.sleep)
     clock.monotonic = lambda: clock.now
-    monkeypatch.setattr("stateline.log.subscriptions.time", clock)
+    monkeypatch.setattr("stateline.log.leases.time", clock)
 
     @tool
     async def block():

@@ -42,7 +42,7 @@ class Shop:
 
     async def queued(self, id, **options):
         async def is_queued():
-            head = await self.voice._head()
+            head = await self.voice.session.ref.head()
             return id in str(head.doc["queue"])
 
         task = asyncio.create_task(self.voice.hear("words", message_id=id, **options))

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BaseModel
 from stateline import Add, Agent, Context, SchemaError
 from stateline.log.update import Update
 from stateline.testing import FunctionModel, ToolCall
-from stateline.turns import admission as inbox
-from tests.agent.helpers import Gate, abandon, commits, results, said
+from stateline.turns import admission
+from tests.agent.helpers import Gate, abandon, commits, results, said, transition
 
 
 class Old(BaseModel):
@@ -54,9 +54,9 @@ async def test_the_old_worker_records_its_result_and_leaves_the_rest(store, migr
 
 @pytest.mark.parametrize("on_busy", ["queue", "steer"])
 async def test_a_queued_patch_is_not_applied_across_a_migration(store, on_busy, caplog):
-    def queue(tx):
+    def queue(t):
         update = Update.of({"paid": 80}, {"role": "user", "content": "And 80"})
-        inbox.admit(tx, inbox.Input(update), on_busy, None)
+        admission.admit(t, admission.Input("queued", update), on_busy, None)
 
     settings = {"model": FunctionModel(lambda _: "Ok."), "store": store}
     async with (
@@ -65,7 +65,7 @@ async def test_a_queued_patch_is_not_applied_across_a_migration(store, on_busy, 
     ):
         session = await old.sessions.create("s", memory={"paid": 20})
         abandon(old)
-        old.sessions._ledger.write("s", "main", queue)
+        transition(old, queue)
         await new.recover()
         state, last = await new.get_state("s"), (await commits(session))[-1]
     assert (state.memory.paid, state.status, said(state)[-1]) == (2000, "idle", ("user", "And 80"))

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from stateline import Agent, Context, Event, ModelError, SchemaError, StateValidationError, run_sync
-from stateline.agent.triggers import trigger_input
+from stateline.agent.inputs import trigger_input
 from stateline.testing import ToolCall
-from stateline.turns.admission import Worker, admit
-from tests.agent.helpers import Gate, Memory, Strict, commits, said
+from stateline.turns.admission import admit
+from tests.agent.helpers import DEAD, Gate, Memory, Strict, commits, said, transition
 
 
 def count(ctx: Context[Memory], to: int):
@@ -169,6 +169,6 @@ async def test_a_dead_workers_trigger_is_heard_before_the_next_message(store):
     heard = listening(agent, Event.TRIGGER)
     await agent.sessions.create("s")
     input = trigger_input("paid", 7)
-    agent.sessions._ledger.write("s", "main", lambda tx: admit(tx, input, "queue", Worker("dead", 0)))
+    transition(agent, lambda t: admit(t, input, "queue", DEAD))
     turn = await agent.run("Hello?", session_id="s")
     assert (said(turn.state), len(heard)) == (HEARD_THEN_ANSWERED, 1)

@@ -5,11 +5,10 @@ import asyncio
 import pytest
 
 from stateline import Agent, Context, Event, tool
-from stateline.agent.triggers import trigger_input
-from stateline.runtime import driver as runner
+from stateline.agent.inputs import trigger_input
 from stateline.testing import FunctionModel, ToolCall
-from stateline.turns import admission as inbox
-from tests.agent.helpers import Gate, Memory, Strict, commits, results, until
+from stateline.turns import admission
+from tests.agent.helpers import DEAD, Gate, Memory, Strict, commits, results, transition, until, with_clock
 
 
 async def stop(agent):
@@ -23,9 +22,8 @@ async def stop(agent):
     return cancel
 
 
-async def test_a_stop_does_not_cut_a_handler_short(monkeypatch):
-    monkeypatch.setattr(runner, "_HANDLER_GRACE_SECONDS", 60)
-    gate, agent = Gate(), Agent(Memory, model=Strict([]), store=":memory:")
+async def test_a_stop_does_not_cut_a_handler_short():
+    gate, agent = Gate(), with_clock(Agent(Memory, model=Strict([]), store=":memory:"), handler_grace=60)
 
     @agent.on(Event.INIT)
     async def load_profile(event):
@@ -39,9 +37,8 @@ async def test_a_stop_does_not_cut_a_handler_short(monkeypatch):
     assert (await agent.get_state("s")).memory.count == 1
 
 
-async def test_a_handler_that_outlasts_a_stopped_turn_is_cancelled_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr(runner, "_HANDLER_GRACE_SECONDS", 0.01)
-    gate, agent = Gate(), Agent(model=Strict([]), store=":memory:")
+async def test_a_handler_that_outlasts_a_stopped_turn_is_cancelled_with_a_warning(caplog):
+    gate, agent = Gate(), with_clock(Agent(model=Strict([]), store=":memory:"), handler_grace=0.01)
     agent.on(Event.INIT)(lambda event: gate.hold())
     turn = await gate.after_starting(agent.run("Hi", session_id="s"))
     await (await stop(agent))
@@ -85,11 +82,8 @@ async def test_a_guard_screens_another_callers_trigger_that_its_own_turn_comes_u
             await agent.run("A flight is delayed", session_id="ops")
         return event.body
 
-    def orphan(tx):
-        inbox.admit(tx, trigger_input("refund", signed), "queue", inbox.Worker("dead", -1))
-
     await agent.sessions.create("ops")
-    agent.sessions._ledger.write("ops", "main", orphan)
+    transition(agent, lambda t: admission.admit(t, trigger_input("refund", signed), "queue", DEAD), "ops")
     await agent.invoke("delay", True, session_id="customer")
     assert screened == ["delay", "refund"]
     assert any("refund" in message.text for message in (await agent.get_state("ops")).messages) == signed

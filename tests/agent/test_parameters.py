@@ -21,7 +21,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 from stateline.state import limits
 from stateline.state.errors import SchemaError
 from stateline.tools.context import Context
-from stateline.tools.tool import ArgumentError, ToolResult, as_tool, result_text, tool
+from stateline.tools.parameters import ArgumentError
+from stateline.tools.tool import ToolResult, as_tool, result_text, tool
 
 if TYPE_CHECKING:
     from decimal import Decimal as NotImported

@@ -4,9 +4,9 @@ import sqlite3
 from contextlib import closing
 
 from stateline import Agent, Event, Sessions
-from stateline.runtime import recovery as upkeep
-from stateline.runtime.driver import MAX_WORKERS
+from stateline.runtime import recovery
 from stateline.testing import FunctionModel, ScriptedModel
+from stateline.turns.machine import MAX_WORKERS
 from tests.agent.helpers import Memory, abandon
 from tests.support.serving import until
 
@@ -28,7 +28,7 @@ async def test_a_turn_that_keeps_killing_its_workers_fails_until_it_is_resumed(s
 
 
 async def test_sessions_that_cannot_be_recovered_do_not_crowd_out_one_that_can(sqlite_store, monkeypatch):
-    monkeypatch.setattr(upkeep, "RECOVERING_AT_ONCE", 1)
+    monkeypatch.setattr(recovery, "RECOVERING_AT_ONCE", 1)
     model = FunctionModel(lambda request: "Recovered.")
     async with (
         Agent(Memory, model=model, store=sqlite_store) as old,

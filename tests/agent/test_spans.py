@@ -6,7 +6,8 @@ from datetime import date
 from pydantic import BaseModel
 
 from stateline import Agent, otel
-from stateline.runtime.client import Caller
+from stateline.agent.agent import client
+from stateline.runtime.recovery import recover
 from stateline.testing import ScriptedModel, ToolCall
 from tests.support.anthropic_server import AnthropicServer
 from tests.test_otel import provider  # noqa: F401
@@ -47,7 +48,7 @@ async def test_spans_name_the_model_and_the_settings_that_were_used(provider, mo
 async def test_a_turn_that_is_handed_over_counts_its_usage_once(provider):  # noqa: F811
     worker = Agent(model=ScriptedModel(["Hello."]), store=":memory:")
     caller = Agent(model=worker.model, store=worker.sessions.store)
-    caller._dispatch = lambda session, branch: Caller(worker, worker._job(session, branch)).drain()
+    caller.wiring.dispatch = lambda session, branch: recover(client(worker, session, branch))
     await caller.run("Hi")
     turns = [span.attributes for span in provider.spans() if span.name.startswith("invoke_agent")]
     assert len(turns) == 2 and len({turn["stateline.turn.id"] for turn in turns}) == 1

@@ -25,7 +25,7 @@ from stateline import (
 )
 from stateline.models import Reply
 from stateline.testing import FunctionModel, ToolCall
-from tests.agent.helpers import Gate, Memory, Strict, commits, results, said
+from tests.agent.helpers import Gate, Memory, Strict, commits, results, said, unhurried
 from tests.support.stored import stored_bytes
 
 
@@ -251,8 +251,8 @@ async def test_a_stream_tells_each_step_and_ends_with_the_turn(store):
     assert events[6] == TextDelta(events[-1].messages[-1].id, "All ")
 
 
-async def test_a_closed_stream_keeps_the_text_that_was_seen(store, unhurried):
-    agent = Agent(model=Strict(["0 1 2 3 4 5 6 7 8 9", "ok"]), store=store)
+async def test_a_closed_stream_keeps_the_text_that_was_seen(store):
+    agent = unhurried(Agent(model=Strict(["0 1 2 3 4 5 6 7 8 9", "ok"]), store=store))
     stream, seen = agent.stream("Count", session_id="s"), 0
     async for event in stream:
         if (seen := seen + isinstance(event, TextDelta)) == 4:

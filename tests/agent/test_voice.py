@@ -14,9 +14,9 @@ from stateline import (
     VoiceSession,
     tool,
 )
-from stateline.agent.inputs import send
+from stateline.agent.agent import send
 from stateline.testing import FunctionModel, ToolCall
-from tests.agent.helpers import Gate, Memory, Strict, commits, results, said
+from tests.agent.helpers import Gate, Memory, Strict, commits, results, said, unhurried
 
 WORDS = " ".join(f"w{n}" for n in range(30))
 EIGHT = " ".join(WORDS.split()[:8])
@@ -47,8 +47,8 @@ async def test_a_reply_of_which_nothing_was_played_is_removed(store):
     assert [said(await voice.interrupted(reply, "")) for _ in "12"] == [[("user", "Talk")]] * 2
 
 
-async def test_a_reply_that_is_still_streaming_is_stopped_and_cut(store, unhurried):
-    voice = VoiceSession(Agent(model=Strict([WORDS]), store=store), "s")
+async def test_a_reply_that_is_still_streaming_is_stopped_and_cut(store):
+    voice = VoiceSession(unhurried(Agent(model=Strict([WORDS]), store=store)), "s")
     async for event in voice.stream("Talk"):
         if isinstance(event, TextDelta) and event.text == "w11 ":
             state = await voice.interrupted(event.message_id, EIGHT)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from stateline import Sessions, run_sync
+from stateline.log import codec
 from stateline.sessions import check
 from stateline.stores import Branch, Query, Record, SQLiteStore, Store, Write, open_store
 from stateline.stores.sql import find_orphans
@@ -32,6 +33,7 @@ def database(folder):
 
 def damage(*statements):
     with contextlib.closing(sqlite3.connect("stateline.db")) as db, db:
+        db.create_function("unpacked", 1, lambda body: codec.unpack(body).decode())
         for statement in statements:
             assert db.execute(statement).rowcount
 
@@ -42,7 +44,7 @@ def commit(version, change=None):
 
 
 def body(version, path, value):
-    return commit(version, f"body = CAST(json_set(CAST(body AS TEXT), '{path}', json('{value}')) AS BLOB)")
+    return commit(version, f"body = CAST(json_set(unpacked(body), '{path}', json('{value}')) AS BLOB)")
 
 
 def row(name, change):
@@ -69,7 +71,7 @@ DAMAGE = {
     "document": (body(5, "$[4]", '[["remove", ["calls"], null]]'), "main", 5, "invalid at calls"),
     "snapshot": (commit(4, "snapshot = x'7b'"), "main", 4, "snapshot cannot be decoded"),
     "other snapshot": (
-        commit(4, "snapshot = CAST(json_set(CAST(snapshot AS TEXT), '$.memory.n', 0) AS BLOB)"),
+        commit(4, "snapshot = CAST(json_set(unpacked(snapshot), '$.memory.n', 0) AS BLOB)"),
         *("main", 4, "differs from the replay"),
     ),
     "mark": ("DELETE FROM marks WHERE version = 3", "main", 3, "mark"),
@@ -205,11 +207,11 @@ def test_no_orphans_are_looked_for_in_another_kind_of_store():
 
 
 @pytest.mark.parametrize("kind", ["gap", "parent"])
-def test_the_export_of_a_damaged_session_fails_and_cannot_be_imported(cli, kind):
+def test_a_backup_reports_a_damaged_session_and_keeps_the_others(cli, kind):
     damage(DAMAGE[kind][0])
     export = cli("export", "--format", "log")
-    assert (export.status, "Session 's'" in export.err) == (1, True)
-    assert "cut short" in cli("import", "-", "--store", "new.db", stdin=export.out).error
+    assert (export.status, "Session 's' was left out" in export.err) == (1, True)
+    assert cli("import", "-", "--store", "new.db", "--json", stdin=export.out).json["imported"] == ["t"]
 
 
 @pytest.mark.parametrize(

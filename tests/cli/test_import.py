@@ -144,7 +144,7 @@ def test_an_export_misses_no_session_that_is_written_to_meanwhile(cli):
 
     async def export():
         async with Sessions() as sessions:
-            async for line in archive.export_all(sessions):
+            async for line in archive.export_all(sessions, "main", pytest.fail):
                 await sessions.open("b").update(memory={"seen": line["id"]})
                 ids.append(line["id"])
 

@@ -3,9 +3,10 @@
 import os
 import signal
 import threading
+from dataclasses import replace
 
 from stateline import StoreError
-from stateline.runtime.driver import Runner
+from stateline.runtime.driver import Driver
 from stateline.stores import Store, open_store
 
 
@@ -46,12 +47,11 @@ def stay_down(first):
 
 def switch_off_fencing():
     """From now on, a worker in this process that has lost its lease writes as if it still had it."""
-    fenced = Runner.commit
+    fenced = Driver._commit
 
-    async def commit(self, change, **options):
-        row = self._ledger.row(self.job.session, self.job.branch)
-        self.worker = self.worker._replace(token=row.holder or self.worker.token)
-        self._row = None
-        return await fenced(self, change, **options)
+    async def commit(self, outcome, **options):
+        row = await self._turn.job.ref.row()
+        self._worker = replace(self._worker, token=row.holder or self._worker.token)
+        return await fenced(self, outcome, **options)
 
-    Runner.commit, Runner._notice = commit, lambda self, head: None
+    Driver._commit, Driver._catch_up = commit, lambda self: self._turn.work

@@ -3,7 +3,7 @@
 import pytest
 
 from stateline import Event, SessionBusyError
-from tests.agent.helpers import commits, results
+from tests.agent.helpers import commits, results, with_clock
 from tests.durability.shop import note, shop
 from tests.durability.world import FOREVER, World
 
@@ -86,8 +86,8 @@ async def test_a_frozen_worker_that_nobody_replaced_goes_on(world):
     assert (results(await world.state()), await world.problems()) == (["ok a.book"], [])
 
 
-async def test_cancel_does_not_wait_for_a_frozen_workers_lease(world, monkeypatch):
-    monkeypatch.setattr("stateline.runtime.client._CANCEL_SECONDS", 0.1)
+async def test_cancel_does_not_wait_for_a_frozen_workers_lease(world):
+    with_clock(world.agent, cancel_wait=0.1)
     (await world.held("run", "a: book", hold="book")).freeze()
     assert await world.agent.cancel("s")
     assert await world.problems() == []

@@ -10,6 +10,7 @@ from temporalio.client import Client
 
 from stateline.temporal import TemporalError, connect, run_worker
 from stateline.temporal.client import workflow_id
+from tests.agent.helpers import with_clock
 from tests.durability.shop import shop
 
 NEVER = 3600
@@ -82,10 +83,9 @@ async def unsignalled(site, text, session):
     async def die(session, branch):
         raise TemporalError("Dead.")
 
-    agent = site.agent()
-    agent._dispatch = die
-    with pytest.raises(TemporalError), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stateline.turns.work.HANDOVER_SECONDS", 0.1)  # Until the input is due.
+    agent = with_clock(site.agent(), handover=0.1)  # The input is due after that long.
+    agent.wiring.dispatch = die
+    with pytest.raises(TemporalError):
         await agent.run(text, session_id=session)
 
 

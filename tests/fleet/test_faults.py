@@ -33,8 +33,8 @@ async def test_a_worker_finds_input_whose_signal_was_never_sent(site):
 async def test_a_connected_lifespan_hands_over_what_is_due_and_seldom_repeats_itself(site):
     await unsignalled(site, "a: book", "s")
     agent, told, rounds = await site.caller(), [], []
-    wake, rows = agent._dispatch, agent.sessions.store.rows
-    agent._dispatch = lambda *where: told.append(where) or wake(*where)
+    wake, rows = agent.wiring.dispatch, agent.sessions.store.rows
+    agent.wiring.dispatch = lambda *where: told.append(where) or wake(*where)
     agent.sessions.store.rows = lambda query: rounds.append(bool(told)) or rows(query)
     async with agent.lifespan(recover_seconds=0.01):
         await until(lambda: sum(rounds) > 100)
@@ -53,8 +53,8 @@ async def test_an_outage_is_a_clear_error_and_loses_no_turn(private_site):
     await gate.reached.wait()
 
     site.temporal.stop()
-    fleet = agent._dispatch.__self__
-    agent._dispatch = replace(fleet, timeout=0.3).wake  # Only for the calls that must fail.
+    fleet = agent.wiring.dispatch.__self__
+    agent.wiring.dispatch = replace(fleet, timeout=0.3).wake  # Only for the calls that must fail.
     with pytest.raises(TemporalError, match=rf"Temporal at {site.temporal.address}.* is stored.*`key`"):
         await agent.run("b: book", session_id="b", key="k")
     transport = httpx2.ASGITransport(create_app(agent))
@@ -66,7 +66,7 @@ async def test_an_outage_is_a_clear_error_and_loses_no_turn(private_site):
     assert (await running).state.memory.done == ["a.book"]  # A running turn does not need Temporal.
 
     await asyncio.to_thread(site.temporal.start)  # With no memory of any workflow.
-    agent._dispatch = fleet.wake
+    agent.wiring.dispatch = fleet.wake
     assert (await idle(agent, "b")).memory.done == ["b.book"]
     assert (await idle(agent, "c")).messages[-1].text == "Done."
     assert (await agent.run("b: book", session_id="b", key="k")).status == "done"

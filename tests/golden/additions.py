@@ -6,21 +6,32 @@ Listing a key that the first release wrote hides nothing, because the recordings
 """
 
 RECORD_KEYS = {
-    "turn": [],
+    "turn": [
+        "steps",  # The steps that count against `max_steps`.
+        "steps_at_goto",  # Tells a `goto` that follows a `goto`, which counts as a step.
+        "orphaned",  # The turn was taken over only to make way for newer input.
+        "wants_text",  # The caller passed `output=str`.
+    ],
     "failed": [],
     "queue": [],
-    "calls": [],
+    "calls": ["invalid"],  # What is wrong with the arguments of a call that is held back.
 }
 """New keys of the document's `turn` and `failed` records, and of each record in its `queue` and `calls`.
 
 A key of `turn` is also removed from `failed` and from a queued input's `about`, which hold a turn's record.
 """
 
-MESSAGE_KEYS = []
+MESSAGE_KEYS = ["status"]  # The status of a tool's result.
 """New keys of a stored message, whether it is in a commit or in a queued input."""
 
 NOTE_KEYS = []
 """New keys of a commit's note."""
+
+CORRECTED = {
+    "input_beside_an_approval": "Approving a call whose tool was disabled raises, and it stays pending.",
+    "rewind_to_a_call_that_has_ended": "A fork does not say that a call was not run, if it has run since.",
+}
+"""The scenarios in which the first release was wrong. `corrected/` has what they must give instead."""
 
 
 def without_additions(commit):

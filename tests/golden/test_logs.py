@@ -11,7 +11,8 @@ from tests.golden.scenarios import SCENARIOS
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_scenario_goes_as_it_did_in_the_first_release(name, tmp_path):
-    recorded = (RECORDED / f"{name}.txt").read_text(encoding="utf-8")
+    folder = RECORDED.with_name("corrected") if name in additions.CORRECTED else RECORDED
+    recorded = (folder / f"{name}.txt").read_text(encoding="utf-8")
     current = record(SCENARIOS[name], tmp_path, additions.without_additions)
     if current != recorded:
         diff = difflib.unified_diff(_split(recorded), _split(current), f"{name}.txt", "now", n=8, lineterm="")

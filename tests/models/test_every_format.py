@@ -13,6 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 from stateline import Agent, ModelError, TextDelta, tool
+from stateline.agent.agent import spec_of
 from stateline.models import Request, adapter
 from stateline.models.wire import once
 from stateline.state.errors import ContextOverflowError
@@ -74,7 +75,8 @@ async def test_a_session_changes_provider_and_reasoning_returns_only_to_its_make
             turn = await agent.run("Find 7", session_id="s", config={"model": f"{provider}:m"})
             assert turn.response == "Found."
             bodies.append(json.dumps(server.requests[-1]))
-            await agent._model(f"{provider}:m").close()  # So that it reads the next server's address.
+            # Close the model, so that it reads the next server's address.
+            await spec_of(agent).model_named(f"{provider}:m").close()
     thoughts = [[word for word in ("ALPHA", "BETA", "GAMMA") if word in body] for body in bodies]
     assert thoughts == [["ALPHA"], ["BETA"], ["ALPHA", "GAMMA"]]
     assert [body.count("Order 7") for body in bodies] == [1, 2, 3]

@@ -55,7 +55,7 @@ async def test_the_stream_of_an_erased_session_says_so_and_ends(agent, http):
 async def test_a_quiet_stream_is_kept_alive_and_lets_go_when_its_client_leaves(agent, http, monkeypatch):
     monkeypatch.setattr(sse, "HEARTBEAT_SECONDS", 0.01)
     await agent.sessions.create("s")
-    watched = agent.sessions._ledger.monitor._watched
+    watched = agent.sessions.ledger.subscriptions.followed
     async with http.stream("GET", EVENTS) as response:
         lines = response.aiter_lines()
         assert [await anext(lines) for _ in range(3)] == [": open", "", ": still here"]

@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from stateline import RemoveMessage, Sessions, StateValidationError, StoreError
+from stateline.log import writer
 from stateline.state import limits
 from tests.sessions.helpers import Memory, said, texts
 from tests.support import processes
@@ -156,7 +157,7 @@ async def test_a_commit_that_could_not_be_read_back_is_refused(sqlite_store, val
     sessions = Sessions(store=sqlite_store)
     await sessions.create("s")
     with pytest.raises(StateValidationError, match="could not be read back"):
-        sessions._ledger.write("s", "main", lambda tx: tx.note.update(usage=value))
+        await writer.write(sessions.open("s").ref, lambda tx: tx.note.update(usage=value))
     assert (await Sessions(store=sqlite_store).open("s").get()).version == 1
 
 

@@ -2,47 +2,77 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
-from typing import Any, Generic, Literal, Self, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, Unpack, overload
 
-from stateline.agent.handover import Dispatch, caller_for
-from stateline.agent.inputs import OnBusy, RunOptions, check_policy, send, ticket_of, user_input
-from stateline.agent.triggers import session_of, trigger_input
+from stateline.agent.inputs import (
+    OnBusy,
+    RunOptions,
+    check_options,
+    check_policy,
+    session_of,
+    trigger_input,
+    user_input,
+)
 from stateline.flows import Flow, Flows, Graph
-from stateline.log.transaction import Transaction
-from stateline.log.update import Patch
+from stateline.flows.planner import FlowPlanner
+from stateline.log.ledger import Ref
+from stateline.log.update import Patch, as_patch
 from stateline.models import Model, open_model
 from stateline.prompts.compaction import Compaction
-from stateline.prompts.output import Output, Text
-from stateline.runtime import recovery as upkeep
-from stateline.runtime.client import Caller
-from stateline.runtime.driver import Job
+from stateline.prompts.output import as_output, as_purpose, described
+from stateline.runtime import recovery, submissions
+from stateline.runtime.client import Client
 from stateline.runtime.events import Event, Handlers, as_event
-from stateline.runtime.stream import streamed
+from stateline.runtime.spec import Dispatch, Job, Spec
+from stateline.runtime.stream import Channel, streamed
 from stateline.runtime.turn import O, Progress, Turn
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.sessions import CACHE_BYTES, Sessions, check_owner, seconds
 from stateline.sessions.state import M, State
-from stateline.state.errors import SchemaError
+from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.schema import Migration, Schema
-from stateline.state.values import plain
-from stateline.stores import StoreLike
+from stateline.state.values import new_id, plain
+from stateline.stores import Branch, StoreLike
 from stateline.threads import call
 from stateline.tools.context import as_cdp
 from stateline.tools.tool import Tool, as_tool
-from stateline.turns import admission as inbox
-from stateline.turns.admission import Input, Ticket, Worker
+from stateline.turns.admission import Input
+from stateline.turns.steps import Rules
 from stateline.turns.waits import Decision
+from stateline.turns.work import OpenWorkRules
 
 H = TypeVar("H", bound=Callable[[Any], Any])
 
 
+class Precondition(NamedTuple):
+    """A branch, and the version at which it must be when a call makes its first commit."""
+
+    branch: Branch
+    version: int
+
+
+@dataclass
+class Wiring:
+    """The parts of an agent that are not settings. Stateline's own integrations attach here."""
+
+    handlers: Handlers
+    requestable: dict[str, Tool] = field(default_factory=dict)
+    """The tools that tool executors have registered, so that an approval can run them."""
+    other_models: dict[str, Model] = field(default_factory=dict)
+    dispatch: Dispatch | None = None
+    precondition: Precondition | None = None
+    """The server sets this on a copy of the agent, for one request that has `If-Match`."""
+    original: "Agent[Any] | None" = None
+    """The agent that such a copy was made from."""
+
+
 class Agent(Generic[M]):
-    """It keeps nothing between calls but a cache, so one serves many conversations, beside any others."""
+    """An agent keeps only a cache between calls, so one can serve many conversations."""
 
     def __init__(
         self,
@@ -89,34 +119,30 @@ class Agent(Generic[M]):
         self.initial, self.deps, self.model_settings = initial, deps, dict(model_settings or {})
         self.compaction = compaction if isinstance(compaction, Compaction | None) else Compaction(compaction)
         self.parse_session_id, self.token = parse_session_id, token
-        ledger = self.sessions._ledger
+        ledger = self.sessions.ledger
         self.graph = Graph(
             flows, {name: tool.parameters for name, tool in self.tools.items()}, ledger.versions.schema
         )
-        ledger.nodes = self.graph.nodes
-        self._handlers = Handlers(ledger.versions)
-        self._models: dict[str, Model] = {}
-        self._requestable: dict[str, Tool] = {}
-        """What tool executors have registered, so that an approval can run it."""
-        self._dispatch: Dispatch | None = None
-        """If set, this agent runs no turn, and hands each to workers elsewhere."""
+        self.graph.warn_of_unhandled_failures()
+        ledger.rules = OpenWorkRules(self.graph.nodes)
+        self.wiring = Wiring(Handlers(ledger.versions))
 
-    # These two live with the sessions, so that those made without a turn get them too.
+    # `initial` and `ttl` are kept in the ledger, so that sessions which are made without a turn get them too.
     @property
     def initial(self) -> object:
-        return self.sessions._ledger.initial
+        return self.sessions.ledger.initial
 
     @initial.setter
     def initial(self, memory: object) -> None:
-        self.sessions._ledger.initial = memory
+        self.sessions.ledger.initial = memory
 
     @property
     def ttl(self) -> float | None:
-        return self.sessions._ledger.ttl
+        return self.sessions.ledger.ttl
 
     @ttl.setter
     def ttl(self, ttl: float | timedelta | None) -> None:
-        self.sessions._ledger.ttl = seconds(ttl, "ttl")
+        self.sessions.ledger.ttl = seconds(ttl, "ttl")
 
     @property
     def flows(self) -> list[Flow]:
@@ -197,8 +223,8 @@ class Agent(Generic[M]):
         kind = as_event(event)
 
         def register(handler: H) -> H:
-            self._handlers.add(kind, handler)
-            self.sessions._ledger.observer = self._handlers.committed
+            self.wiring.handlers.add(kind, handler)
+            self.sessions.ledger.subscriptions.handler = self.wiring.handlers.committed
             return handler
 
         return register
@@ -207,21 +233,23 @@ class Agent(Generic[M]):
         self, id: str, *, branch: str = "main", deps: Any = None, output: Any = None, owner: str | None = None
     ) -> Turn[M] | None:
         """Finish the turn that a dead worker left, or that failed, or follow a `goto`. Else None."""
-        turn = await caller_for(self, self._job(id, branch, deps, output, owner)).resume()
+        turn = await client(self, id, branch, deps=deps, output=output, owner=owner).resume()
         if not turn and self.graph.nodes and (await self.get_state(id, branch=branch, last=0)).goto:
             return await self.run(None, session_id=id, branch=branch, deps=deps, output=output, owner=owner)
         return turn
 
     async def recover(self, branch: str = "main", *, deps: Any = None) -> list[Turn[M]]:
         """Finish all turns whose worker died and their queued input, and deny expired approvals."""
-        due = iter(await upkeep.due(self, branch))
+        due = iter(await recovery.due(self.sessions.ledger, branch))
         turns: list[Turn[M]] = []
 
         async def work_through() -> None:
             for row in due:
-                turns.extend(await upkeep.recover(self, row.branch, deps))
+                turns.extend(
+                    await recovery.recover(client(self, row.branch.session, row.branch.name, deps=deps))
+                )
 
-        await asyncio.gather(*(work_through() for _ in range(upkeep.RECOVERING_AT_ONCE)))
+        await asyncio.gather(*(work_through() for _ in range(recovery.RECOVERING_AT_ONCE)))
         return turns
 
     def lifespan(
@@ -231,16 +259,18 @@ class Agent(Generic[M]):
         recover_seconds: float = 1,
         prune_seconds: float = 60,
         drain_seconds: float = 30,
-    ) -> upkeep.Upkeep:
+    ) -> recovery.Upkeep:
         """Within `async with`, recover turns on every branch and prune, at those intervals."""
-        return upkeep.Upkeep(self, recover_seconds, prune_seconds, drain_seconds)
+        return recovery.Upkeep(
+            self.sessions, partial(client, self), recover_seconds, prune_seconds, drain_seconds
+        )
 
     async def cancel(
         self, id: str, *, turn: str | None = None, branch: str = "main", owner: str | None = None
     ) -> bool:
         """Stop the running turn and deny what is pending, from any process. False if there was nothing."""
-        caller = Caller(self, self._job(id, branch, owner=owner))
-        return await caller.cancel(None if turn is None else check_id(turn, "turn"))
+        turn = None if turn is None else check_id(turn, "turn")
+        return await client(self, id, branch, owner=owner).cancel(turn)
 
     async def approve(
         self,
@@ -257,8 +287,8 @@ class Agent(Generic[M]):
     ) -> Turn[M]:
         """Run a pending call, with other `arguments` if given, and go on with the conversation."""
         decision = Decision(call_id, True, by or "api", plain(arguments, ("arguments",)))
-        job = self._job(id, branch, deps, output, owner)
-        return await self._decide(decision, replace(job, cdp=as_cdp(cdp_url)))
+        decider = client(self, id, branch, deps=deps, output=output, owner=owner, cdp_url=cdp_url)
+        return await submissions.decide(decider, decision)
 
     async def deny(
         self,
@@ -273,44 +303,17 @@ class Agent(Generic[M]):
         owner: str | None = None,
     ) -> Turn[M]:
         decision = Decision(call_id, False, by or "api", reason=plain(reason, ("reason",)))
-        return await self._decide(decision, self._job(id, branch, deps, output, owner))
-
-    async def _decide(self, decision: Decision, job: Job) -> Turn[M]:
-        input = Input(
-            author=check_id(decision.by, "by"), about={"decided": check_id(decision.call, "call_id")}
+        return await submissions.decide(
+            client(self, id, branch, deps=deps, output=output, owner=owner), decision
         )
-
-        def open(tx: Transaction, worker: Worker | None) -> Ticket:
-            if first := decision.repeats(tx):
-                return ticket_of(first)
-            call = decision.record(tx, input.id, self._requestable | self.tools)
-            # No model asked for an executor's call, so none is told of its result.
-            about = input.about | {"quiet": True} if "request" in call else input.about
-            return inbox.admit(tx, replace(input, about=about), "queue", worker)
-
-        caller = caller_for(self, job)
-        await caller.expire_approvals()
-        return await caller.submit(open)
-
-    def _job(
-        self, id: str, branch: str, deps: Any = None, output: Any = None, owner: str | None = None
-    ) -> Job:
-        typed = None if output is None else Text() if output is str else Output(output)
-        deps = self.deps if deps is None else deps
-        return Job(
-            check_id(id, "session_id"), check_id(branch, "branch"), deps, typed, owner=check_owner(owner)
-        )
-
-    def _model(self, name: str | None) -> Model:
-        if name is None or name == self.model.name:
-            return self.model
-        if name not in self._models:
-            self._models[name] = open_model(name)
-        return self._models[name]
 
     async def close(self) -> None:
         """Let go of connections. A later call opens them again."""
-        for model in (self.model, *self._models.values(), self.compaction and self.compaction.model):
+        for model in (
+            self.model,
+            *self.wiring.other_models.values(),
+            self.compaction and self.compaction.model,
+        ):
             if close := getattr(model, "close", None):
                 await call(close)
         await self.sessions.close()
@@ -320,6 +323,94 @@ class Agent(Generic[M]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def spec_of(agent: Agent[Any]) -> Spec:
+    """Freeze the agent's settings, which the app may change at any time, for one call."""
+    wiring = agent.wiring
+    return Spec(
+        agent=wiring.original or agent,
+        name=agent.name,
+        ledger=agent.sessions.ledger,
+        rules=Rules(
+            FlowPlanner(agent.graph), agent.tools, wiring.requestable, agent.max_steps, not wiring.handlers
+        ),
+        model=agent.model,
+        other_models=wiring.other_models,
+        instructions=agent.instructions,
+        model_settings=agent.model_settings,
+        history_limit=agent.history_limit,
+        compaction=agent.compaction,
+        tools=agent.tools,
+        requestable=wiring.requestable,
+        saving=agent.saving,
+        graph=agent.graph,
+        handlers=wiring.handlers,
+        lease_seconds=agent.lease_seconds,
+        dispatch=wiring.dispatch,
+    )
+
+
+def client(
+    agent: Agent[Any],
+    id: str,
+    branch: str = "main",
+    *,
+    deps: Any = None,
+    output: Any = None,
+    owner: str | None = None,
+    cdp_url: str | None = None,
+    channel: Channel | None = None,
+) -> Client:
+    """Check a caller's arguments, and return its way into the runtime."""
+    pinned, expect = agent.wiring.precondition or (None, None)
+    ref = Ref(
+        agent.sessions.ledger,
+        check_id(id, "session_id"),
+        check_id(branch, "branch"),
+        check_owner(owner),
+        pinned,
+    )
+    job = Job(ref, agent.deps if deps is None else deps, as_output(output), channel, as_cdp(cdp_url), expect)
+    if agent.wiring.dispatch:
+        if job.deps is not agent.deps:
+            text = "cannot travel to a worker. Give the Agent its `deps`, which may be a function"
+            raise StateValidationError.at("deps", text)
+        if job.cdp:
+            raise StateValidationError.at("cdp_url", "is never stored, so it cannot travel to a worker")
+        if schema := as_purpose(job.output).output:
+            described(schema)  # Refuse here a schema that the worker could not use.
+    return Client(spec_of(agent), job)
+
+
+async def send(
+    agent: Agent[Any],
+    input: Input,
+    given: object,
+    output: Any,
+    options: RunOptions,
+    channel: Channel | None = None,
+) -> Turn[Any]:
+    """Check a caller's options, and run its input as a turn. `given` is the input as it was passed."""
+    check_options(options)
+    id, key, initial = options.get("session_id"), options.get("key"), options.get("initial")
+    id, branch, deps = new_id() if id is None else id, options.get("branch", "main"), options.get("deps")
+    sender = client(agent, id, branch, deps=deps, output=output, owner=options.get("owner"), channel=channel)
+    memory, config = as_patch(options.get("memory"), "memory"), as_patch(options.get("config"), "config")
+    submission = submissions.Submission(
+        replace(input, update=replace(input.update, memory=memory, config=config)),
+        None if key is None else check_id(key, "key"),
+        agent.initial if initial is None else initial,
+        options.get("session_type", "text"),
+    )
+    policy = check_policy(options.get("on_busy") or agent.on_busy)
+    try:
+        return await submissions.send(sender, submission, None if callable(policy) else policy)
+    except submissions.Busy as busy:
+        state = busy.state
+    # The user's policy function is called here, because it must not run within a transaction.
+    policy = check_policy(await call(policy, state, given), resolved=True)
+    return await submissions.send(sender, submission, policy)
 
 
 def _by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:

@@ -1,30 +1,32 @@
 """Voice: transcripts that are corrected late, and replies that the caller talks over."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Unpack
 
-from stateline.agent.agent import Agent
-from stateline.agent.inputs import RunOptions, check_options, send
+from stateline.agent.agent import Agent, client, send
+from stateline.agent.inputs import RunOptions, check_options
+from stateline.log import writer
 from stateline.log.commit import Entry
-from stateline.log.head import Doc, Head
+from stateline.log.head import Head
+from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
-from stateline.runtime.client import Caller
 from stateline.runtime.model_step import may_be_reply_of
 from stateline.runtime.turn import Progress, Turn
-from stateline.sessions.session import Guarded
+from stateline.sessions.history import started_calls
 from stateline.sessions.sessions import check_owner
-from stateline.sessions.state import M, State
+from stateline.sessions.state import M, State, snapshot
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, RemoveMessage, as_message
-from stateline.state.values import Json, clean_text
-from stateline.threads import offload
-from stateline.turns import waits as approvals
+from stateline.state.values import clean_text, new_id
+from stateline.turns import waits
 from stateline.turns.admission import Input
+from stateline.turns.records import MadeCall, Purpose, Restart
+from stateline.turns.work import Transition, Work
 
 
 class VoiceSession(Generic[M]):
@@ -69,72 +71,69 @@ class VoiceSession(Generic[M]):
     ) -> Turn[M] | None:
         """Replace a misheard message, deny the approvals that it raised, and answer the right words."""
         check_options(options)
-        ledger, owner = self.session._ledger, check_owner(options.get("owner"))
-        branch = (await offload(ledger.row, self.session_id, self.branch, owner)).branch
-        misheard = await self._user_message(check_id(message_id, "message_id"))
-        head = (await self._head()).of(branch)
+        ref = replace(self.session.ref, owner=check_owner(options.get("owner")))
+        ref = Ref.to(ref.ledger, (await ref.row()).branch)
+        misheard = await self._user_message(ref, check_id(message_id, "message_id"))
         corrected = as_message(replace(misheard, content=text))
         if corrected == misheard:
             return None
-        if respond and "turn" in head.doc:
-            await self._interrupt(head)
-
+        if respond:
+            await self._interrupt(Work((await ref.head()).doc).turn_id)
         update = Update.of(options.get("memory"), [corrected], None, options.get("config"))
-        input = Input()
 
-        def fix(tx: Transaction) -> None:
-            nonlocal input
+        def fix(tx: Transaction) -> Input | None:
+            tx.author = "voice"
             if not tx.find([message_id])[message_id]:
                 raise _unknown(message_id, "user")
             for turn in {entry.turn for entry in _since(tx.head, message_id) if entry.turn}:
-                approvals.deny_pending(tx, turn, "the words that led to it were misheard")
-            if respond:
-                tx.trial(update)
-                input = _rehear(tx, corrected)
-            else:
+                waits.withdraw(Transition(tx), turn, "the words that led to it were misheard")
+            if not respond:
                 tx.update(update)
+                return None
+            tx.check(update)
+            return _answer_again(tx, corrected)
 
-        await Guarded(ledger, branch)._write(fix, "voice")
-        return await send(self.agent, input, text, output, self._options(options)) if respond else None
+        input = (await writer.write(ref, fix)).result
+        return await send(self.agent, input, text, output, self._options(options)) if input else None
 
     async def interrupted(self, message_id: str, heard: str) -> State[M]:
         """Keep only the part of a reply that was played. The history keeps all of it."""
-        head = await self._head()
-        check_id(message_id, "message_id")
-        written = await self.session._read(lambda head: head.log.last_edits([message_id], head.version))
-        streaming = not written and may_be_reply_of(message_id, head.doc.get("turn", {}).get("id"))
+        ref, message_id = self.session.ref, check_id(message_id, "message_id")
+        turn = Work((await ref.head()).doc).turn_id
+        written = await ref.read(lambda head: head.log.last_edits([message_id], head.version))
+        streaming = not written and may_be_reply_of(message_id, turn)
         if streaming:
-            await self._interrupt(head)
+            await self._interrupt(turn)
 
         def cut(tx: Transaction) -> None:
+            tx.author = "voice"
             if found := tx.find([message_id])[message_id]:
                 tx.put([_cut(found[1], heard)])
             elif not written and not streaming:
                 raise _unknown(message_id, "assistant")
 
-        return await self.session._write(cut, "voice")
+        return snapshot((await writer.write(ref, cut)).head, ref.ledger.versions)
 
     def _options(self, options: RunOptions, message_id: str | None = None) -> RunOptions:
-        # As the key, an id that comes again is a repeat or an error, and never replaces what was said.
+        # The id is also the key, so one that comes again is a repeat or an error, and replaces no message.
         own: RunOptions = {"on_busy": "interrupt", "session_type": "voice", "key": message_id}
         return own | options | {"session_id": self.session_id, "branch": self.branch}
 
-    async def _head(self) -> Head:
-        return await self.session._read(lambda head: head)
-
-    async def _user_message(self, id: str) -> Message:
-        # Words that interrupt a turn wait in the queue until it has stopped.
-        deadline = time.monotonic() + self.agent.lease_seconds
-        while _is_queued(await self._head(), id) and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
-        found = (await self.session._read(lambda head: head.locate([id]))).get(id)
+    async def _user_message(self, ref: Ref, id: str) -> Message:
+        # Words that interrupt a turn wait in the queue until that turn has stopped.
+        head = await ref.head()
+        with ref.ledger.subscriptions.follow(head) as commits, contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.agent.lease_seconds):
+                while _is_queued(head, id):
+                    head = await commits.after(head.version)
+        found = (await ref.read(lambda head: head.locate([id]))).get(id)
         if not found or found[1].role != "user":
             raise _unknown(id, "user")
         return found[1]
 
-    async def _interrupt(self, head: Head) -> None:
-        caller = Caller(self.agent, self.agent._job(self.session_id, self.branch))
-        await caller.cancel(head.doc["turn"]["id"], "interrupt")
+    async def _interrupt(self, turn: str | None) -> None:
+        if turn:
+            await client(self.agent, self.session_id, self.branch).cancel(turn, "interrupt")
 
 
 def _said(text: str | None, id: str | None) -> object:
@@ -142,7 +141,7 @@ def _said(text: str | None, id: str | None) -> object:
 
 
 def _is_queued(head: Head, id: str) -> bool:
-    queued = (Update.from_json(input["update"]) for input in head.doc["queue"].values())
+    queued = (Update.from_json(input.update) for input in Work(head.doc).queue.values())
     return any(message.id == id for update in queued for message in update.messages)
 
 
@@ -152,47 +151,43 @@ def _since(head: Head, id: str) -> list[Entry]:
     return head.log.entries(version - 1, head.version) if version else []
 
 
-def _rehear(tx: Transaction, corrected: Message) -> Input:
+def _answer_again(tx: Transaction, corrected: Message) -> Input:
     """Remove the stale replies, and give the input that takes the flow back to the node that heard it.
 
-    The removals are no part of the input, which would be refused if a barge-in removed a reply first.
+    The removals are not part of the input, which would be refused if a barge-in removed a reply first.
     """
     head = tx.head
     since = _since(head, corrected.id)
-    about: dict[str, Any] = {}
     senders = [entry.author for entry in since for _, path, _ in entry.changes if path[0] == "goto"]
-    if senders and senders[-1].startswith("tool:"):  # It chose that way for the wrong words.
+    if senders and senders[-1].startswith("tool:"):  # A tool set this `goto` for the misheard words.
         tx.doc.pop("goto", None)
-    if then := _when_heard(head, since):
-        finished = _finished(then["flow"].get("finished", []), since)
-        about["rehear"] = {"node": then["node"], "flow": then["flow"] | {"finished": finished}}
-    # Answers to the wrong words go, unless the talk has already built on them.
+    purpose = Purpose(restart=_restart(head, since))
+    # Remove the answers to the misheard words, unless the conversation has already built on them.
     later = head.messages_since(head.locate([corrected.id])[corrected.id][0] + 1)
     if any(message.role == "user" for message in later):
         note = Message("user", f"[Correction: what I said earlier was: {corrected.text}]")
-        return Input(Update(messages=[corrected, note]), "voice", about)
+        return Input(new_id(), Update(messages=[corrected, note]), "voice", purpose)
     tx.put([RemoveMessage(m.id) for m in later if m.role == "assistant" and not m.tool_calls])
-    return Input(Update(messages=[corrected]), "voice", about)
+    return Input(new_id(), Update(messages=[corrected]), "voice", purpose)
 
 
-def _when_heard(head: Head, since: list[Entry]) -> Doc | None:
-    """The document as the flow first went on with a message. That may be in a later turn than its own."""
-    then = head.at(since[0].version).doc
-    if "node" in then and then.get("turn", {}).get("route") == "flow":  # It steered a running turn.
-        return then
-    return next((head.at(entry.version).doc for entry in since if "heard" in entry.note), None)
+def _restart(head: Head, since: list[Entry]) -> Restart | None:
+    """Where the flow stood when it took in a message, which may have been in a later turn."""
+    then = Work(head.at(since[0].version).doc)
+    steered_the_flow = then.node and then.turn and then.turn.route == "flow"
+    if not steered_the_flow:
+        then = next((Work(head.at(entry.version).doc) for entry in since if "heard" in entry.note), Work({}))
+    if not (then.node and then.position):
+        return None
+    made = _made_calls(then.position.already_made or (), since)
+    return Restart(node=then.node, position=replace(then.position, already_made=made))
 
 
-def _finished(earlier: list[Json], since: list[Entry]) -> list[Json]:
+def _made_calls(earlier: Sequence[MadeCall], since: list[Entry]) -> list[MadeCall]:
     """The tool nodes' calls that may have had an effect, in order, one for each idempotency key."""
-    started = {
-        path[1]
-        for entry in since
-        for _, path, value in entry.changes
-        if path[0] == "calls" and "running" in (value, isinstance(value, dict) and value.get("state"))
-    }
+    started = started_calls(since)
     calls = [
-        {"node": node, "call": key, "key": entry.note.get("repeats", key)}
+        MadeCall(node=node, call=key, key=entry.note.get("repeats", key))
         for entry in since
         for node, key in entry.note.get("called", {}).items()
         if key in started

@@ -96,10 +96,14 @@ def blame(
 
 def blames(session: Session[Any], paths: Sequence[str], at: int | None = None) -> list[Blame]:
     """For those of the paths that ever had a value. `Session.blame` would read the log again for each."""
-    head = session._ledger.head(session.id, session.branch).at(at)
+    head = session.ref.load_head(at)
     commits = history.blame(head, paths)
     in_turns = any(commit.turn for commit in commits.values())
-    inputs = {turn.id: turn.input for turn in iter_sync(history.turns(head))} if in_turns else {}
+    inputs = (
+        {turn.id: turn.input for turn in iter_sync(history.turns(session.ref.ledger, head))}
+        if in_turns
+        else {}
+    )
 
     @cache
     def memory(version: int) -> Json:

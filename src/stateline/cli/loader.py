@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from stateline.agent.agent import Agent
+from stateline.sessions.sessions import move
 from stateline.state.errors import StatelineError
 
 AgentSpec = Annotated[str, typer.Argument(metavar="AGENT", help="module:attribute or file.py:attribute.")]
@@ -30,7 +31,7 @@ def load_agent(spec: str, store: str | None = None, name: str | None = None) -> 
         raise StatelineError(f"{source} has no Agent named {attribute!r}.{hint}")
     if store is not None or name is not None:
         agent.name = agent.name if name is None else name
-        agent.sessions._move(agent.sessions.store if store is None else store, agent.name)
+        move(agent.sessions, agent.sessions.store if store is None else store, agent.name)
     return agent
 
 

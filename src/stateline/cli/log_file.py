@@ -10,10 +10,9 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 from pydantic_core import from_json
 
 from stateline.cli.json_file import JsonFile
-from stateline.log.commit import Entry
-from stateline.log.head import Doc
+from stateline.log.commit import Doc, Entry
 from stateline.sessions import check
-from stateline.sessions.archive import Backup, BranchLog
+from stateline.sessions.backup import Backup, BranchLog
 from stateline.sessions.check import Count, Damage
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id

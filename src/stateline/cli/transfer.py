@@ -22,9 +22,10 @@ from stateline.cli.options import (
     open_sessions,
     other_namespaces,
 )
-from stateline.sessions import archive
-from stateline.sessions.archive import Backup, Conversation
-from stateline.state.errors import StatelineError, StoreError
+from stateline.sessions import archive, backup
+from stateline.sessions.archive import Conversation
+from stateline.sessions.backup import Backup
+from stateline.state.errors import DamageError, StatelineError, StoreError
 from stateline.state.text import decode
 
 _NOT_TEXT = {
@@ -61,7 +62,7 @@ def import_file(
     ):
         for item in importing:
             storing = (
-                archive.restore(sessions, item) if isinstance(item, Backup) else archive.add(sessions, item)
+                backup.restore(sessions, item) if isinstance(item, Backup) else archive.add(sessions, item)
             )
             try:
                 ids[run_sync(storing)].append(item.id)
@@ -101,6 +102,7 @@ def export(
     if format is Format.log and branch is not None:
         raise typer.BadParameter("a log holds every branch", param_hint="--branch")
     branch = "main" if branch is None else branch
+    damaged: list[DamageError] = []
     with open_sessions(store, name) as sessions:
         if id is None and is_empty(sessions):  # Or an empty backup would pass for a whole one.
             output.note(no_sessions(sessions))
@@ -109,14 +111,18 @@ def export(
         lines: Iterable[object]
         if format is Format.log:
             lines = log_file.lines(
-                archive.back_up_all(sessions) if id is None else [archive.back_up(sessions, id)]
+                backup.back_up_all(sessions, damaged.append) if id is None else [backup.back_up(sessions, id)]
             )
         elif id is None:
-            lines = iter_sync(archive.export_all(sessions, branch))
+            lines = iter_sync(archive.export_all(sessions, branch, damaged.append))
         else:
             lines = [run_sync(archive.export(sessions.open(id, branch)))]
         for line in lines:
             output.json_line(line)
+    for error in damaged:
+        output.error(f"Session {error.session!r} was left out. {error}")
+    if damaged:
+        raise typer.Exit(1)
 
 
 def _read(file: str, encoding: str | None) -> JsonFile:

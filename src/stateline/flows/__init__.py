@@ -1,4 +1,4 @@
-"""Flows as definitions: declare, load, check, draw and evaluate them. The agent runs them."""
+"""Flows: declaring, loading, checking and drawing them, and the planner that walks them."""
 
 from stateline.flows.conditions import holds
 from stateline.flows.flow import Flow

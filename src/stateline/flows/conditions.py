@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from stateline.flows.scope import ROOTS, Scope, is_index, look_up
+from stateline.flows.scope import CONDITION_ROOTS, Scope, is_index, look_up
 from stateline.state.errors import SchemaError, missing_extra, suggest
 from stateline.state.values import Json, Path
 
@@ -18,7 +18,7 @@ _STRING = r"""[rR](?:'[^']*'|"[^"]*")|'{3}.*?'{3}|"{3}.*?"{3}|'(?:\\.|[^'\\])*+'
 _NOT_CODE = re.compile(rf"{_STRING}|//[^\n]*", re.DOTALL)
 _STEP = re.compile(r"""\.(\w++)(?!\s*\()|\[(\d+)\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]""")
 _PATH = re.compile(
-    rf"{_NOT_CODE.pattern}|(?<![\w.])({'|'.join(ROOTS)})\b((?:{_STEP.pattern})*+)|\w+", re.DOTALL
+    rf"{_NOT_CODE.pattern}|(?<![\w.])({'|'.join(CONDITION_ROOTS)})\b((?:{_STEP.pattern})*+)|\w+", re.DOTALL
 )
 _HAS = re.compile(rf"{_NOT_CODE.pattern}|(?<![\w.])has\(\s*(\w+(?:{_STEP.pattern})++)\s*\)", re.DOTALL)
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
@@ -29,7 +29,7 @@ _FUNCTIONS = (
     *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
     *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
 )
-# Habits from JavaScript and Python.
+# Hints for those who write JavaScript or Python by habit.
 _HINTS = {
     r"===": "`===` is `==` here",
     r"!==": "`!==` is `!=` here",
@@ -40,7 +40,7 @@ _HINTS = {
     r"\.includes\(": "`.includes(x)` is `x in list` or `text.contains(x)` here",
     r"\b(and|or|not)\b": "`and`, `or` and `not` are `&&`, `||` and `!` here",
     r"\b(True|False|None|undefined)\b": "the constants are `true`, `false` and `null` here",
-    rf"\{{ *({'|'.join(ROOTS)})\b": "a path in a condition takes no braces",
+    rf"\{{ *({'|'.join(CONDITION_ROOTS)})\b": "a path in a condition takes no braces",
     r"[a-zA-Z_]\.\d": "an index is written `[0]` here",
     r"[\u2018\u2019\u201c\u201d]": "quotes must be straight, not curly",
 }
@@ -48,8 +48,8 @@ _HINTS = {
 
 def holds(condition: str, scope: Scope) -> bool:
     """Whether a condition is true. It is false if it needs a value that is null or absent."""
-    program = compiled(_HAS.sub(lambda match: _settled(match, scope), condition))
-    context = _named({root: scope.get(root) for root in ROOTS}, condition_paths(condition))
+    program = compiled(_HAS.sub(lambda match: _resolve_has(match, scope), condition))
+    context = _referenced({root: scope.get(root) for root in CONDITION_ROOTS}, condition_paths(condition))
     try:
         result = _execute(program, context)
     except Exception as error:
@@ -73,11 +73,13 @@ def compiled(condition: str) -> "Program":
     except ValueError as error:
         found = re.search(r"<input>:\d+:(\d+):", str(error))
         raise _refusal(condition, "is not valid CEL" + (f" at column {found[1]}" if found else "")) from None
-    known = (*ROOTS, *_TYPES, *_BOUND.findall(condition))
+    known = (*CONDITION_ROOTS, *_TYPES, *_BOUND.findall(condition))
     for name in program.variables():
         if name.isidentifier() and name not in known:
-            close = suggest(name, ROOTS, cutoff=0.8)  # Else `total` would be `tools`.
-            hint = close or f" (put text in quotes; a path starts with {', '.join(ROOTS)})"
+            close = suggest(
+                name, CONDITION_ROOTS, cutoff=0.8
+            )  # A lower cutoff would suggest `tools` for `total`.
+            hint = close or f" (put text in quotes; a path starts with {', '.join(CONDITION_ROOTS)})"
             raise _refusal(condition, f"has the unknown name {name!r}{hint}")
     for name in program.functions():
         if name.isidentifier() and name not in _FUNCTIONS:
@@ -96,12 +98,12 @@ def condition_paths(condition: str) -> tuple[Path, ...]:
 
 
 def may_be_condition(text: str) -> bool:
-    """False for prose: in CEL no two words stand side by side, unless one is `in`."""
+    """Return False for prose. In CEL no two words stand side by side, unless one is `in`."""
     return len(text) <= MAX_LENGTH and not re.search(r"\b(?!in\b)\w++\s++(?!in\b)\w", _code(text))
 
 
-def _settled(match: re.Match[str], scope: Scope) -> str:
-    """CEL refuses to look for a field in text, a number or a list, and a tool may return any of them."""
+def _resolve_has(match: re.Match[str], scope: Scope) -> str:
+    """Replace `has(path)` by false if the path leads through text, a number or a list, which CEL refuses."""
     for path in condition_paths(match[1] or ""):
         is_error = path[0] == "tools" and path[2:] == ("error",)
         if is_error and look_up(scope, path[:2]) and look_up(scope, path) is None:
@@ -127,17 +129,17 @@ def _execute(program: "Program", context: Json) -> Json:
         return None
 
 
-def _named(value: Json, paths: Sequence[Path]) -> Json:
+def _referenced(value: Json, paths: Sequence[Path]) -> Json:
     """Only the parts of a value that the paths lead to, since CEL converts all that it is given."""
     if () in paths:
         return value
     if value is None:
-        return {}  # So that `has(memory.order.id)` is false when there is no order.
+        return {}  # This makes `has(memory.order.id)` false when there is no order.
     if not isinstance(value, Mapping):
         # Text has no fields, so they are absent. `.length` is left to fail, which brings its hint.
         return value if isinstance(value, list) or ("length",) in paths else {}
     keys = {path[0] for path in paths if path[0] in value}
-    return {key: _named(value[key], [path[1:] for path in paths if path[0] == key]) for key in keys}
+    return {key: _referenced(value[key], [path[1:] for path in paths if path[0] == key]) for key in keys}
 
 
 def _without_nulls(value: Json) -> Json:

@@ -54,6 +54,7 @@ class Graph:
         for node in self.nodes.values():
             if node.type == "jump":
                 self._edges[node.name] = [Edge(node.name, self.target(node))]
+        self.node_tools = {node.tool_name for node in self.nodes.values()}
 
     def edges(self, node_name: str) -> list[Edge]:
         """The edges from a node in the order to try them: conditions, prompts, then the plain one."""
@@ -63,6 +64,15 @@ class Graph:
         """The name of the node that a jump goes to. A node wins over a flow of the same name."""
         name = node.target or ""
         return name if name in self.nodes else self._starts[name]
+
+    def warn_of_unhandled_failures(self) -> None:
+        """A tool node's edges are followed after an error or a denial too, as if the flow had paid."""
+        for node in self.nodes.values():
+            edges = self.edges(node.name) if node.type == "tool" else []
+            if edges and edges[-1].condition is None and not any(map(_tests_result, edges)):
+                advice = f"Add an edge such as {{source: {node.name}, target: NODE, condition: failed}}."
+                text = f"{edges[-1]} is followed even if {node.tool_name!r} fails or is denied. {advice}"
+                warnings.warn(str(edges[-1].place.error(text)), stacklevel=3)
 
     def _check_target(self, part: Node | Edge) -> None:
         if (name := part.target) is None or name in self.nodes:
@@ -133,8 +143,15 @@ def _check_paths(part: Node | Edge, schema: Schema, tool_nodes: set[str]) -> Non
             check_path(path, schema.shape, tool_nodes)
 
 
+def _tests_result(edge: Edge) -> bool:
+    if not isinstance(edge.condition, str):
+        return callable(edge.condition)  # What a function reads cannot be known.
+    results = [("failed",), ("tools",), ("tools", edge.source)]
+    return any(path[:2] in results for path in condition_paths(edge.condition))
+
+
 def _warn_of_missing_roots(part: Node | Edge, schema: Schema) -> None:
-    """Not an error, since a prompt may show the model a template such as "Dear {name}"."""
+    """This is only a warning, since a prompt may show the model a template such as "Dear {name}"."""
     for text, place in part.templates():
         for path in rootless_paths(text):
             if path[0] in schema.shape.fields:

@@ -1,291 +1,304 @@
-"""Walking a flow. Its whole position is in the log, so a killed flow resumes at its node.
+"""The planner that walks an agent's flows. It is pure, like the state machine that it plugs into.
 
-The document's `node` is the cursor. Its `flow` holds the `phase` there, the `trigger` that began the walk,
-in `tools` each tool node's latest call, and after a voice correction the calls that had `finished`.
-A node is to be run in the phase `enter`, has done its work
-in `ran`, and is left by an edge in `leave`. In `paused` it is left when the next input comes.
+The flow's whole position is in the document, so a flow that was killed resumes at its node.
 """
 
-import logging
-from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from stateline.flows import Edge, Node, fill, fill_values, holds, roots
-from stateline.flows.scope import for_condition, for_prompt
-from stateline.log.config import allows
-from stateline.log.transaction import Transaction
-from stateline.runtime.flow_steps import choose_edge, complete_arguments
-from stateline.runtime.model_step import open_calls
-from stateline.sessions.rewind import results_of
-from stateline.state.errors import SchemaError
-from stateline.state.messages import Message, ToolCall
-from stateline.state.results import failed, result_value, unsaved
-from stateline.state.values import Json
-from stateline.threads import call, offload
-from stateline.turns import work
+from stateline.flows.graph import Graph
+from stateline.flows.parts import Node
+from stateline.state.messages import Message
+from stateline.turns import calls
+from stateline.turns.admission import end_turn
+from stateline.turns.machine import ChatPlanner
+from stateline.turns.records import Call, MadeCall, Position, Ready, Restart, Trigger, Waiting
+from stateline.turns.steps import AskModel, Effect, Outcome, Rules, Step
+from stateline.turns.work import Transition, Work
 
-if TYPE_CHECKING:
-    from stateline.runtime.driver import Runner
-
-logger = logging.getLogger("stateline")
+MOVED_ON = "The call was not run, because the flow moved on."
 
 
-class Walk:
-    def __init__(self, runner: "Runner") -> None:
-        self._runner, self._graph = runner, runner.agent.graph
-        self._shape = runner.agent.sessions._ledger.versions.schema.shape
-        # A model that could call a tool node's tool by itself would pass by the flow's conditions.
-        self._free_tools = runner.tools.keys() - {node.tool_name for node in self._graph.nodes.values()}
-        self._answered = self._redirected = False
+@dataclass(frozen=True)
+class ChooseEdge(Effect):
+    """Test the node's conditions, and then ask the model to choose among its prompt edges."""
 
-    async def step(self) -> None:
-        runner, doc = self._runner, self._runner.doc
-        again, self._redirected = self._redirected, "goto" in doc
-        if "goto" in doc:
+    node: Node
+
+
+@dataclass(frozen=True)
+class PrepareCall(Effect):
+    """Fill in the arguments of a tool node, and ask the model for those that the node leaves open."""
+
+    counts = True
+    node: Node
+
+
+@dataclass(frozen=True)
+class RecallCall(Effect):
+    """Look up where a tool node's earlier call sent the flow, because the call must not be made again."""
+
+    counts = True
+    node: Node
+    key: str
+
+
+class FlowPlanner(ChatPlanner):
+    """With no flows it only chats, but it still withdraws a call that an agent with flows left behind."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def next_step(self, work: Work, rules: Rules) -> Step:
+        if not self.graph.nodes:
+            return super().next_step(work, rules)
+        turn, node, position = work.running, self.graph.nodes.get(work.node or ""), work.position
+        if work.goto:
             # A handler that answers every move with a `goto` makes a loop in which no node runs.
-            if not again or await runner.take_step():
-                await self._move(None)
-        elif "route" not in doc["turn"]:
-            await self._commit(self._begin)
-        elif doc["turn"]["route"] == "aside" or doc.get("node") not in self._graph.nodes:
-            if await runner.take_step():
-                await runner.asker.reply(self._finish, tools=self._free_tools)
-        elif doc["flow"]["phase"] != "enter":
-            await self._leave(self._graph.nodes[doc["node"]])
-        elif await runner.take_step():
-            await self._enter(self._graph.nodes[doc["node"]])
-
-    def _begin(self, tx: Transaction) -> None:
-        """Decide where this turn's input takes the flow."""
-        turn, nodes = tx.doc["turn"], self._graph.nodes
-        node = nodes.get(tx.doc.get("node", ""))
-        midway = node and tx.doc["flow"]["phase"] != "paused"
-        trigger = nodes.get(turn["trigger"]["name"]) if "trigger" in turn else None
-        if node and node.type == "tool":
-            waiting = work.node_call(tx.doc) in tx.doc["calls"]
-        else:
-            waiting = any("request" not in call for call in tx.doc["calls"].values())  # Not an executor's.
-        if "rehear" in turn:
-            tx.doc |= turn["rehear"]
-        elif trigger and trigger.type == "trigger":
-            _start(tx, trigger, trigger=turn["trigger"])
-        elif "trigger" in turn or (waiting if midway else "decided" in turn):
-            # Another trigger, or talk beside an approval: the model answers, and the flow stays put.
-            _aside(tx)
-            return
-        elif node and not midway and self._graph.edges(node.name):
-            _place(tx, node.name, "leave")
-        elif not midway:
-            assert self._graph.entry
-            _start(tx, self._graph.entry)
-        _route(tx)
-
-    async def _enter(self, node: Node) -> None:
-        runner = self._runner
+            return _RepeatedGoto() if turn.steps_at_goto == turn.steps else Move(None)
+        if not turn.route:
+            return _Route()
+        # The model is not offered a tool node's tool, with which it could bypass the flow's conditions.
+        free_tools = rules.tools.keys() - self.graph.node_tools
+        if turn.route == "aside" or not (node and position):
+            return AskModel(tools=free_tools)
+        if position.phase == "ran":
+            return _NodeRan(node)
+        if position.phase != "enter":
+            return ChooseEdge(node)
         if node.type == "prompt":
-            prompt = await self._prompt(node.prompt)
-            last = node.human_in_the_loop or not self._graph.edges(node.name)
-            tools = self._free_tools if node.tools is None else node.tools
-            await runner.asker.reply(
-                lambda tx: self._ran(tx, node, last), prompt=prompt, tools=tools, typed=last
-            )
-        elif node.type == "tool":
-            await self._call(node)
-        else:
-            await self._commit(lambda tx: self._ran(tx, node))
+            final = node.human_in_the_loop or not self.graph.edges(node.name)
+            return AskModel(node.name, free_tools if node.tools is None else node.tools, final)
+        if node.type != "tool":
+            return _NodePassed(node)
+        if (made := _already_made(work, node)) and not rules.tools[node.tool_name or ""].idempotent:
+            return RecallCall(node, made[-1]["call"])
+        return PrepareCall(node)
 
-    def _ran(self, tx: Transaction, node: Node, answered: bool = False) -> None:
-        self._answered = answered
+    def answered(self, t: Transition, asked: AskModel) -> None:
+        if asked.node:
+            self.ran(t, self.graph.nodes[asked.node], answered=asked.final)
+        elif not (t.goto and self.graph.nodes):
+            end_turn(t, "done")
+
+    def start_over(self, t: Transition) -> None:
+        _clear_position(t)
+
+    def refusal(self, work: Work, key: str, call: Call) -> str | None:
+        """A node's approved call must not run without the steps that follow the node."""
+        if not call.asked_in or key != _node_call(work):
+            return None
+        return MOVED_ON if work.goto or (self.graph.nodes and work.node not in self.graph.nodes) else None
+
+    def ran(self, t: Transition, node: Node, *, answered: bool = False) -> None:
+        """Go on after a node has done its work. `answered` says that the model gave the turn's answer."""
         if node.human_in_the_loop:
-            _place(tx, node.name, "paused")
-            tx.doc["flow"].pop("finished", None)
-            self._rest(tx)
-        elif self._graph.edges(node.name):
-            _place(tx, node.name, "leave")
+            t.position = replace(_place(t, node.name, "paused"), already_made=None)
+            _rest(t, answered)
+        elif self.graph.edges(node.name):
+            _place(t, node.name, "leave")
         else:
-            self._go(tx, None)
+            self.move(t, None, answered=answered)
 
-    async def _call(self, node: Node) -> None:
-        runner, tool = self._runner, self._runner.tools[node.tool_name or ""]
-        earlier = [made for made in runner.doc["flow"].get("finished", ()) if made["node"] == node.name]
-        if earlier and not tool.idempotent:
-            await self._commit(lambda tx: _passed(tx, node, earlier[-1]["call"]))
-            return
-        # An idempotent tool is safe to repeat only under the same key.
-        repeats = {"repeats": earlier[0]["key"]} if earlier else {}
-        if tool.parameters.get("properties", {}).keys() - node.parameters.keys():
-            await runner.asker.admit_steering()
-        arguments = fill_values(node.parameters, await self._scope(node.parameters))
-        if allows(runner.doc["config"], tool.name):
-            hint = await self._prompt(node.prompt)
-            arguments = await complete_arguments(runner.asker, tool, arguments, hint)
-        message = Message("assistant", None, (ToolCall(tool.name, arguments),))
-
-        def record(tx: Transaction) -> None:
-            if earlier:
-                _use_up(tx, node, earlier[0])
-            open_calls(tx, message, **repeats)
-            _called(tx, node, f"{message.id}.0")
-            tx.note |= {"called": {node.name: f"{message.id}.0"}, **repeats}
-            runner.calls.advance(tx)
-
-        await self._commit(record)
-
-    async def _leave(self, node: Node) -> None:
-        if self._runner.doc["flow"]["phase"] == "ran":
-            await self._commit(lambda tx: self._ran(tx, node))
-        else:
-            await self._move(await self._choose(self._graph.edges(node.name)))
-
-    async def _choose(self, edges: list[Edge]) -> str | None:
-        for edge in edges:
-            if await self._holds(edge):
-                return edge.target
-        otherwise = next((edge.target for edge in edges if not edge.condition and not edge.prompt), None)
-        if any(edge.prompt for edge in edges):
-            await self._runner.asker.admit_steering()
-        cases = [(edge.target, await self._prompt(edge.prompt)) for edge in edges if edge.prompt]
-        return await choose_edge(self._runner.asker, cases, otherwise) if cases else otherwise
-
-    async def _holds(self, edge: Edge) -> bool:
-        if callable(edge.condition):
-            return bool(await call(edge.condition, self._runner.state))
-        if not edge.condition:
-            return False
-        try:
-            return holds(edge.condition, for_condition(await self._scope(edge.condition), self._shape))
-        except SchemaError as error:
-            # Taking another edge or starting over could have an effect that the condition was to prevent.
-            advice = f"The flow stays at {edge.source!r}: mend the value or the condition, or set `goto`."
-            raise edge.place.at("condition").error(f"{edge}: {error} {advice}") from error
-
-    async def _move(self, target: str | None) -> None:
-        await self._runner.commit(lambda tx: self._go(_authored(tx), target), spends=True)
-
-    def _go(self, tx: Transaction, target: str | None) -> None:
-        if goto := tx.doc.pop("goto", None):
-            if goto not in self._graph.nodes:  # Code without these flows wrote it.
-                logger.warning("Session %r: goto names no node: %r", self._runner.job.session, goto)
-                tx.note["dropped"] = {"paths": ["goto"], "why": f"There is no node {goto!r}."}
-                return
-            _withdraw_call(tx)
-            turn = tx.doc["turn"]
-            if "rehear" in turn and "route" not in turn:  # It knows which calls must not be made again.
-                tx.doc |= turn["rehear"]
-            # A `goto` that was set before this trigger came is not about it, and must not run on its body.
-            unrelated = turn.get("detoured") == goto or turn.get("route") == "flow"
-            trigger = None if unrelated else turn.get("trigger")
-            _place(tx, goto, "enter", **({"trigger": trigger} if trigger else {}))
-            _route(tx)
+    def move(self, t: Transition, target: str | None, *, answered: bool = False) -> None:
+        """Enter the node that `goto` names, or else the target. With neither, the flow has ended."""
+        if goto := t.doc.pop("goto", None):
+            self._follow_goto(t, goto)
         elif target:
-            _place(tx, target, "enter")
+            _place(t, target, "enter")
         else:
-            self._rest(clear_position(tx))
+            _clear_position(t)
+            _rest(t, answered)
 
-    def _rest(self, tx: Transaction) -> None:
-        """The flow has ended or paused. So does the turn, unless the model is yet to give its output."""
-        if self._answered or not self._runner.job.output:
-            self._finish(tx)
+    def _follow_goto(self, t: Transition, goto: str) -> None:
+        if goto not in self.graph.nodes:  # A process without these flows wrote it.
+            t.warnings.append(f"goto names no node: {goto!r}")
+            t.tx.note["dropped"] = {"paths": ["goto"], "why": f"There is no node {goto!r}."}
+            return
+        _withdraw_call(t)
+        t.turn = turn = replace(t.running, steps_at_goto=t.running.steps)
+        if turn.restart and not turn.route:  # The restart lists the calls that must not be made again.
+            _restart(t, turn.restart)
+        # A `goto` that was set before this turn's trigger came is not about it, and must not use its body.
+        unrelated = turn.goto_at_start == goto or turn.route == "flow"
+        _place(t, goto, "enter", None if unrelated else turn.trigger)
+        _route_to_flow(t)
+
+
+@dataclass(frozen=True)
+class _FlowOutcome(Outcome):
+    def apply(self, t: Transition, rules: Rules) -> None:
+        assert isinstance(rules.planner, FlowPlanner)
+        t.tx.author = "flow"
+        if self.counts:
+            t.count_step()
+        if not t.goto or isinstance(self, Move):  # A `goto` from outside wins over the step in flight.
+            self._apply(t, rules, rules.planner)
+
+    @abstractmethod
+    def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None: ...
+
+
+@dataclass(frozen=True)
+class Move(_FlowOutcome):
+    target: str | None
+
+    def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None:
+        planner.move(t, self.target)
+
+
+@dataclass(frozen=True)
+class _RepeatedGoto(Move):
+    counts = True
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class _NodeRan(_FlowOutcome):
+    node: Node
+
+    def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None:
+        planner.ran(t, self.node)
+
+
+@dataclass(frozen=True)
+class _NodePassed(_NodeRan):
+    """The flow entered a node that does nothing, such as a junction."""
+
+    counts = True
+
+
+@dataclass(frozen=True)
+class _Route(_FlowOutcome):
+    """Decide where this turn's input takes the flow."""
+
+    def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None:
+        turn, graph, nodes = t.running, planner.graph, planner.graph.nodes
+        node, position = nodes.get(t.node or ""), t.position
+        midway = node and position and position.phase != "paused"
+        trigger_node = turn.trigger and nodes.get(turn.trigger.name)
+        if node and node.type == "tool":
+            has_open_call = _node_call(t) in t.calls
         else:
-            _aside(tx)
-
-    def _finish(self, tx: Transaction) -> None:
-        if "goto" not in tx.doc:
-            self._runner.end(tx, "done")
-
-    async def _commit(self, change: Callable[[Transaction], object]) -> None:
-        """A `goto` from outside beats the step in flight."""
-        await self._runner.commit(lambda tx: "goto" in _authored(tx).doc or change(tx), spends=True)
-
-    async def _prompt(self, template: str | None) -> str:
-        return fill(template, for_prompt(await self._scope(template), self._shape)) if template else ""
-
-    async def _scope(self, text: object) -> dict[str, Json]:
-        """The values that a condition or placeholder may name."""
-        head, used = self._runner.head, roots(text) if text else set()
-        flow, now, id = head.doc.get("flow", {}), datetime.now(UTC).isoformat(), head.log.branch.session
-        trigger = flow.get("trigger", {})
-        body = trigger.get("body")
-        scope = {
-            "memory": self._runner.agent.sessions._ledger.versions.memory(head),
-            "trigger": trigger | (body if isinstance(body, dict) else {}),
-            "system": {"session_id": id, "sessionId": id, "current_time": now, "currentTime": now},
-            "tools": {},
-            "unsaved": [],
-        }
-        if used & {"tools", "unsaved"} and (keys := flow.get("tools")):
-            found = await offload(results_of, head, keys.values())
-            results = {node: found[key].text for node, key in keys.items() if key in found}
-            scope["tools"] = {node: _value(result) for node, result in results.items()}
-            scope["unsaved"] = [node for node, result in results.items() if unsaved(result)]
-        return scope
+            has_open_call = any(not call.request for call in t.calls.values())
+        if turn.restart:
+            _restart(t, turn.restart)
+        elif trigger_node and trigger_node.type == "trigger":
+            _start(t, trigger_node, turn.trigger)
+        elif turn.trigger or (has_open_call if midway else turn.decided):
+            # For a trigger with no node, or talk beside an approval, the model answers and the flow stays.
+            t.turn = replace(turn, route="aside")
+            return
+        elif node and not midway and graph.edges(node.name):
+            _place(t, node.name, "leave")
+        elif not midway:
+            assert graph.entry
+            _start(t, graph.entry)
+        _route_to_flow(t)
 
 
-def _authored(tx: Transaction) -> Transaction:
-    tx.author = "flow"
-    return tx
+@dataclass(frozen=True)
+class CallPrepared(_FlowOutcome):
+    counts = True
+    node: Node
+    message: Message
+    invalid: str | None
+    """What is wrong with the call's arguments."""
+
+    def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None:
+        [(key, call)] = calls.new_calls(self.message)
+        position = _called(t, self.node, key)
+        if made := _already_made(t, self.node):
+            # An idempotent tool is safe to repeat only under the same key. A loop's next round uses the next.
+            call, t.tx.note["repeats"] = replace(call, repeats=made[0]["key"]), made[0]["key"]
+            t.position = replace(
+                position, already_made=[m for m in position.already_made or () if m != made[0]]
+            )
+        t.tx.add(self.message)
+        t.put_call(key, replace(call, invalid=self.invalid))
+        t.tx.note["called"] = {self.node.name: key}
+        calls.advance(t, rules)
 
 
-def _route(tx: Transaction) -> None:
-    if "route" not in tx.doc["turn"]:
-        tx.note["heard"] = tx.doc["node"]  # Where a voice correction returns to.
-    tx.doc["turn"] = {**tx.doc["turn"], "route": "flow"}
+@dataclass(frozen=True)
+class CallRecalled(_FlowOutcome):
+    """Go on as after the earlier call, which includes any `goto` that it led to."""
+
+    counts = True
+    node: Node
+    key: str
+    goto: str | None
+
+    def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None:
+        _called(t, self.node, self.key)
+        if self.goto:
+            t.doc["goto"] = self.goto
 
 
-def _aside(tx: Transaction) -> None:
-    tx.doc["turn"] = {**tx.doc["turn"], "route": "aside"}
+def _place(
+    t: Transition,
+    node: str,
+    phase: Literal["enter", "ran", "leave", "paused"],
+    trigger: Trigger | None = None,
+) -> Position:
+    position = t.position or Position(phase=phase)
+    t.doc["node"] = node
+    t.position = position = replace(position, phase=phase, trigger=trigger or position.trigger)
+    return position
 
 
-def _start(tx: Transaction, node: Node, **more: Json) -> None:
-    _place(clear_position(tx), node.name, "ran" if node.human_in_the_loop else "leave", **more)
+def _start(t: Transition, node: Node, trigger: Trigger | None = None) -> None:
+    _clear_position(t)
+    _place(t, node.name, "ran" if node.human_in_the_loop else "leave", trigger)
 
 
-def _withdraw_call(tx: Transaction) -> None:
-    """The flow is leaving. Were its node's call approved later, it would run without the steps after it."""
-    if not (key := work.node_call(tx.doc)):
-        return
-    if key in work.calls(tx.doc, "pending"):
-        work.abandon(tx, key, "the flow moved on")
-    elif key in work.calls(tx.doc, "ready"):
-        # Its decision waits in the queue, for a turn that will close it.
-        work.put(tx, "calls", key, denial=work.MOVED_ON)
+def _restart(t: Transition, restart: Restart) -> None:
+    t.doc["node"], t.position = restart.node, restart.position
 
 
-def _place(tx: Transaction, node: str, phase: str, **more: Json) -> None:
-    tx.doc.update(node=node, flow={**tx.doc.get("flow", {}), "phase": phase, **more})
+def _called(t: Transition, node: Node, key: str) -> Position:
+    position = _place(t, node.name, "ran")
+    t.position = position = replace(position, calls={**(position.calls or {}), node.name: key})
+    return position
 
 
-def _called(tx: Transaction, node: Node, key: str) -> None:
-    _place(tx, node.name, "ran", tools={**tx.doc["flow"].get("tools", {}), node.name: key})
+def _route_to_flow(t: Transition) -> None:
+    if not t.running.route:
+        t.tx.note["heard"] = t.node  # The node that took the input. A `Restart` can return to this commit.
+    t.turn = replace(t.running, route="flow")
 
 
-def _use_up(tx: Transaction, node: Node, finished: Json) -> None:
-    """A loop's next round is matched with the next call."""
-    _place(tx, node.name, "ran", finished=[made for made in tx.doc["flow"]["finished"] if made != finished])
+def _rest(t: Transition, answered: bool) -> None:
+    """The flow has ended or paused. The turn ends too, unless the model has yet to give the typed answer."""
+    turn = t.running
+    if not answered and (turn.output or turn.wants_text):
+        t.turn = replace(turn, route="aside")
+    elif not t.goto:
+        end_turn(t, "done")
 
 
-def _passed(tx: Transaction, node: Node, key: str) -> None:
-    """After a voice correction: go on as after the earlier call, so also by any `goto` that it led to."""
-    _called(tx, node, key)
-    head = tx.head
-    version = head.log.last_edits([key], head.version).get(key, head.version + 1)
-    for entry in head.log.scan(version - 1, head.version):
-        for op, path, value in entry.changes:
-            if path[0] in ("node", "flow"):
-                return
-            if (op, path[0]) == ("set", "goto"):
-                tx.doc["goto"] = value
-                return
+def _clear_position(t: Transition) -> None:
+    """Make the next input start the flow over."""
+    _withdraw_call(t)
+    t.doc.pop("node", None)
+    t.position = None
 
 
-def clear_position(tx: Transaction) -> Transaction:
-    """Make the next input start over."""
-    _withdraw_call(tx)
-    tx.doc.pop("node", None)
-    tx.doc.pop("flow", None)
-    return tx
+def _withdraw_call(t: Transition) -> None:
+    """Deny the current node's call. If it were approved later, it would run without the steps after it."""
+    call = t.calls.get(key := _node_call(t) or "")
+    if isinstance(call, Waiting):
+        calls.abandon(t, key, "the flow moved on")
+    elif isinstance(call, Ready):  # Its decision is in the queue, and the turn of that decision closes it.
+        t.put_call(key, replace(call, denial=MOVED_ON))
 
 
-def _value(result: str) -> Json:
-    return {"error": result} if failed(result) else result_value(result)
+def _node_call(work: Work) -> str | None:
+    """The key of the latest call of the tool node at which the flow stands."""
+    return (position.calls or {}).get(work.node or "") if (position := work.position) else None
+
+
+def _already_made(work: Work, node: Node) -> list[MadeCall]:
+    made = position.already_made if (position := work.position) else None
+    return [call for call in made or () if call["node"] == node.name]

@@ -12,22 +12,24 @@ from stateline.state.values import Json, Path
 Scope = Mapping[str, Json]
 
 ROOTS = ("memory", "trigger", "tools", "unsaved", "system")
+CONDITION_ROOTS = (*ROOTS, "failed")
+"""`failed` is no root of placeholders, so a prompt that shows the model "{failed}" stays as it is."""
 SYSTEM_KEYS = ("session_id", "current_time", "sessionId", "currentTime")
 
 
 def for_prompt(scope: Scope, memory: Shape) -> Scope:
-    """Secrets are stored in the clear, and must not reach a model."""
+    """Mask the secrets, which are stored in the clear and must not reach a model."""
     masked = memory.converted(scope["memory"], (Secret, SecretBytes, SecretStr), lambda _: "**********")
     return {**scope, "memory": masked}
 
 
 def for_condition(scope: Scope, memory: Shape) -> Scope:
-    """A decimal is stored as text, by which 50 would be more than 100."""
+    """Turn decimals into numbers. They are stored as text, in which "50" sorts after "100"."""
     return {**scope, "memory": memory.converted(scope["memory"], Decimal, _as_number)}
 
 
 def _as_number(value: Json) -> Json:
-    with contextlib.suppress(ValueError):  # Another member of a union.
+    with contextlib.suppress(ValueError):  # The value is of another member of a union.
         return float(value) if isinstance(value, str) else value
     return value
 

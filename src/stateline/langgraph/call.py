@@ -37,7 +37,7 @@ class Call:
         # A parent with no thread remembers nothing, so each of its calls is a conversation of its own.
         self._thread = Thread.of(agent, config, new_id() if self.parent.task else None)
         # A parent's context was not meant to displace the agent's own deps, and cannot travel to a worker.
-        inherits = context is None and agent.deps is None and not agent._dispatch
+        inherits = context is None and agent.deps is None and not agent.wiring.dispatch
         self._input, self._deps = input, self.parent.context if inherits else context
 
     async def result(self) -> Result:

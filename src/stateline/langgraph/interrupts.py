@@ -16,16 +16,16 @@ from stateline.langgraph.turns import Answer, Verdict
 from stateline.langgraph.writes import commit
 from stateline.log.transaction import Transaction
 from stateline.log.update import digest
+from stateline.runtime.submissions import checked_arguments
 from stateline.state.limits import check_id
 from stateline.tools.tool import Tool
-from stateline.turns.waits import checked_arguments
 from stateline.turns.work import Pending
 
 
 async def ask(thread: Thread, task: str, call: Pending) -> bool | Verdict:
     """Interrupt the parent, until an answer comes after the call was shown and names no other call."""
     key = f"langgraph:{digest(task, call.id)}:asked"
-    shown = await thread.session._read(lambda head: head.log.keyed(key, head.version))
+    shown = await thread.session.ref.read(lambda head: head.log.keyed(key, head.version))
     answer_type = _answer_type(call, thread.agent.tools.get(call.tool))
     passed = 0
 

@@ -8,12 +8,13 @@ from langchain_core import messages as lc
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
-from stateline.log.head import Doc
+from stateline.log.commit import Doc
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.messages import Message, RemoveMessage, as_message
-from stateline.state.results import failed
-from stateline.state.values import Json, copy, new_id
-from stateline.turns import work
+from stateline.state.results import Result
+from stateline.state.values import copy, new_id
+from stateline.turns.records import Call, reply_of
+from stateline.turns.work import Work
 
 Edit = Message | RemoveMessage
 
@@ -25,7 +26,7 @@ def to_langchain(message: Edit) -> lc.BaseMessage:
     if message.role == "user":
         return lc.HumanMessage(**fields)
     if message.role == "tool":
-        status = "error" if failed(message.text) else "success"
+        status = "error" if Result.of(message).failed else "success"
         return lc.ToolMessage(**fields, tool_call_id=message.tool_call_id, status=status)
     if message.role != "assistant":
         marks = {"__openai_role__": "developer"} if message.role == "developer" else {}
@@ -82,7 +83,7 @@ def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None)
             result.append(message)
         elif removed or any(earlier.id == message.id for earlier in result):
             result.append(stored[message.id])
-    for key, call in work.calls(doc, "pending").items() if doc else ():
+    for key, call in Work(doc).waiting.items() if doc else ():
         if any(_overrules(message, key, call, stored) for message in result):
             raise ConflictError(
                 f"The call {key!r} awaits approval, and a message can neither change nor answer it."
@@ -91,11 +92,11 @@ def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None)
     return result
 
 
-def _overrules(message: Edit, key: str, call: Json, stored: Collection[str]) -> bool:
+def _overrules(message: Edit, key: str, call: Call, stored: Collection[str]) -> bool:
     """LangGraph runs a call as its message has it. Here it would still run as it was asked for."""
     if not isinstance(message, Message):
         return False
-    if message.id == key.rpartition(".")[0]:
+    if message.id == reply_of(key):
         calls = [(made.name, _parsed(made.arguments)) for made in message.tool_calls]
-        return (call["tool"], _parsed(call["arguments"])) not in calls
-    return message.tool_call_id == call["id"] and message.id not in stored  # Providers reuse their ids.
+        return (call.tool, _parsed(call.arguments)) not in calls
+    return message.tool_call_id == call.provider_id and message.id not in stored  # Providers reuse their ids.

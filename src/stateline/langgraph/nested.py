@@ -11,8 +11,6 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from stateline.agent.handover import caller_for
-from stateline.agent.inputs import ticket_of
 from stateline.langgraph.interrupts import ask
 from stateline.langgraph.messages import Edit, listed, same_message, to_langchain
 from stateline.langgraph.reads import Values, values
@@ -20,17 +18,17 @@ from stateline.langgraph.turns import Result, Run, Verdict
 from stateline.langgraph.writes import KEYS, Write, is_patch, whole_memory
 from stateline.log.commit import Entry
 from stateline.log.head import Head
-from stateline.log.update import Update, digest
+from stateline.log.update import Update, digest, initial_memory
 from stateline.runtime.turn import Turn
 from stateline.sessions.history import entries
-from stateline.sessions.sessions import initial_memory
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
 from stateline.state.values import Json, same
-from stateline.threads import offload
-from stateline.turns import work
+from stateline.turns.admission import Ticket
+from stateline.turns.records import reply_of
+from stateline.turns.work import Work
 
 logger = logging.getLogger("stateline")
 
@@ -58,41 +56,41 @@ class NodeRun:
     async def call(self) -> Result:
         run = self._run
         head = await run.thread.head()
-        first = await offload(head.log.keyed, self._key, head.version) if head else None
+        first = await run.thread.offload(head.log.keyed, self._key, head.version) if head else None
         if not first:
-            write = await offload(self._changes, head)
-            first = await offload(self._earlier_try, head, write) if head else None
+            write = await run.thread.offload(self._changes, head)
+            first = await run.thread.offload(self._earlier_try, head, write) if head else None
         turn = await (self._follow(first) if first else run.start(write, head, self._key))
         sent = {message.id for _, message in first.edits} if first else set()
         made = {message.id for message in turn.messages} - sent
         asked: set[str] = set()
         # A call's id starts with its message's. Calls that earlier input left waiting are not this node's.
-        while call := next(
-            (c for c in turn.pending if c.id.rpartition(".")[0] in made and c.id not in asked), None
-        ):
+        while call := next((c for c in turn.pending if reply_of(c.id) in made and c.id not in asked), None):
             asked.add(call.id)
             turn = await self._decide(call.id, await ask(run.thread, self._key, call), turn)
             made |= {message.id for message in turn.messages}
         if any(call.id in asked for call in turn.pending):  # Closed with no turn, so its result came later.
             turn = replace(turn, state=await run.session.get())
-        return Result(await run.session._read(lambda head: self._output(head, turn, made | asked)))
+        return Result(await run.session.ref.read(lambda head: self._output(head, turn, made | asked)))
 
     async def _decide(self, call: str, answer: bool | Verdict, asking: Turn[Any]) -> Turn[Any]:
         """If the call was decided elsewhere, cancelled or expired meanwhile, that outcome stands."""
         try:
             return await self._run.decide(call, answer)
         except ConflictError as error:
-            head = await self._run.session._read(lambda head: head)
-            if call in work.calls(head.doc, "pending"):
+            head = await self._run.session.ref.head()
+            if call in Work(head.doc).waiting:
                 raise
             logger.warning("Session %r: the parent's answer came too late. %s", self._run.session.id, error)
-        async for entry in entries(head.log, asking.state.version, head.version):
+        async for entry in entries(
+            self._run.session.ref.ledger, head.log, asking.state.version, head.version
+        ):
             if entry.note.get("decision", {}).get("call") == call:
                 return await self._follow(entry)
         return asking
 
     async def _follow(self, first: Entry) -> Turn[Any]:
-        return await caller_for(self._run.agent, self._run.job()).submit(lambda *_: ticket_of(first))
+        return await self._run.client().submit(lambda *_: Ticket.of(first))
 
     def _changes(self, head: Head | None) -> Write:
         schema, seen = self._run.versions.schema, head and head.at(self._seen(head))
@@ -125,10 +123,10 @@ class NodeRun:
         A parent may run the node again under another task's id, as after its own `update_state`.
         """
         news = write.update.messages or write.update.goto or not same(write.base, write.whole)
-        if news or not self._edits or not ("failed" in head.doc or work.calls(head.doc, "pending")):
+        if news or not self._edits or not (Work(head.doc).failed or Work(head.doc).waiting):
             return None
         version = head.log.first_edit(self._edits[-1].id, head.version)
-        entry = head.log.entries(version - 1, version)[0] if version else None
+        entry = head.log.entry(version) if version else None
         return entry if entry and entry.turn and entry.author == "user" else None
 
     def _seen(self, head: Head) -> int | None:

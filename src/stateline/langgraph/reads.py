@@ -13,8 +13,7 @@ from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.sessions.state import State, snapshot
 from stateline.state.limits import check_count
-from stateline.threads import offload
-from stateline.turns.work import Pending
+from stateline.turns.work import Pending, Work
 
 Values = dict[str, Any]
 
@@ -40,7 +39,7 @@ def interrupts(state: State[Any]) -> tuple[Interrupt, ...]:
 async def get_state(thread: Thread) -> StateSnapshot:
     if not (head := await thread.head()):
         return StateSnapshot({}, (), thread.config(), None, None, None, (), ())
-    return await offload(lambda: _snapshot(thread, head.at(thread.version)))
+    return await thread.offload(lambda: _snapshot(thread, head.at(thread.version)))
 
 
 async def history(
@@ -60,13 +59,13 @@ async def history(
     for version in range(newest, (thread.version or 1) - 1, -1):
         if not left:
             return
-        if found := await offload(read, version):
+        if found := await thread.offload(read, version):
             left -= 1
             yield found
 
 
 def _snapshot(thread: Thread, head: Head) -> StateSnapshot:
-    state, commit = snapshot(head, thread.agent.sessions._ledger.versions), _commit(head, head.version)
+    state, commit = snapshot(head, thread.agent.sessions.ledger.versions), _commit(head, head.version)
     asked, next = interrupts(state), _next(head)
     return StateSnapshot(
         values=values(state),
@@ -81,16 +80,16 @@ def _snapshot(thread: Thread, head: Head) -> StateSnapshot:
 
 
 def _next(head: Head) -> tuple[str, ...]:
-    doc = head.doc
-    if "goto" in doc:
-        return (doc["goto"],)
-    if doc["calls"] or doc["queue"] or "turn" in doc or "failed" in doc:
-        return (doc.get("node") or ("tools" if doc["calls"] else "agent"),)
+    work = Work(head.doc)
+    if work.goto:
+        return (work.goto,)
+    if work.calls or work.queue or work.turn or work.failed:
+        return (work.node or ("tools" if work.calls else "agent"),)
     return ()
 
 
 def _commit(head: Head, version: int) -> Commit:
-    return head.log.entries(version - 1, version)[0].commit()
+    return head.log.entry(version).commit()
 
 
 def _metadata(commit: Commit) -> dict[str, Any]:

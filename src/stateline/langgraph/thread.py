@@ -1,7 +1,8 @@
 """What a LangGraph config points at. A thread is a session, and a checkpoint is a version."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
@@ -10,7 +11,8 @@ from stateline.agent.agent import Agent
 from stateline.log.head import Head
 from stateline.sessions.session import Session
 from stateline.state.errors import SessionNotFoundError, StateValidationError
-from stateline.threads import offload
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,14 @@ class Thread:
             config["configurable"] |= {"checkpoint_ns": self.ns, "checkpoint_id": str(version)}
         return config
 
+    async def offload(self, fn: Callable[..., T], *args: Any) -> T:
+        """Call a function that may read the store, on a thread."""
+        return await self.session.ref.ledger.readers.run(fn, *args)
+
     async def head(self) -> Head | None:
         """The newest version. A thread exists before its first write, so None is no error."""
         try:
-            return await offload(self.agent.sessions._ledger.head, self.session.id, self.session.branch)
+            return await self.session.ref.head()
         except SessionNotFoundError:
             if self.version is not None or self.session.branch != "main":
                 raise

@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.types import Command, Interrupt
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from stateline.agent.handover import caller_for
-from stateline.agent.inputs import RunOptions, send
+from stateline.agent.agent import client, send
+from stateline.agent.inputs import RunOptions
 from stateline.langgraph.messages import edits
 from stateline.langgraph.reads import Values, interrupts, values
 from stateline.langgraph.thread import Thread
@@ -16,12 +16,12 @@ from stateline.langgraph.writes import Write, commit
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
-from stateline.runtime.driver import Job
+from stateline.runtime import submissions
+from stateline.runtime.client import Client
 from stateline.runtime.stream import Channel
 from stateline.runtime.turn import Turn
 from stateline.state.errors import ConflictError, StateValidationError
-from stateline.state.values import plain
-from stateline.threads import offload
+from stateline.state.values import new_id, plain
 from stateline.turns.admission import Input
 from stateline.turns.waits import Decision
 
@@ -50,12 +50,12 @@ class Result:
 class Run:
     def __init__(self, thread: Thread, deps: Any, channel: Channel | None) -> None:
         self.thread, self.agent, self.session = thread, thread.agent, thread.session
-        self.versions, self._deps, self._channel = self.agent.sessions._ledger.versions, deps, channel
+        self.versions, self._deps, self._channel = self.agent.sessions.ledger.versions, deps, channel
 
     async def call(self, input: Any) -> Result:
         head = await self.thread.head()
         if head and self.thread.version not in (None, head.version):
-            await offload(head.at, self.thread.version)  # It may not exist at all.
+            await self.thread.offload(head.at, self.thread.version)  # It may not exist at all.
             raise ConflictError(
                 f"Checkpoint {self.thread.version} is not the newest, which is {head.version}. To go on from"
                 " it, fork it with `update_state(config, None)` and run the config that this returns."
@@ -67,25 +67,27 @@ class Run:
         else:
             turn = await self.start(Write.of(input, self.versions.schema), head)
         state = turn.state if turn else await self.session.get()
-        return Result(await offload(values, state), interrupts(state))
+        return Result(await self.thread.offload(values, state), interrupts(state))
 
     async def start(self, write: Write, head: Head | None, key: str | None = None) -> Turn[Any]:
         update = write.update
-        stored = {m.id: m for m in await offload(head.messages)} if head and update.messages else {}
+        stored = (
+            {m.id: m for m in await self.thread.offload(head.messages)} if head and update.messages else {}
+        )
         said = Update(messages=edits(update.messages, stored, head.doc if head else None))
         options: RunOptions = {"session_id": self.session.id, "branch": self.session.branch}
 
         def prepare(tx: Transaction) -> None:
             if not tx.repeats(write.key, ""):
                 replace(write, update=replace(update, messages=())).apply(tx, self.agent.initial)
-                tx.trial(said)
+                tx.check(said)
 
         if write.whole is None and update.goto is None:
             options["memory"] = update.memory
         else:  # A turn's input can carry neither.
             await commit(self.thread, prepare)
         options |= {"key": key, "deps": self._deps}
-        return await send(self.agent, Input(said), said.messages, None, options, self._channel)
+        return await send(self.agent, Input(new_id(), said), said.messages, None, options, self._channel)
 
     async def decide(self, call: str, answer: bool | Verdict) -> Turn[Any]:
         verdict = Verdict(approved=answer) if isinstance(answer, bool) else answer
@@ -93,11 +95,11 @@ class Run:
             raise ConflictError(f"The answer is for the call {verdict.id!r:.100}, but {call!r} is waiting.")
         arguments = plain(verdict.arguments, ("arguments",))
         decision = Decision(call, verdict.approved, verdict.by, arguments, plain(verdict.reason, ("reason",)))
-        return await self.agent._decide(decision, self.job())
+        return await submissions.decide(self.client(), decision)
 
-    def job(self) -> Job:
-        return replace(
-            self.agent._job(self.session.id, self.session.branch, self._deps), channel=self._channel
+    def client(self) -> Client:
+        return client(
+            self.agent, self.session.id, self.session.branch, deps=self._deps, channel=self._channel
         )
 
     async def _command(self, command: Command[Any]) -> Turn[Any] | None:
@@ -128,7 +130,7 @@ class Run:
 
     async def _go_on(self) -> Turn[Any] | None:
         """Finish an open turn, follow a `goto`, or answer a message that has no reply."""
-        if turn := await caller_for(self.agent, self.job()).resume():
+        if turn := await self.client().resume():
             return turn
         state = await self.session.get(last=1)
         last = state.messages[0].role if state.messages and not state.pending else None

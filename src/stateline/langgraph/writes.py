@@ -12,16 +12,15 @@ from langgraph.types import Overwrite, StateUpdate
 from stateline.langgraph.messages import edits, listed
 from stateline.langgraph.reads import WholeMemory
 from stateline.langgraph.thread import Thread
+from stateline.log import writer
 from stateline.log.transaction import Transaction
-from stateline.log.update import Update
-from stateline.sessions.sessions import initial_memory
+from stateline.log.update import Update, initial_memory
 from stateline.state.errors import ConflictError, StateValidationError, suggest
 from stateline.state.limits import check_id
 from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY, Schema
 from stateline.state.values import DELETE, Json, new_id
-from stateline.threads import offload
 
 logger = logging.getLogger("stateline")
 
@@ -95,18 +94,16 @@ def _stored(tx: Transaction) -> dict[str, Message]:
 
 async def commit(thread: Thread, intent: Callable[[Transaction], None]) -> int:
     """The version after the write. As in LangGraph, the first write makes the thread."""
-    agent, session = thread.agent, thread.session
-    ledger = agent.sessions._ledger
-    create = partial(ledger.new_branch, session.id, None, agent.ttl) if session.branch == "main" else None
-    written = await offload(partial(ledger.write, session.id, session.branch, intent, create=create))
-    return written.head.version
+    ref = thread.session.ref
+    new = partial(ref.ledger.new_session, ref.session, None, ref.ledger.ttl) if ref.name == "main" else None
+    return (await writer.write(ref, intent, new=new)).head.version
 
 
 async def update_state(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
     """A commit for each superstep, and all of them or none. At an old checkpoint they go to a new branch."""
     if not supersteps or not all(supersteps):
         raise StateValidationError.at("updates", "must be a list of lists, none of them empty")
-    schema = thread.agent.sessions._ledger.versions.schema
+    schema = thread.agent.sessions.ledger.versions.schema
     steps = [[_authored(StateUpdate(*update), schema) for update in step] for step in supersteps]
 
     def intent(tx: Transaction) -> None:

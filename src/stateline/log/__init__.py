@@ -1,1 +1,1 @@
-"""The log of a branch: its format, how it is read, the one way to write to it, and how to hear its commits."""
+"""The log of a branch: its format, how it is read and written, and how its commits are heard."""

@@ -6,19 +6,28 @@ from collections import OrderedDict
 from functools import partial
 
 from stateline.log.head import Head
+from stateline.log.reader import Log
+from stateline.stores import Row, Store
 
 
 class Cache:
-    def __init__(self, limit: int) -> None:
-        self._limit, self._weight = limit, 0
+    def __init__(self, store: Store, limit: int) -> None:
+        self._store, self._limit, self._weight = store, limit, 0
         self._heads: OrderedDict[int, tuple[Head, int]] = OrderedDict()
         self._lock = threading.Lock()
-        # Without a cycle, a dropped `Sessions` closes its connections at once.
+        # Use a weak reference, so that a dropped `Sessions` closes its connections without a collection.
         self._reweigh = partial(_reweigh, weakref.ref(self))
 
     def get(self, branch: int) -> Head | None:
         found = self._heads.get(branch)
         return found[0] if found else None
+
+    def current(self, row: Row, cached: Head | None = None) -> Head:
+        """The head that the row names. This blocks to read the commits that the cache lacks."""
+        cached = cached or self.get(row.branch.id)
+        head = cached.following(row) if cached else Head.load(Log.of(self._store, row.branch), row.version)
+        self.put(head)
+        return head
 
     def put(self, head: Head) -> None:
         branch, weight = head.log.branch.id, head.weight
@@ -29,7 +38,7 @@ class Cache:
             self._heads[branch], head.on_growth = (head, weight), self._reweigh
             self._heads.move_to_end(branch)
             self._weight += weight - old_weight
-            # The branch in use stays whatever it weighs, or each of its steps would load it again.
+            # Keep the newest head even if it is over the limit, or each of its steps would load it again.
             while self._weight > self._limit and len(self._heads) > 1:
                 self._weight -= self._heads.popitem(last=False)[1][1]
 

@@ -1,13 +1,14 @@
-"""How a store keeps JSON text. The first byte names the codec: JSON's bracket, or Zstandard's "("."""
+"""How JSON text is stored: as a Zstandard frame, whose checksum reveals damage.
+
+The first release stored short commits as plain JSON, which is told from a frame by its first byte.
+"""
 
 import threading
 
 import zstandard
 
-# Below this, the bytes saved are not worth the time on every read.
-_WORTH_COMPRESSING = 384
-
-# What most commits share, so that short ones shrink too. Stored data needs these very bytes: never edit them.
+# The dictionary holds the text that most commits share, so that short ones shrink too. Never edit it:
+# stored data can be read only with exactly these bytes.
 _DICTIONARY = zstandard.ZstdCompressionDict(
     b'{"memory":{"config":{},"metadata":{},"calls":{},"queue":{},"schema":{"version":1,"declared":true},'
     b'"type":"text"["append",["memory","["set",["queue","{"update":{"messages":"author":"about":{}'
@@ -33,11 +34,11 @@ _coders = _Coders()
 
 
 def pack(text: bytes) -> bytes:
-    return text if len(text) < _WORTH_COMPRESSING else min(text, _coders.compress(text), key=len)
+    return _coders.compress(text)
 
 
 def unpack(body: bytes) -> bytes:
-    """The text, or `ValueError`."""
+    """Return the JSON text, or raise `ValueError` if the body is damaged."""
     try:
         return _coders.decompress(body) if body[0] == _MAGIC else body
     except (zstandard.ZstdError, IndexError, MemoryError) as error:  # A damaged header may claim any size.

@@ -1,4 +1,4 @@
-"""Commits: as callers see them, and as a store keeps them. docs/architecture.md gives the format."""
+"""Commits as callers see them (`Commit`) and as the log has them (`Entry`)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,13 +10,16 @@ from pydantic_core import from_json, to_json
 
 from stateline.log import codec
 from stateline.state.changes import Change
-from stateline.state.errors import StateValidationError, StoreError
+from stateline.state.errors import DamageError, StateValidationError
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.transcript import Edit
 from stateline.state.values import Json, copy
-from stateline.stores import Record
+from stateline.stores.base import Record
 
-# The rest of a head's document is the runtime's bookkeeping.
+Doc = dict[str, Any]
+"""A branch's state apart from its messages, as JSON. docs/architecture.md lists its keys."""
+
+# The rest of the document is the runtime's bookkeeping.
 _PUBLIC = ("memory", "config", "metadata", "goto", "node", "summary")
 
 
@@ -50,12 +53,12 @@ class Entry(NamedTuple):
     version: int
     time: float
     nonce: str
-    """Tells this commit from another that had, or tried for, the same version."""
+    """A random mark that tells this commit from any other attempt at the same version."""
     author: str
     turn: str | None
     changes: Sequence[Change]
     first_slot: int
-    """Where its new messages start."""
+    """The slot of the first message that this commit adds."""
     edits: Sequence[Edit]
     note: dict[str, Any]
     """Names that start with an underscore are the runtime's own."""
@@ -66,6 +69,11 @@ class Entry(NamedTuple):
     @property
     def end_slot(self) -> int:
         return self.first_slot + sum(slot >= self.first_slot for slot, _ in self.edits)
+
+    @property
+    def added(self) -> list[Message]:
+        """The new messages, without those that replace earlier ones."""
+        return [m for slot, m in self.edits if slot >= self.first_slot and isinstance(m, Message)]
 
     def commit(self) -> Commit:
         changes = [Change(op, tuple(path), copy(v)) for op, path, v in self.changes if path[0] in _PUBLIC]
@@ -86,19 +94,19 @@ class Entry(NamedTuple):
         return cls(version, time, nonce, author, turn, changes, first_slot, edits, note, key, size)
 
     @classmethod
-    def decode(cls, version: int, body: bytes) -> "Entry":
+    def decode(cls, session: str, version: int, body: bytes) -> "Entry":
         try:
             return cls.from_json(version, *unpack(body))
         except (ValueError, TypeError) as error:
-            raise damaged(version) from error
+            raise DamageError(session, version) from error
 
     def encode(self) -> tuple["Entry", Record]:
-        """This entry with its size, and its record."""
+        """Return this entry with its size filled in, and the record to store."""
         fields = self.to_json()
-        # The messages get a line of their own, so that `Spoken` can skip the rest.
+        # The messages get a line of their own, so that `MessageEdits` can skip the rest.
         text = b"%b,\n%b\n,%b" % (to_json(fields[:6])[:-1], to_json(fields[6]), to_json(fields[7:])[1:])
         try:
-            from_json(text)  # One commit that cannot be read back would cost the whole branch.
+            from_json(text)  # A commit that cannot be read back would make the whole branch unreadable.
         except ValueError as error:
             raise StateValidationError.at("commit", f"could not be read back: {error}") from error
         return Entry(*self[:-1], len(text)), Record(codec.pack(text), self.marks(), bool(self.edits))
@@ -108,7 +116,7 @@ class Entry(NamedTuple):
         return [*marks, key_mark(self.key[0])] if self.key else list(marks)
 
 
-class Spoken(NamedTuple):
+class MessageEdits(NamedTuple):
     """What a run of commits did to the messages."""
 
     after: int
@@ -119,22 +127,22 @@ class Spoken(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "Spoken":
+    def of(cls, entries: Sequence[Entry]) -> "MessageEdits":
         edits = [edit for entry in entries for edit in entry.edits]
         size = sum(entry.size for entry in entries if entry.edits)
         return cls(entries[0].version - 1, entries[0].first_slot, edits, size)
 
     @classmethod
-    def decode(cls, records: Sequence[tuple[int, bytes]]) -> "Spoken":
-        """This is most of the cost of reading a conversation, so it parses only each commit's messages."""
-        first, edits, size = Entry.decode(*records[0]), list[Edit](), 0
+    def decode(cls, session: str, records: Sequence[tuple[int, bytes]]) -> "MessageEdits":
+        """Parse only the messages of each commit, since this is most of the cost of a cold read."""
+        first, edits, size = Entry.decode(session, *records[0]), list[Edit](), 0
         for version, body in records:
             try:
                 text = codec.unpack(body)
                 for slot, packed in from_json(text.split(b"\n", 2)[1], cache_strings="keys"):
                     edits.append((slot, _edit(packed)))
             except (ValueError, TypeError, IndexError) as error:
-                raise damaged(version) from error
+                raise DamageError(session, version) from error
             size += len(text)
         return cls(first.version - 1, first.first_slot, edits, size)
 
@@ -144,15 +152,9 @@ def _edit(packed: Json) -> Message | RemoveMessage:
 
 
 def unpack(body: bytes) -> tuple[Json, int]:
-    """The value, and the size of its JSON."""
+    """Return the stored value, and the size of its JSON."""
     text = codec.unpack(body)
     return from_json(text), len(text)
-
-
-def damaged(version: int) -> StoreError:
-    return StoreError(
-        f"The log is damaged at version {version}. Run `stateline check` to see where, and restore a backup."
-    )
 
 
 def message_mark(id: str) -> int:

@@ -6,17 +6,15 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from stateline.log.commit import Entry, Spoken, damaged
-from stateline.log.reader import PAGE, Log, not_found
+from stateline.log.commit import Doc, Entry, MessageEdits
+from stateline.log.reader import PAGE, Log
 from stateline.state.changes import apply
-from stateline.state.errors import SessionNotFoundError
+from stateline.state.errors import DamageError, SessionNotFoundError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
 from stateline.state.transcript import Transcript
 from stateline.state.values import Json
-from stateline.stores import Branch, Row
-
-Doc = dict[str, Any]
+from stateline.stores import Row
 
 _SNAPSHOT_AFTER = 4 * 1024
 
@@ -26,17 +24,17 @@ class Head:
     log: Log
     version: int = 0
     doc: Doc = field(default_factory=dict)
-    """Never mutated."""
+    """It is never mutated, since versions share its parts."""
     transcript: Transcript = field(default_factory=Transcript)
     snapshot_size: int = 0
     replay_size: int = 0
-    """The bytes of the commits since that snapshot."""
+    """The bytes of the commits since the last snapshot."""
     tip: str = ""
     """The nonce of the last commit."""
     checked: Json = None
-    """The memory as this code's schema has it, once that is known."""
+    """The memory after validation by this code's schema, or None if it has not been validated yet."""
     scratch: dict[object, Any] = field(default_factory=dict)
-    """What other layers derive from the branch. Later versions inherit it, and it is evicted with them."""
+    """A cache for what other layers derive from the branch. Later versions share it."""
     on_growth: Callable[["Head"], object] | None = None
     """Called after older messages were read in, which may be long after the head was cached."""
 
@@ -47,14 +45,25 @@ class Head:
         replay = entries if base < version else []
         end = entries[-1].end_slot
         head = cls(
-            log, version, _applied(doc, replay), Transcript(end, end, version), size, tip=entries[-1].nonce
+            log,
+            version,
+            _applied(log, doc, replay),
+            Transcript(end, end, version),
+            size,
+            tip=entries[-1].nonce,
         )
         head.snapshot_size, head.replay_size = head._sizes_after(replay)
-        head._prepend(Spoken.of(entries), head.transcript)
+        head._prepend(MessageEdits.of(entries), head.transcript)
         return head
 
+    @classmethod
+    def load_earlier(cls, log: Log, version: int, newest: int) -> "Head":
+        if not 1 <= check_count(version, "version") <= newest:
+            raise SessionNotFoundError(f"{log.branch.session!r} has versions 1 to {newest}, not {version}")
+        return cls.load(log, version)
+
     def after(self, entries: Sequence[Entry], snapshot_size: int = 0) -> "Head":
-        """The head after commits that have landed, the last of them perhaps with a snapshot."""
+        """The head after these stored commits. `snapshot_size` is that of the last one's snapshot, if any."""
         doc, transcript = self.doc_after(entries), self.transcript
         for entry in entries:
             if entry.edits:
@@ -68,7 +77,7 @@ class Head:
     def following(self, row: Row) -> "Head":
         """The head that a row of this branch names. Only the commits that this one lacks are read.
 
-        After a restore or a failover, this one may rest on commits that the store no longer has.
+        If the store has lost commits that this head holds, as after a failover, it is loaded afresh.
         """
         if (row.version, row.tip) == (self.version, self.tip):
             return self
@@ -86,22 +95,13 @@ class Head:
         return self.snapshot_size, self.replay_size + added
 
     def doc_after(self, entries: Sequence[Entry]) -> Doc:
-        return _applied(self.doc, entries)
+        return _applied(self.log, self.doc, entries)
 
     def at(self, version: int | None) -> "Head":
         """This branch at an earlier version."""
         if version is None or check_count(version, "version") == self.version:
             return self
-        if not 1 <= version <= self.version:
-            session = self.log.branch.session
-            raise SessionNotFoundError(f"{session!r} has versions 1 to {self.version}, not {version}")
-        return Head.load(self.log, version)
-
-    def of(self, branch: Branch) -> "Head":
-        """This head, unless `branch` was erased and this is of another that took its name."""
-        if self.log.branch != branch:
-            raise not_found(branch.session, branch.name)
-        return self
+        return Head.load_earlier(self.log, version, self.version)
 
     def messages(self, last: int | None = None) -> list[Message]:
         """The newest messages. It reads only as far back as it must."""
@@ -122,7 +122,7 @@ class Head:
         versions = self.log.last_edits(ids, self.version)
         found = self.transcript.find(versions)
         for version in {version for id, version in versions.items() if id not in found}:
-            for slot, message in self.log.entries(version - 1, version)[0].edits:
+            for slot, message in self.log.entry(version).edits:
                 if isinstance(message, Message) and versions.get(message.id) == version:
                     found[message.id] = slot, message
         return found
@@ -134,9 +134,9 @@ class Head:
             if self.on_growth:
                 self.on_growth(self)
 
-    def _prepend(self, spoken: Spoken, transcript: Transcript) -> None:
+    def _prepend(self, edits: MessageEdits, transcript: Transcript) -> None:
         try:
-            self.transcript = transcript.before(*spoken)
+            self.transcript = transcript.before(*edits)
         except KeyError:
             raise self.log.missing(transcript.unread) from None
 
@@ -146,14 +146,14 @@ class Head:
 
     @property
     def weight(self) -> int:
-        """Roughly the bytes that this takes as Python objects."""
+        """An estimate of the bytes that this head takes in memory."""
         stored = 3 * self.snapshot_size + self.replay_size + self.transcript.size
         return 3000 + 2 * stored + 500 * len(self.transcript.slots)
 
 
-def _applied(doc: Doc, entries: Sequence[Entry]) -> Doc:
+def _applied(log: Log, doc: Doc, entries: Sequence[Entry]) -> Doc:
     try:
         result: Doc = apply(doc, (change for entry in entries for change in entry.changes))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(entries[0].version) from error
+        raise DamageError(log.branch.session, entries[0].version) from error
     return result

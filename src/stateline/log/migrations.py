@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stateline.log.head import Doc, Head
+from stateline.log.commit import Doc
+from stateline.log.head import Head
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.schema import Migration, as_schema, migrated
 from stateline.state.values import Json, copy
 
 
-class Misfit(SchemaError):
-    """The stored memory breaks today's schema. A write that mends it is still welcome."""
+class SchemaMismatch(SchemaError):
+    """The stored memory breaks today's schema. Only a write that makes it valid is accepted."""
 
 
-def blank(stamp: Json, memory: Json) -> bool:
-    """Whether a memory is as an import leaves it: there is nothing to migrate."""
+def is_blank(stamp: Json, memory: Json) -> bool:
+    """Whether the memory is empty and has no schema, as after an import. It then needs no migration."""
     return not stamp["declared"] and not memory
 
 
@@ -29,7 +30,7 @@ class Versions:
         """What a session records of the code that wrote its memory."""
 
     def foreign(self, doc: Doc) -> bool:
-        """Whether the memory follows rules that this code lacks. It is then read as stored."""
+        """Whether the memory was written under a schema that this code lacks. It is then read as stored."""
         stamp = doc["schema"]
         return not self.schema.declared and (
             stamp["declared"] or (stamp["version"] > 1 and not self.migrations)
@@ -37,7 +38,7 @@ class Versions:
 
     def behind(self, doc: Doc) -> bool:
         """Whether migrations are due."""
-        return doc["schema"]["version"] < self.stamp["version"] and not blank(doc["schema"], doc["memory"])
+        return doc["schema"]["version"] < self.stamp["version"] and not is_blank(doc["schema"], doc["memory"])
 
     def memory(self, head: Head) -> Json:
         """The head's memory as valid JSON under this schema."""
@@ -46,14 +47,14 @@ class Versions:
         return head.checked
 
     def load(self, head: Head) -> Any:
-        """A private copy of it, as the user's type."""
+        """A private copy of the head's memory, as the user's type."""
         if self.foreign(head.doc):
             return copy(head.doc["memory"])
         try:
             return self.schema.load(self.memory(head))
-        except StateValidationError as error:  # It did fit, so a validator looks at more than the value.
+        except StateValidationError as error:  # It was valid before, so a validator depends on outside state.
             head.checked = None
-            raise _misfit(head, error) from error
+            raise _mismatch(head, error) from error
 
     def _upgraded(self, head: Head) -> Json:
         stamp, memory, session = head.doc["schema"], head.doc["memory"], head.log.branch.session
@@ -70,11 +71,11 @@ class Versions:
         except StateValidationError as error:
             if behind:
                 raise SchemaError(f"The migrations leave session {session!r} invalid. {error}") from error
-            raise _misfit(head, error) from error
+            raise _mismatch(head, error) from error
 
 
-def _misfit(head: Head, error: StateValidationError) -> Misfit:
-    return Misfit(
+def _mismatch(head: Head, error: StateValidationError) -> SchemaMismatch:
+    return SchemaMismatch(
         f"The memory of session {head.log.branch.session!r} does not fit the schema. Add a migration, or if"
         f" newer code wrote it, deploy that. {error}"
     )

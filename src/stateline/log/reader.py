@@ -1,10 +1,10 @@
-"""Reading a branch's log, which runs on through the branches that it grew from."""
+"""Reading a branch's log, which continues in the branches that it was forked from. All calls block."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from stateline.log.commit import Entry, Spoken, damaged, key_mark, message_mark, unpack
-from stateline.state.errors import SessionNotFoundError, StatelineError, StoreError
+from stateline.log.commit import Entry, MessageEdits, key_mark, message_mark, unpack
+from stateline.state.errors import DamageError, SessionNotFoundError, StatelineError, StoreError
 from stateline.state.values import Json
 from stateline.stores import Branch, Query, Row, Store
 
@@ -28,7 +28,7 @@ class Log:
                 if parent not in family:
                     raise not_found(branch.session, branch.name)
                 if len(lineage) == len(family):  # Its ancestors go in a circle.
-                    raise damaged(branch.base)
+                    raise DamageError(branch.session, branch.base)
                 lineage.append(family[parent])
         return cls(store, lineage)
 
@@ -51,10 +51,13 @@ class Log:
                 found += self.store.read(branch.id, after, last, limit=last - after)
         if len(found) < upto - after:
             raise self.missing(min(set(range(after + 1, upto + 1)) - dict(found).keys()))
-        return [Entry.decode(*record) for record in reversed(found)]
+        return [Entry.decode(self.branch.session, *record) for record in reversed(found)]
+
+    def entry(self, version: int) -> Entry:
+        return self.entries(version - 1, version)[0]
 
     def scan(self, after: int, upto: int) -> Iterator[Entry]:
-        """The same, read a page at a time."""
+        """Like `entries`, but read a page at a time."""
         for start in range(after, upto, PAGE):
             yield from self.entries(start, min(start + PAGE, upto))
 
@@ -63,19 +66,19 @@ class Log:
         for end in range(upto, 0, -page):
             yield from reversed(self.entries(max(end - page, 0), end))
 
-    def with_messages(self, upto: int, limit: int) -> Spoken:
+    def with_messages(self, upto: int, limit: int) -> MessageEdits:
         """What the newest commits that touch messages did to them."""
         found: list[tuple[int, bytes]] = []
         for branch, last in self.segments(upto):
             if len(found) < limit:
                 own = self.store.read(branch.id, 0, last, limit=limit - len(found), messages_only=True)
-                # An erased fork reads as one that touched no message, which would bring its parent's back.
+                # Check that the fork still exists, or an erased one would show its parent's messages.
                 if not own and branch.parent is not None and not self._row(branch):
                     raise not_found(branch.session, branch.name)
                 found += own
         if not found:
             raise self.missing(upto)
-        return Spoken.decode(found[::-1])
+        return MessageEdits.decode(self.branch.session, found[::-1])
 
     def snapshot(self, upto: int) -> tuple[int, Json, int]:
         """The version, document and size of the newest snapshot. Before the first, the document is empty."""
@@ -84,13 +87,13 @@ class Log:
                 try:
                     return found[0], *unpack(found[1])
                 except ValueError as error:
-                    raise damaged(found[0]) from error
+                    raise DamageError(branch.session, found[0]) from error
         return 0, {}, 0
 
     def keyed(self, key: str, upto: int) -> Entry | None:
         """The commit that used a key. Keys are not inherited."""
         versions = self.store.find(self.branch.id, [key_mark(key)], upto).values()
-        return next((self.entries(version - 1, version)[0] for version in versions), None)
+        return next((self.entry(version) for version in versions), None)
 
     def last_edits(self, ids: Collection[str], upto: int) -> dict[str, int]:
         """The version that last wrote or removed each of these messages, if any did."""
@@ -110,10 +113,11 @@ class Log:
         return first
 
     def missing(self, version: int) -> StatelineError:
-        """Why a commit that should be there is not."""
+        """Return the error that explains why a commit could not be found."""
         if not (row := self._row(self.branch)):
             return not_found(self.branch.session, self.branch.name)
-        return lost(self.branch.session) if row.version < version else damaged(version)
+        session = self.branch.session
+        return lost(session) if row.version < version else DamageError(session, version)
 
     def _row(self, branch: Branch) -> Row | None:
         row = self.store.row(branch.namespace, branch.session, branch.name)

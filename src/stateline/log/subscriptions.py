@@ -1,148 +1,133 @@
-"""One thread that renews leases and notices other processes' commits, even if the event loop blocks."""
+"""The one way to hear of commits.
 
+The writer publishes this process's commits at once, and a thread polls the store for those of others.
+"""
+
+import asyncio
 import contextlib
 import logging
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextvars import Context
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
+from stateline.log.cache import Cache
+from stateline.log.commit import Entry
 from stateline.log.head import Head
+from stateline.log.reader import not_found
 from stateline.state.errors import StatelineError
 from stateline.stores import Branch, Store
+from stateline.threads import POLL_SECONDS, Chore, call_soon
 
 logger = logging.getLogger("stateline")
 
-Listener = Callable[[Head | None], object]
-"""Gets each newer head, on any thread, and None once the branch is erased. It must not block."""
-
-_POLL_SECONDS = 0.05
 _RETRY_SECONDS = 1
-_IDLE_SECONDS = 5
-_RELEASE_TRIES = 120
+
+
+class Subscription:
+    """Follows one branch. It keeps only the newest head, so a slow reader uses no more memory."""
+
+    def __init__(self, head: Head, matters: Callable[[Head], bool] | None) -> None:
+        self.head, self.erased = head, False
+        self._matters, self._loop, self._moved = matters, asyncio.get_running_loop(), asyncio.Event()
+
+    async def wait(self, seconds: float | None = None) -> None:
+        """Return after that many seconds, or once a commit or a `wake` has come since the last wait."""
+        timer = None if seconds is None else self._loop.call_later(seconds, self.wake)
+        try:
+            await self._moved.wait()
+        finally:
+            if timer:
+                timer.cancel()
+        self._moved.clear()
+
+    async def after(self, version: int) -> Head:
+        """Wait for a head that is newer than that version. Raise if the branch is erased."""
+        while self.head.version <= version:
+            if self.erased:
+                raise not_found(self.head.log.branch.session, self.head.log.branch.name)
+            await self.wait()
+        return self.head
+
+    def wake(self) -> None:
+        self._moved.set()
+
+    def deliver(self, head: Head | None, loop: asyncio.AbstractEventLoop | None) -> None:
+        """Take a head, or None if the branch was erased. `loop` is the caller's, who may be on any thread."""
+        if loop is not self._loop:
+            call_soon(self._loop, self.deliver, head, self._loop)
+        elif head is None:
+            self.erased = True
+            self.wake()
+        elif head.version > self.head.version:
+            self.head = head
+            if not self._matters or self._matters(head):
+                self.wake()
 
 
 @dataclass
-class _Watched:
+class _Followed:
     branch: Branch
     version: int
-    listeners: tuple[Listener, ...] = ()
+    """The newest version that was published."""
+    subscribers: set[Subscription] = field(default_factory=set)
     retry_at: float = 0
 
 
-class Monitor:
-    def __init__(self, store: Store, fetch: Callable[[Branch], Head | None]) -> None:
-        self._store, self._fetch = store, fetch
-        self._watched: dict[int, _Watched] = {}
-        self._leases: dict[
-            tuple[int, str, object], tuple[float, float]
-        ] = {}  # Its seconds, and when it is due.
-        self._lost: dict[tuple[int, str], int] = {}
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._busy = threading.Lock()
+class Subscriptions(Chore):
+    def __init__(self, store: Store, cache: Cache) -> None:
+        super().__init__("stateline-monitor", "check for commits", pause=0)  # `Store.poll` does the waiting.
+        self._store, self._cache = store, cache
+        self.followed: dict[int, _Followed] = {}
+        self.handler: Callable[[Head, Sequence[Entry]], Awaitable[None]] | None = None
+        """Hears this process's commits on every branch. Whoever made a commit awaits it, by `announce`."""
 
     @contextlib.contextmanager
-    def listening(self, head: Head, listener: Listener) -> Iterator[None]:
-        branch = head.log.branch
+    def follow(self, head: Head, matters: Callable[[Head], bool] | None = None) -> Iterator[Subscription]:
+        """Subscribe to the commits after a head. With `matters`, only heads that it accepts end a wait."""
+        branch, subscription = head.log.branch, Subscription(head, matters)
         with self._lock:
-            watched = self._watched.setdefault(branch.id, _Watched(branch, head.version))
-            watched.version = min(watched.version, head.version)
-            watched.listeners += (listener,)
-            self._start()
+            followed = self.followed.setdefault(branch.id, _Followed(branch, head.version))
+            followed.version = min(followed.version, head.version)
+            followed.subscribers.add(subscription)
+            self._ensure_running()
         try:
-            yield
+            yield subscription
         finally:
             with self._lock:
-                watched.listeners = tuple(other for other in watched.listeners if other is not listener)
-                if not watched.listeners:
-                    del self._watched[branch.id]
+                followed.subscribers.remove(subscription)
+                if not followed.subscribers:
+                    del self.followed[branch.id]
 
-    @contextlib.contextmanager
-    def renewing(self, branch: int, holder: str, seconds: float) -> Iterator[None]:
-        key = branch, holder, object()
+    def publish(self, branch: int, head: Head | None, loop: asyncio.AbstractEventLoop | None = None) -> None:
         with self._lock:
-            self._leases[key] = seconds, time.monotonic() + seconds / 3
-            self._start()
-        try:
-            yield
-        finally:
-            with self._lock:
-                del self._leases[key]
+            if not (followed := self.followed.get(branch)):
+                return
+            followed.version = head.version if head else followed.version
+            subscribers = list(followed.subscribers)
+        for subscription in subscribers:
+            subscription.deliver(head, loop)
 
-    def release(self, branch: int, holder: str) -> None:
-        """Let a lease lapse as soon as the store answers, for a turn that could not be closed."""
-        with self._lock:
-            self._lost[branch, holder] = _RELEASE_TRIES
-            self._start()
+    async def announce(self, head: Head, entries: Sequence[Entry]) -> None:
+        if self.handler and entries:
+            await self.handler(head, entries)
 
-    def publish(self, branch: int, head: Head | None) -> None:
-        if watched := self._watched.get(branch):
-            watched.version = head.version if head else watched.version
-            for listener in watched.listeners:
-                listener(head)
-
-    def settle(self) -> None:
-        """Wait for the store call in progress, so that it does not reopen a store that is being closed."""
-        self._lost.clear()
-        with self._busy:
-            pass
-
-    def _start(self) -> None:
-        if not self._thread:
-            run = partial(Context().run, self._run)  # Some Pythons would give it its starter's context.
-            self._thread = threading.Thread(target=run, name="stateline-monitor", daemon=True)
-            self._thread.start()
-
-    def _run(self) -> None:
-        last_used = time.monotonic()
-        while True:
-            with self._lock:
-                if idle := not (self._watched or self._leases or self._lost):
-                    if time.monotonic() > last_used + _IDLE_SECONDS:
-                        self._thread = None
-                        return
-                else:
-                    last_used = time.monotonic()
-            try:
-                time.sleep(_POLL_SECONDS) if idle else self._tick()
-            except StatelineError as error:
-                logger.warning("Could not renew leases or check for commits: %s", error)
-                time.sleep(0.25)
-            except Exception:  # A store of the user's; leases must outlive its bugs.
-                logger.exception("Could not renew leases or check for commits")
-                time.sleep(0.25)
+    def _has_work(self) -> bool:
+        return bool(self.followed)
 
     def _tick(self) -> None:
-        with self._busy:
-            self._renew()
-            watched = dict(self._watched)
-            versions = self._store.poll(list(watched), _POLL_SECONDS)
-            for id, one in watched.items():
-                if id in self._watched and versions.get(id, one.version + 1) > one.version:
-                    self._catch_up(one)
-        time.sleep(0)  # Locks are not fair: let `settle` in.
+        followed = dict(self.followed)
+        versions = self._store.poll(list(followed), POLL_SECONDS)
+        for id, one in followed.items():
+            moved_or_gone = versions.get(id, one.version + 1) > one.version
+            if moved_or_gone and id in self.followed and time.monotonic() >= one.retry_at:
+                try:
+                    self.publish(id, self._load(one.branch))
+                except StatelineError as error:  # One unreadable branch must not hold up the others.
+                    logger.warning("Could not read new commits of session %r: %s", one.branch.session, error)
+                    one.retry_at = time.monotonic() + _RETRY_SECONDS
 
-    def _catch_up(self, watched: _Watched) -> None:
-        """A branch that cannot be read must not keep the others waiting."""
-        if time.monotonic() < watched.retry_at:
-            return
-        try:
-            self.publish(watched.branch.id, self._fetch(watched.branch))
-        except StatelineError as error:
-            logger.warning("Could not read new commits of session %r: %s", watched.branch.session, error)
-            watched.retry_at = time.monotonic() + _RETRY_SECONDS
-
-    def _renew(self) -> None:
-        now = time.monotonic()
-        with self._lock:
-            due = {key: seconds for key, (seconds, when) in self._leases.items() if when <= now}
-            self._lost = {key: tries - 1 for key, tries in self._lost.items() if tries}
-            lost = list(self._lost)
-        if due or lost:
-            self._store.renew({key[:2]: seconds for key, seconds in due.items()} | dict.fromkeys(lost, 0.0))
-        with self._lock:
-            self._leases |= {key: (s, now + s / 3) for key, s in due.items() if key in self._leases}
-            self._lost = {key: tries for key, tries in self._lost.items() if key not in lost}
+    def _load(self, branch: Branch) -> Head | None:
+        # Take the cached head before reading the row, or a new commit could put it ahead of the row.
+        cached = self._cache.get(branch.id)
+        row = self._store.row(branch.namespace, branch.session, branch.name)
+        return self._cache.current(row, cached) if row and row.branch.id == branch.id else None

@@ -9,7 +9,9 @@ from typing import Any
 
 from stateline.state import limits
 from stateline.state.errors import StateValidationError
+from stateline.state.merge import patched
 from stateline.state.messages import Message, RemoveMessage, as_messages
+from stateline.state.schema import MEMORY, Schema
 from stateline.state.values import (
     DELETE,
     Json,
@@ -33,7 +35,7 @@ class Update:
     config: Patch | None = None
     metadata: Patch | None = None
     fresh: bool = False
-    """The messages' ids were made just now, so none need be looked up."""
+    """The messages' ids were generated just now, so the log need not be searched for them."""
 
     @classmethod
     def of(
@@ -44,7 +46,7 @@ class Update:
         config: object = None,
         metadata: object = None,
     ) -> "Update":
-        """An update from a caller's arguments, which may be anything."""
+        """Check a caller's arguments, and make an update of them."""
         if goto is not None and goto is not DELETE:
             limits.check_id(goto, "goto")
         checked = () if messages is None else as_messages(messages)
@@ -70,7 +72,7 @@ class Update:
         return cls(messages=messages, **{k: _unpack(part) for k, part in parts.items() if k != "messages"})
 
     def digest(self, *more: Json) -> str:
-        """The same for a resent request, whose messages get fresh ids unless the caller chose them."""
+        """A hash that is equal for a resent request. It leaves out the message ids that were generated."""
         parts = self.to_json()
         parts["messages"] = [
             m | {"id": None} if type(m) is dict and looks_generated(m["id"]) else m
@@ -84,6 +86,17 @@ _PATCHES = ("memory", "config", "metadata")
 
 def digest(*request: Json) -> str:
     return blake2b(json.dumps(request, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def initial_memory(schema: Schema, *layers: object) -> Json:
+    """Merge each patch over those before it, without reducers. A whole memory replaces them."""
+    memory: Json = {}
+    for layer in layers:
+        if layer is None or isinstance(layer, Mapping):
+            memory = patched(memory, layer or {}, MEMORY, schema.shape, reduce=False)
+        else:
+            memory = schema.dump(layer)
+    return memory
 
 
 def as_patch(patch: object, name: str) -> Patch | None:

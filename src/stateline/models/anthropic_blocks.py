@@ -6,7 +6,7 @@ import mimetypes
 from stateline.models.layout import arranged
 from stateline.models.wire import Body, as_object, left_out, once, parts, safe_name
 from stateline.state.messages import Message, ToolCall
-from stateline.state.results import failed
+from stateline.state.results import Result
 
 THINKING = ("thinking", "redacted_thinking")
 EMPTY = "[An empty message.]"
@@ -26,7 +26,9 @@ def turn(message: Message) -> Body:
     if message.role == "tool":
         content = blocks if blocks and isinstance(message.content, list) else message.text if blocks else ""
         blocks = [{"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}]
-        if isinstance(content, str) and failed(content):  # The mark is refused beside an image.
+        if (
+            isinstance(content, str) and Result.of(message).failed
+        ):  # The API refuses `is_error` beside an image.
             blocks[0]["is_error"] = True
     elif message.role == "user":
         blocks = blocks or [text(EMPTY)]

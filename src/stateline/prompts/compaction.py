@@ -3,21 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from stateline.log.head import Head
-from stateline.log.transaction import Transaction
 from stateline.models import Model, Request, open_model
-from stateline.prompts.conversation import Slotted, unsummarised
+from stateline.prompts.conversation import Slotted
 from stateline.prompts.window import stem
-from stateline.state.errors import ContextOverflowError, ModelError, SchemaError, StateValidationError
+from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
-from stateline.state.values import clean_text
-from stateline.threads import offload
-
-if TYPE_CHECKING:
-    from stateline.runtime.driver import Runner
+from stateline.turns.work import Work
 
 _INSTRUCTIONS = (
     "Summarise the conversation below for the assistant that will continue it without seeing it."
@@ -26,7 +20,6 @@ _INSTRUCTIONS = (
 )
 _BYTES_PER_TOKEN = 4
 _MEDIA_TOKENS = 1000
-_LEAST_BUDGET = 500
 _FOR_REPLIES = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens"),
     *("stop", "stop_sequences", "response_format", "text", "tools"),
@@ -56,88 +49,58 @@ class Compaction:
             object.__setattr__(self, "model", open_model(self.model))
 
 
-class Compactor:
-    def __init__(self, runner: "Runner", settings: Compaction) -> None:
-        self._runner, self._settings, self._failed = runner, settings, False
+class Plan(NamedTuple):
+    """One summary, of as many of the oldest turns as one request can hold."""
 
-    async def compact(self, *, overflowed: bool = False) -> bool:
-        """Summarise if it is due, and say whether it did. If that fails, the turn goes on without."""
-        head, settings = self._runner.head, self._settings
-        window = await offload(unsummarised, head)
-        size = _summary_tokens(head) + sum(tokens(message) for _, message in window)
-        if self._failed or (size <= settings.tokens and not overflowed):
-            return False
-        # After an overflow the budget is known to be too high, also for the summary's own requests.
-        budget = min(settings.tokens, size // 2 + 1) if overflowed else settings.tokens
-        keep = budget // 4 if settings.keep is None or overflowed else settings.keep
-        done = False
-        try:
-            while await self._summarise(head, window, budget, keep):
-                head, done = self._runner.head, True
-                window = await offload(unsummarised, head)
-        except ModelError as error:
-            self._failed = True
-            await self._runner.report(error)
-        return done
+    request: Request
+    slot: int
+    """The slot at which the window starts afterwards."""
+    kept: list[str]
 
-    async def _summarise(self, head: Head, window: Sequence[Slotted], budget: int, keep: int) -> bool:
-        """One commit, for as many of the oldest turns as one request can hold."""
-        before = head.doc.get("summary", {})
-        cut = _cut(window, before.get("slot", 0), head.doc["turn"]["slot"], budget, keep)
-        if cut is None:
-            return False
-        old = [message for slot, message in window if slot < cut]
-        kept = _kept(old, [message for slot, message in window if slot >= cut], head.doc["calls"])
-        if len(kept) == len(old):
-            return False
-        try:
-            text = await self._write(before.get("text"), [m for m in old if m.id not in kept], budget)
-        except ContextOverflowError:
-            if budget < _LEAST_BUDGET:
-                raise
-            return await self._summarise(head, window, budget // 2, keep)
 
-        def record(tx: Transaction) -> bool:
-            since = tx.head.log.entries(head.version, tx.head.version)
-            if any(slot < cut for entry in since for slot, _ in entry.edits):
-                return False  # What it summarises was changed meanwhile.
-            tx.author, tx.doc["summary"] = "compaction", {"text": text, "slot": cut, "kept": kept}
-            return True
+def size(work: Work, window: Sequence[Slotted]) -> int:
+    summary = len(work.summary.text.encode()) // _BYTES_PER_TOKEN if work.summary else 0
+    return summary + sum(tokens(message) for _, message in window)
 
-        return await self._runner.commit(record, spends=True)
 
-    async def _write(self, earlier: str | None, messages: Sequence[Message], budget: int) -> str:
-        """The messages go as one text, which every provider takes without the tools that they mention."""
-        runner, own = self._runner, self._settings.model
-        model = open_model(own) if own else runner.agent._model(runner.doc["config"].get("model"))
-        lines = _fitted([_line(message) for message in messages], budget * _BYTES_PER_TOKEN)
-        text = "\n\n".join([f"Summary of what came before: {earlier}", *lines] if earlier else lines)
-        settings = {} if own else _for_summary(runner.agent.model_settings)
-        request = Request([Message("user", text)], self._settings.instructions, settings=settings)
-        summary, reply = await runner.asker.aside(model, request)
-        if not summary.strip() or reply.truncated:
-            raise ModelError(f"{model.name} wrote no whole summary, so the conversation was not compacted.")
-        return clean_text(summary.strip())
+def plan(
+    work: Work,
+    window: Sequence[Slotted],
+    compaction: Compaction,
+    budget: int,
+    keep: int,
+    model_settings: Mapping[str, Any],
+) -> Plan | None:
+    """Choose what to summarise next. Return None if there is nothing."""
+    earlier = work.summary
+    cut = _cut(window, earlier.slot if earlier else 0, work.running.slot, budget, keep)
+    if cut is None:
+        return None
+    old = [message for slot, message in window if slot < cut]
+    kept = _kept(old, [message for slot, message in window if slot >= cut], work.calls)
+    if len(kept) == len(old):
+        return None
+    # The messages are sent as one text, which every provider accepts without the tools that they mention.
+    lines = _fitted([_line(message) for message in old if message.id not in kept], budget * _BYTES_PER_TOKEN)
+    text = "\n\n".join([f"Summary of what came before: {earlier.text}", *lines] if earlier else lines)
+    settings = {} if compaction.model else _for_summary(model_settings)
+    return Plan(Request([Message("user", text)], compaction.instructions, settings=settings), cut, kept)
 
 
 def tokens(message: Message) -> int:
-    """An estimate, since no one tokenizer fits all models."""
+    """Estimate a message's tokens. No single tokenizer would fit all models."""
     size = len(message.text.encode()) + sum(len(c.name) + len(c.arguments) for c in message.tool_calls)
     parts = message.content if isinstance(message.content, list) else ()
     return 4 + size // _BYTES_PER_TOKEN + _MEDIA_TOKENS * sum(part["type"] != "text" for part in parts)
 
 
 def _for_summary(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A limit that suits the agent's replies would cut every summary short, and none would be stored."""
+    """Drop the settings that are meant for replies. A low token limit would cut every summary short."""
     return {
         key: _for_summary(value) if isinstance(value, Mapping) else value
         for key, value in settings.items()
         if key not in _FOR_REPLIES
     }
-
-
-def _summary_tokens(head: Head) -> int:
-    return len(head.doc.get("summary", {}).get("text", "").encode()) // _BYTES_PER_TOKEN
 
 
 def _cut(window: Sequence[Slotted], start: int, turn: int, budget: int, keep: int) -> int | None:
@@ -181,7 +144,7 @@ def _line(message: Message) -> str:
 
 
 def _fitted(lines: Sequence[str], room: int) -> Sequence[str]:
-    """One turn may outgrow the budget by itself. Its longest messages then lose their ends."""
+    """Cut the ends off the longest messages, if a single turn is over the budget."""
     limit = max(map(len, lines))
     while limit > 100 and sum(min(len(line), limit) for line in lines) > room:
         limit = limit * 3 // 4

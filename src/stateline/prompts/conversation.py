@@ -1,88 +1,86 @@
 """The messages that a head gives the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
+from typing import cast
 
 from stateline.log.head import Head
-from stateline.models.base import Model
 from stateline.prompts.window import Window, trimmed
 from stateline.state.messages import Message
-from stateline.threads import offload
-from stateline.turns import work
+from stateline.threads import Workers
+from stateline.turns.records import OpenTurn, Ready, Summary, Waiting, reply_of
+from stateline.turns.work import Work
 
 Slotted = tuple[int, Message]
 
 SUMMARY = "[A summary of the conversation before this point]"
 
 
-async def conversation(head: Head, model: Model, limit: int | None) -> list[Message]:
-    """The messages to send. Without a limit, only those that are new since the last step are rendered."""
-    turn = head.doc["turn"]
-    window = await (_summarised if "summary" in head.doc else _whole)(head, model, limit)
-    messages = window.messages(work.calls(head.doc, "pending", "ready"))
+async def conversation(head: Head, model_name: str, limit: int | None, readers: Workers) -> list[Message]:
+    """Return the messages to send. Any that are not in the cache are read by `readers`."""
+    work = Work(head.doc)
+    turn, summary = work.running, work.summary
+    if summary:
+        window = await readers.run(_after_summary, head, turn, summary, model_name, limit)
+    elif limit:
+        wanted = max(limit, head.transcript.end - turn.slot)
+        if turn.decided or head.transcript.last(wanted) is None:
+            window = await readers.run(_newest, head, turn, model_name, limit)
+        else:
+            window = _newest(head, turn, model_name, limit)
+    else:
+        if head.transcript.start:
+            await readers.run(head.messages)
+        window = _whole(head, model_name)
+    messages = window.messages([key for key, call in work.calls.items() if isinstance(call, Waiting | Ready)])
     messages += _late_result(head, turn, messages)
     return messages
 
 
-async def _whole(head: Head, model: Model, limit: int | None) -> Window:
-    turn = head.doc["turn"]
-    wanted = limit and max(limit, head.transcript.end - turn["slot"])
-    if head.transcript.start and (wanted is None or head.transcript.last(wanted) is None):
-        await offload(head.messages, wanted)
+def _whole(head: Head, model_name: str) -> Window:
+    """The window is kept with the head, so only the messages since the last step are rendered."""
     transcript = head.transcript
-    if limit:
-        window = Window(model.name)
-        newest = head.messages(wanted)
-        if "decided" in turn:
-            newest = max(newest, await offload(_since_call, head, turn["decided"]), key=len)
-        window.extend(trimmed(newest, limit, len(transcript.since(turn["slot"]))))
-    else:
-        # Replacing or removing a message makes a new list of slots, and so a new window.
-        slots, end, window = head.scratch.pop(Window, (None, 0, None))
-        if slots is not transcript.slots or end > transcript.end or window.model_name != model.name:
-            end, window = 0, Window(model.name)
-        window.extend(transcript.since(end))
-        head.scratch[Window] = transcript.slots, transcript.end, window
+    # Replacing or removing a message makes a new list of slots, and so a new window.
+    slots, end, window = head.scratch.pop(Window, (None, 0, None))
+    if slots is not transcript.slots or end > transcript.end or window.model_name != model_name:
+        end, window = 0, Window(model_name)
+    window.extend(transcript.since(end))
+    head.scratch[Window] = transcript.slots, transcript.end, window
+    return cast(Window, window)
+
+
+def _newest(head: Head, turn: OpenTurn, model_name: str, limit: int) -> Window:
+    newest = head.messages(max(limit, head.transcript.end - turn.slot))
+    if turn.decided:  # Reach back to the reply that made the decided call, however old it is.
+        for slot, _ in head.locate([reply_of(turn.decided)]).values():
+            newest = max(newest, head.messages_since(slot), key=len)
+    window = Window(model_name)
+    window.extend(trimmed(newest, limit, len(head.transcript.since(turn.slot))))
     return window
 
 
-def _since_call(head: Head, key: str) -> list[Message]:
-    """The messages from the reply that made a call, however long ago that was."""
-    found = head.locate([key.rpartition(".")[0]])
-    return next((head.messages_since(slot) for slot, _ in found.values()), [])
-
-
-async def _summarised(head: Head, model: Model, limit: int | None) -> Window:
-    messages = [message for _, message in await offload(unsummarised, head)]
+def _after_summary(
+    head: Head, turn: OpenTurn, summary: Summary, model_name: str, limit: int | None
+) -> Window:
+    messages = [message for _, message in unsummarised(head)]
     opening = list(takewhile(lambda message: message.role in ("system", "developer"), messages))
-    summary = Message("user", f"{SUMMARY}\n{head.doc['summary']['text']}", id="summary")
-    own = len(head.transcript.since(head.doc["turn"]["slot"]))
-    window = Window(model.name)
-    window.extend([*opening, summary, *trimmed(messages[len(opening) :], limit, own)])
+    recent = trimmed(messages[len(opening) :], limit, len(head.transcript.since(turn.slot)))
+    window = Window(model_name)
+    window.extend([*opening, Message("user", f"{SUMMARY}\n{summary.text}", id="summary"), *recent])
     return window
 
 
 def unsummarised(head: Head) -> list[Slotted]:
-    """The messages that no summary stands for, with their slots. It may read the store."""
-    summary = head.doc.get("summary", {"slot": 0, "kept": ()})
-    head.messages_since(summary["slot"])
-    return sorted(head.locate(summary["kept"]).values()) + head.transcript.numbered(summary["slot"])
+    """Return the messages that no summary stands for, with their slots. This may read the store."""
+    summary = Work(head.doc).summary or Summary(text="", slot=0, kept=())
+    head.messages_since(summary.slot)
+    return sorted(head.locate(summary.kept).values()) + head.transcript.numbered(summary.slot)
 
 
-def _late_result(head: Head, turn: Mapping[str, Any], sent: Sequence[Message]) -> list[Message]:
-    """A result goes next to its call. If the talk has moved on since, the model must be pointed to it."""
-    if "decided" not in turn:
+def _late_result(head: Head, turn: OpenTurn, sent: Sequence[Message]) -> list[Message]:
+    """A result is sent next to its call. If the conversation has moved on since, point the model to it."""
+    own = head.transcript.since(turn.slot) if turn.decided else ()
+    if not own or own[-1].id != turn.decided or (sent and reply_of(sent[-1].id) == reply_of(own[-1].id)):
         return []
-    own = head.transcript.since(turn["slot"])
-    if not own or own[-1].id != turn["decided"]:
-        return []
-    reply = turn["decided"].rpartition(".")[0]
-    if sent and sent[-1].id.rpartition(".")[0] == reply:
-        return []
-    result = own[-1]
-    return [
-        Message(
-            "user", f"[The {result.name} call that awaited approval is decided. Its result: {result.text}]"
-        )
-    ]
+    text = f"[The {own[-1].name} call that awaited approval is decided. Its result: {own[-1].text}]"
+    return [Message("user", text)]

@@ -9,6 +9,7 @@ from typing import Any
 
 from stateline.state.errors import SchemaError
 from stateline.tools.parameters import ArgumentError, SchemaParameters, Typed, object_of, read_object
+from stateline.turns.records import Purpose
 
 
 class OutputError(ArgumentError):
@@ -58,14 +59,20 @@ class _Described(Output):
         self._validate = SchemaParameters(schema, [Parameter("any", Parameter.VAR_KEYWORD)], ()).check
 
 
-def record_of(output: Output | None) -> dict[str, str]:
-    """What a turn's record says of the type of its answer."""
-    return {"output": json.dumps(output.schema)} if output and output.schema else {}
+def as_output(type: Any) -> Output | None:
+    return None if type is None else Text() if type is str else Output(type)
+
+
+def as_purpose(output: Output | None) -> Purpose:
+    """What a turn's record says about the type of its answer."""
+    if output and output.schema:
+        return Purpose(output=json.dumps(output.schema))
+    return Purpose(wants_text=output is not None)
 
 
 @lru_cache(maxsize=256)
 def described(schema: str) -> Output:
-    """A type that only another process has, by the text of its JSON Schema."""
+    """The output for a JSON Schema that another process stored, whose Python type this one lacks."""
     return _Described(json.loads(schema))
 
 
@@ -83,7 +90,7 @@ def _compile(annotation: Any) -> tuple[Typed, bool]:
 
 
 def _with_wrapper(text: str) -> str:
-    """A model that is not held to the schema often gives a list or a number as it is."""
+    """Wrap a bare list or number, which a model often gives if it is not held to the schema."""
     with contextlib.suppress(ValueError, RecursionError):
         if not isinstance(json.loads(text), dict):
             return f'{{"value": {text}}}'
@@ -101,7 +108,7 @@ def json_part(text: str) -> str:
 
 
 def _unfenced(text: str) -> str:
-    """In bare JSON, backticks are part of a string."""
+    """Remove a code fence. If the text starts as JSON, its backticks are inside a string, and stay."""
     if text.startswith("{") or "```" not in text:
         return text
     inside = text.partition("```")[2].rsplit("```", 1)[0].lstrip("`").rstrip("`")

@@ -10,6 +10,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from stateline.state.messages import Message, ToolCall
+from stateline.state.results import amended
 
 AWAITING = "This call is awaiting approval and has not run yet. Do not repeat it."
 NO_RESULT = "No result was recorded for this call, so its outcome is unknown."
@@ -25,7 +26,7 @@ class Window:
     def __init__(self, model_name: str) -> None:
         self.model_name = model_name
         self._messages: list[Message] = []
-        # A placeholder holds each call's place, so a late result moves nothing.
+        # A placeholder stands where each call's result will go, so a late result moves no other message.
         self._places: dict[str, int] = {}
         self._unanswered: set[str] = set()
         self._keys_by_call_id: dict[str, list[str]] = {}
@@ -67,7 +68,7 @@ class Window:
             self._keys_by_call_id.setdefault(calls[key].id, []).append(key)
 
     def _with_unique_id(self, call: ToolCall, key: str) -> ToolCall:
-        # Derived, not random, so that a provider's prompt cache still hits after a restart.
+        # The id is derived and not random, so that a provider's prompt cache still hits after a restart.
         sent_id = call.id
         while sent_id in self._sent_ids or not _CALL_ID.fullmatch(sent_id):
             sent_id = "call_" + sha256(f"{key} {sent_id}".encode()).hexdigest()[:24]
@@ -82,7 +83,7 @@ class Window:
         place = self._places[key]
         sent_id = self._messages[place].tool_call_id
         same = result.tool_call_id == sent_id
-        self._messages[place] = result if same else replace(result, tool_call_id=sent_id)
+        self._messages[place] = result if same else amended(result, tool_call_id=sent_id)
 
     def _match_by_call_id(self, result: Message) -> str | None:
         keys = self._keys_by_call_id.get(result.tool_call_id or "", [])
@@ -90,8 +91,8 @@ class Window:
             keys.pop()
         if not keys:
             return None
-        # An id like a key belongs to a call outside the window, unless it is plainly someone's own
-        # numbering, as when "chat.3" answers "chat.2".
+        # A result whose id has the form of a key belongs to a call outside the window. The exception is an
+        # app's own numbering, as when "chat.3" answers "chat.2".
         own = stem(result.id)
         return keys[-1] if own is None or own == stem(keys[-1].rpartition(".")[0]) else None
 

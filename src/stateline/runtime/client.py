@@ -1,250 +1,274 @@
-"""A caller's way to a turn's outcome: run it, wait for whoever runs it, or take over from the dead."""
+"""A caller's side of a turn: commit the input, then run the turn or wait for the worker that does."""
 
 import asyncio
 import contextlib
+import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
-from stateline.log.commit import Entry
-from stateline.log.head import Doc, Head
-from stateline.log.ledger import Intent, Written
-from stateline.log.reader import lost
+from stateline.log import writer
+from stateline.log.head import Head
+from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
+from stateline.log.writer import Written
 from stateline.otel import Span
-from stateline.prompts.output import OutputError
-from stateline.runtime import spans
-from stateline.runtime.driver import Job, Runner, held
-from stateline.runtime.turn import Turn, assemble
-from stateline.sessions.state import snapshot
-from stateline.state.errors import ModelError, Problem, SessionBusyError, StateValidationError, StoreError
-from stateline.stores import Branch
-from stateline.threads import call_soon, offload, shared_lock
-from stateline.turns import admission as inbox
-from stateline.turns import waits as approvals
-from stateline.turns import work
+from stateline.prompts.output import as_purpose
+from stateline.runtime import from_log, spans
+from stateline.runtime.driver import Driver, held_leases, log_warnings
+from stateline.runtime.events import reset_handler_guard
+from stateline.runtime.spec import Job, Spec
+from stateline.runtime.turn import Turn
+from stateline.sessions.history import require_version
+from stateline.state.errors import SessionBusyError, StoreError
+from stateline.state.values import new_id
+from stateline.threads import shared_lock
+from stateline.turns import admission, waits
 from stateline.turns.admission import Ticket
+from stateline.turns.records import StopReason
+from stateline.turns.steps import Worker
+from stateline.turns.work import Transition, Work
 
-if TYPE_CHECKING:
-    from stateline.agent.agent import Agent
-
+logger = logging.getLogger("stateline")
 T = TypeVar("T")
-Opening = Callable[[Transaction, inbox.Worker | None], Ticket]
 
-_LAPSE_CHECK_SECONDS = 0.2
-_CANCEL_SECONDS = 5
+Opening = Callable[[Transition, Worker | None], Ticket]
+"""Accepts an input, and returns the turn to wait for. The worker is None in a process that runs no turns."""
+
+detached = ContextVar("detached", default=False)
+"""Set by a server, whose streams close only when it stops. A turn on another worker then goes on."""
 
 
-class Caller:
-    def __init__(self, agent: "Agent[Any]", job: Job) -> None:
-        self._agent, self._job, self._ledger = agent, job, agent.sessions._ledger
-        self.leaving = False
-        """Once set, this caller claims no further turn."""
-        self._token = ""
+class Claim(NamedTuple):
+    """What came of one try for the lease."""
 
-    async def submit(self, opening: Opening, create: Callable[[], Branch] | None = None) -> Turn[Any]:
-        """Commit an input, and see its turn through."""
-        runner = Runner(self._agent, self._job)
+    head: Head
+    driver: Driver | None
+    """The driver that ran a turn, if the lease was taken."""
 
-        def open(tx: Transaction) -> Ticket:
-            refuse_reentry(tx)
-            ticket = opening(tx, runner.worker)
-            if not tx.row.holder and tx.doc.get("failed", {}).get("id") == ticket.turn:
-                inbox.revive(tx, runner.worker)  # A resent input, whose turn is worth another try.
+
+class Client:
+    def __init__(self, spec: Spec, job: Job) -> None:
+        self.spec, self.job, self._ledger = spec, job, spec.ledger
+        self.worker: Worker | None = None
+        """This client's latest claim on the lease."""
+        self._wants = as_purpose(job.output)
+
+    async def submit(self, opening: Opening, new: Callable[[], Head] | None = None) -> Turn[Any]:
+        """Commit an input, and return its turn once that has ended."""
+
+        def open(t: Transition, worker: Worker) -> Ticket:
+            if t.tx.row.holder in held_leases.get():
+                raise SessionBusyError(
+                    f"A turn of session {self.job.ref.session!r} cannot wait for another turn of the same"
+                    " session. Use `update_state`, or another session or branch."
+                )
+            ticket = opening(t, None if self.spec.dispatch else worker)
+            if self.spec.dispatch and "queued" in t.tx.note:
+                admission.hand_over(t, ticket.turn, self._wants)
+            # If the input was sent before and its turn failed, try that turn again.
+            admission.revive(t, ticket.turn, Worker(new_id(), 0) if self.spec.dispatch else worker)
             return ticket
 
-        with self._span() as span:
-            ticket = await runner.run(open, create=create)
-            turn = await self._finished(runner, ticket) or await self._follow(ticket, runner.head)
-            spans.note_turn(span, turn)
+        with self.span() as span:
+            claim, (_, entries, ticket) = await self._take_lease(open, new=new)
+            if self.spec.dispatch:
+                turn = await self._watch_workers(ticket, claim.head, is_own=bool(entries))
+            else:
+                turn = await self.turn_of(claim.driver, ticket) or await self._wait_for(ticket, claim.head)
+            spans.note_turn(span, turn, usage=not self.spec.dispatch)  # A remote worker's span has the usage.
         return turn
 
-    def _span(self) -> contextlib.AbstractContextManager[Span]:
-        return spans.turn_span(self._agent.name, self._agent.model, self._job.session, self._job.branch)
-
     async def resume(self) -> Turn[Any] | None:
-        head = await offload(self._ledger.head, self._job.session, self._job.branch, self._job.owner)
-        if queued := inbox.next_up(head.doc):  # It has superseded a turn that failed.
-            ticket = Ticket(queued, head.version)
-        elif turn := head.doc.get("turn") or head.doc.get("failed"):
-            ticket = Ticket(turn["id"], turn["version"] - 1)
+        """Finish the open turn, or else the first queued one, or else the one that failed."""
+        head = await self.job.ref.head()
+        work = Work(head.doc)
+        failed = work.failed  # A fork by the first release may have inherited its parent's.
+        turn = work.turn or (failed if failed and failed.version > head.log.branch.base else None)
+        if work.next_up:
+            ticket = Ticket(work.next_up, head.version)
+        elif turn:
+            ticket = Ticket(turn.id, turn.version - 1)
         else:
             return None
         return await self.submit(lambda *_: ticket)
 
-    async def _follow(self, ticket: Ticket, head: Head) -> Turn[Any]:
-        branch, grace = head.log.branch, min(self._agent.lease_seconds, work.HANDOVER_SECONDS)
+    async def cancel(self, turn: str | None, reason: StopReason = "cancel") -> bool:
+        """Ask a turn to stop, and wait until it has. Return whether there was anything to stop."""
 
-        def concerns_us(doc: Doc) -> bool:
-            return not inbox.is_open(doc, ticket.turn) or inbox.next_up(doc) == ticket.turn
+        def ask(t: Transition) -> tuple[bool, str | None]:
+            self.check_version(t)
+            can_wait = turn in (None, t.turn_id) and t.tx.row.holder not in held_leases.get()
+            return admission.cancel(t, turn, reason), t.turn_id if can_wait else None
 
-        # Any waiter takes over from the dead, so one looks at a time. A long queue would swamp the store.
-        lookout = shared_lock("lookout", self._ledger, branch.id)
-        with self._ledger.monitor.renewing(branch.id, ticket.turn, grace):
-            async with self._changes(head, concerns_us, lookout) as changed:
-                while inbox.is_open(head.doc, ticket.turn):
-                    runner = await self._claim(ticket.turn)
-                    if turn := await self._finished(runner, ticket):
-                        return turn
-                    head = runner.head
-                    if not runner.turn and inbox.is_open(head.doc, ticket.turn):
-                        await changed()
-        outcome = await offload(self._read, ticket, branch)
-        if isinstance(outcome, Turn):
-            return outcome
-        return await self._follow(*outcome)
+        def force(t: Transition) -> bool:
+            """Close the turn if its worker is dead or does not answer. Return whether it has ended."""
+            if t.turn_id == running and (t.tx.row.lapsed or time.monotonic() > deadline):
+                admission.end_turn(t, "cancelled", admission.STOPPED[reason])
+            return t.turn_id != running
 
-    async def _claim(self, wanted: str | None) -> Runner:
-        """Run whichever turn is next, if its lease can be had."""
-        runner = Runner(self._agent, self._job)
-        self._token = runner.worker.token
-
-        def claim(tx: Transaction) -> None:
-            if not self.leaving and (wanted is None or inbox.is_open(tx.doc, wanted)):
-                inbox.claim(tx, wanted, runner.worker)
-
-        try:
-            await runner.run(claim, wanted=wanted)
-        except Exception as error:
-            if (wanted and runner.own) or not runner.turn or isinstance(error, StoreError):
-                raise
-            await runner.report(error)  # Its own caller is gone, and this one still has work to do.
-        return runner
-
-    async def _finished(self, runner: Runner, ticket: Ticket) -> Turn[Any] | None:
-        if not runner.last or runner.turn != ticket.turn:
-            return None
-        if any("resumed" in entry.note for entry in runner.entries):
-            outcome = await offload(self._read, ticket, runner.last.log.branch)
-            return outcome if isinstance(outcome, Turn) else None
-        return self._turn(ticket.turn, sorted(runner.entries, key=lambda entry: entry.version), runner.last)
-
-    def _read(self, ticket: Ticket, branch: Branch) -> Turn[Any] | tuple[Ticket, Head]:
-        """A turn's outcome from the log, or the ticket to go on with if there is none yet."""
-        head, entries = self._ledger.head(branch.session, branch.name).of(branch), []
-        if inbox.is_open(head.doc, ticket.turn):
-            return ticket, head
-        for entry in head.log.scan(ticket.since, head.version):
-            if entry.note.get("joined", [None])[0] == ticket.turn:
-                return Ticket(entry.turn or "", entry.note["joined"][1] - 1), head
-            if entry.turn == ticket.turn:
-                entries.append(entry)
-                if entry.note.get("ended", "failed") != "failed":
-                    break
-            elif entry.turn and entries:
-                break
-        if not entries:
-            raise lost(branch.session)
-        return self._turn(ticket.turn, entries, head.at(entries[-1].version))
-
-    def _turn(self, id: str, entries: list[Entry], head: Head) -> Turn[Any]:
-        note = entries[-1].note
-        if "refused" in note:
-            raise StateValidationError(*(Problem(*problem) for problem in note["refused"]))
-        if note.get("ended") == "failed":
-            raise ModelError(f"The turn failed: {note['error']}")
-        turn = assemble(id, entries, snapshot(head, self._ledger.versions))
-        if self._job.output and turn.status == "done" and turn.response:
-            try:
-                turn.output = self._job.output.parse(turn.response)
-            except OutputError as error:  # Another caller or worker ran it, and could not check this type.
-                raise ModelError(
-                    f"The turn is done, but its answer does not fit `output`. {error}"
-                ) from error
-        return turn
-
-    async def expire_approvals(self) -> Head:
-        return (await self._write(expire)).head
-
-    async def drain(self) -> list[Turn[Any]]:
-        """Finish every turn on the branch that no live worker is seeing to."""
-        head = await self.expire_approvals()
-        turns = []
-        async with self._changes(head) as changed:
-            while work.status(head.doc) == "running":
-                runner, turn = await self._run_next()
-                head = runner.head
-                if turn:
-                    turns.append(turn)
-                if not runner.ticket and "turn" in head.doc:
-                    break
-                if not runner.ticket and head.doc["queue"]:
-                    await changed()  # The lease is being kept for a caller that may still be there.
-        return turns
-
-    async def _run_next(self) -> tuple[Runner, Turn[Any] | None]:
-        turn = None
-        with contextlib.suppress(ModelError), self._span() as span:  # It has been reported.
-            runner = await self._claim(None)
-            if runner.ticket and (turn := await self._finished(runner, runner.ticket)):
-                spans.note_turn(span, turn)
-        return runner, turn
-
-    async def cancel(self, turn: str | None, reason: str = "cancel") -> bool:
-        why = inbox.STOPPED[reason]
-
-        def ask(tx: Transaction) -> tuple[bool, str | None]:
-            running = tx.doc.get("turn", {}).get("id")
-            denied = reason == "cancel" and approvals.deny_pending(tx, turn, why)
-            stopped = inbox.stop(tx, turn or running or next(iter(tx.doc["queue"]), ""), reason)
-            if denied or stopped:
-                tx.note["cancelled"] = turn or running
-            awaited = turn in (None, running) and tx.row.holder not in held.get()
-            return denied or stopped, running if awaited else None
-
-        head, _, (cancelled, awaited) = await self._write(ask)
-        deadline = time.monotonic() + _CANCEL_SECONDS
-
-        def force(tx: Transaction) -> None:
-            """A worker that is dead, or too stuck to answer, has its turn closed for it."""
-            if awaited and inbox.is_open(tx.doc, awaited) and (tx.row.lapsed or time.monotonic() > deadline):
-                work.end_turn(tx, "cancelled", why)
-
-        async with self._changes(head) as changed:
-            while awaited and inbox.is_open((await self._write(force)).head.doc, awaited):
-                await changed()
+        head, _, (cancelled, running) = await self.write(ask)
+        deadline = time.monotonic() + self._ledger.clock.cancel_wait
+        with self._ledger.subscriptions.follow(head) as commits:
+            while running and not (await self.write(force)).result:
+                await commits.wait(self._ledger.clock.lapse_check)
         return cancelled
 
-    def _write(self, intent: Intent[T]) -> Awaitable[Written[T]]:
-        job = self._job
-        return offload(lambda: self._ledger.write(job.session, job.branch, intent, owner=job.owner))
+    async def expire_approvals(self) -> Written[bool]:
+        """Deny the waits that have expired. The result says whether any worker could now take the lease."""
 
-    @contextlib.asynccontextmanager
-    async def _changes(
-        self, head: Head, matters: Callable[[Doc], bool] = bool, lookout: asyncio.Lock | None = None
-    ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
-        """Gives a wait for the next commit. It is short, because no commit tells that a lease has lapsed."""
-        loop, moved = asyncio.get_running_loop(), asyncio.Event()
+        def expire(t: Transition) -> bool:
+            t.tx.author = "recovery"
+            waits.expire(t)
+            return t.tx.row.lapsed or bool(t.handed_over)
 
-        async def look_soon() -> None:
-            async with lookout or contextlib.nullcontext():
-                await asyncio.sleep(_LAPSE_CHECK_SECONDS)
-            moved.set()
+        return await self.write(expire)
 
-        async def changed() -> None:
-            timer = loop.create_task(look_soon())
-            try:
-                await moved.wait()
-            finally:
-                timer.cancel()
-            moved.clear()
+    async def claim(self, wanted: str | None) -> Claim:
+        """Run the next turn, if its lease can be had. With `wanted`, do so only while that turn is open."""
 
-        def notice(newer: Head | None) -> None:
-            if not newer or matters(newer.doc):
-                call_soon(loop, moved.set)
+        def claim(t: Transition, worker: Worker) -> None:
+            if wanted is None or t.is_open(wanted):
+                admission.claim(t, self.spec.rules, worker, wanted)
 
-        with self._ledger.monitor.listening(head, notice):
-            yield changed
+        return (await self._take_lease(claim, wanted=wanted, is_claim=True))[0]
 
-
-def refuse_reentry(tx: Transaction) -> None:
-    if tx.row.holder in held.get():
-        raise SessionBusyError(
-            f"A turn of session {tx.row.branch.session!r} cannot wait for another turn of the same session."
-            " Use `update_state`, or another session or branch."
+    async def turn_of(self, driver: Driver | None, ticket: Ticket) -> Turn[Any] | None:
+        """Return the ticket's turn if this driver ended it."""
+        if not (driver and driver.ended_at and driver.ticket.turn == ticket.turn):
+            return None
+        if any("resumed" in entry.note for entry in driver.entries):  # Other workers made its first commits.
+            found = await self._read(ticket, driver.ended_at)
+            return found if isinstance(found, Turn) else None
+        return from_log.as_turn(
+            ticket.turn, driver.entries, driver.ended_at, self._ledger.versions, self.job.output
         )
 
+    def check_version(self, t: Transition) -> None:
+        require_version(t.tx.head, self.job.expect)
 
-def expire(tx: Transaction) -> None:
-    tx.author = "recovery"
-    work.expire_approvals(tx)
+    def span(self) -> contextlib.AbstractContextManager[Span]:
+        return spans.turn_span(self.spec.name, self.spec.model, self.job.ref.session, self.job.ref.name)
+
+    async def write(self, change: Callable[[Transition], T]) -> Written[T]:
+        """Commit a change of the open work, without taking the lease."""
+        return await writer.write(
+            self.job.ref, lambda tx: change(Transition(tx, self._ledger.clock.handover))
+        )
+
+    async def _take_lease(
+        self,
+        change: Callable[[Transition, Worker], T],
+        *,
+        new: Callable[[], Head] | None = None,
+        wanted: str | None = None,
+        is_claim: bool = False,
+    ) -> tuple[Claim, Written[T]]:
+        """Commit a change. If that gives this worker the lease, drive the turn to its end."""
+        self.worker = worker = Worker(new_id(), self.spec.lease_seconds, self._wants)
+        driver: Driver | None = None
+
+        def intent(tx: Transaction) -> tuple[T, Transition]:
+            transition = Transition(tx, self.spec.handover)
+            return change(transition, worker), transition
+
+        def on_written(written: Written[tuple[T, Transition]]) -> None:
+            nonlocal driver
+            t = written.result[1]
+            log_warnings(t)
+            if written.entries and t.tx.lease and t.tx.lease.holder == worker.token:
+                # Another caller's turn gets this caller's `deps`, and nothing else of its job.
+                job = self.job if wanted in (None, t.turn_id) else Job(self.job.ref, self.job.deps)
+                driver = Driver(self.spec, job, worker, written)
+
+        try:
+            head, entries, (result, _) = await writer.write(
+                self.job.ref, intent, new=new, on_written=on_written, announce=False
+            )
+        except asyncio.CancelledError as cancelled:
+            if driver:
+                await driver.run(cancelled)
+            raise
+        if not driver:
+            await self._ledger.subscriptions.announce(head, entries)
+        elif is_claim and wanted != driver.ticket.turn:
+            await self._run_for_another(driver, in_passing=wanted is not None)
+        else:
+            await driver.run()
+        return Claim((driver and driver.ended_at) or head, driver), Written(head, entries, result)
+
+    async def _run_for_another(self, driver: Driver, *, in_passing: bool) -> None:
+        """Run a turn whose caller is gone. If it fails, this caller still has its own work to do."""
+        try:
+            with reset_handler_guard() if in_passing else contextlib.nullcontext():
+                await driver.run()
+        except StoreError:
+            raise
+        except Exception as error:  # The driver has told the handlers.
+            logger.warning("Session %r: %s: %s", self.job.ref.session, type(error).__name__, error)
+
+    async def _wait_for(self, ticket: Ticket, head: Head) -> Turn[Any]:
+        """Wait for the ticket's turn to end. Run it when it is next, and take over from dead workers."""
+
+        def concerns_us(head: Head) -> bool:
+            return not (work := Work(head.doc)).is_open(ticket.turn) or work.next_up == ticket.turn
+
+        async def check_for_lapse() -> None:
+            # Any waiter can take over, so only one checks at a time. A long queue would swamp the store.
+            async with shared_lock("lapse check", self._ledger, branch.id):
+                await asyncio.sleep(self._ledger.clock.lapse_check)
+            commits.wake()
+
+        branch = head.log.branch
+        self.job = replace(self.job, ref=Ref.to(self._ledger, branch))
+        # Once the turn is next, the lease is reserved under its id for as long as this caller lives.
+        with (
+            self._ledger.leases.renewing(branch.id, ticket.turn, self.spec.handover),
+            self._ledger.subscriptions.follow(head, concerns_us) as commits,
+        ):
+            while Work(head.doc).is_open(ticket.turn):
+                head, driver = await self.claim(ticket.turn)
+                if turn := await self.turn_of(driver, ticket):
+                    return turn
+                if not driver and Work(head.doc).is_open(ticket.turn):
+                    timer = asyncio.create_task(check_for_lapse())
+                    try:
+                        await commits.wait()
+                    finally:
+                        timer.cancel()
+        found = await self._read(ticket, head)
+        return found if isinstance(found, Turn) else await self._wait_for(*found)
+
+    async def _watch_workers(self, ticket: Ticket, head: Head, *, is_own: bool) -> Turn[Any]:
+        """Tell the remote workers of the ticket's turn, and follow it in the log until it has ended."""
+        assert self.spec.dispatch
+        try:
+            if Work(head.doc).is_open(ticket.turn):
+                await self.spec.dispatch(self.job.ref.session, self.job.ref.name)
+            while True:
+                with self._ledger.subscriptions.follow(head) as commits:
+                    while Work(head.doc).is_open(ticket.turn):
+                        before, head = head, await commits.after(head.version)
+                        if self.job.channel:
+                            for event in await self._ledger.readers.run(
+                                from_log.retell, before, head, ticket.turn
+                            ):
+                                self.job.channel.put(event)
+                found = await self._read(ticket, head)
+                if isinstance(found, Turn):
+                    return found
+                ticket, head = found
+        except asyncio.CancelledError:
+            # Closing a stream cancels its turn.
+            if self.job.channel and is_own and not detached.get():
+                client = Client(self.spec, Job(self.job.ref))
+                if (await client.write(lambda t: admission.stop(t, ticket.turn, "cancel"))).result:
+                    await client.cancel(ticket.turn)
+            raise
+
+    async def _read(self, ticket: Ticket, head: Head) -> Turn[Any] | tuple[Ticket, Head]:
+        versions, output = self._ledger.versions, self.job.output
+        ref = Ref.to(self._ledger, head.log.branch)
+        return await ref.read(lambda newest: from_log.read(newest, ticket, versions, output))

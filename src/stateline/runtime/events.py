@@ -15,7 +15,7 @@ from stateline.runtime.turn import Turn
 from stateline.sessions.state import State, snapshot
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.messages import Message
-from stateline.state.results import failed
+from stateline.state.results import Result
 from stateline.threads import call
 
 logger = logging.getLogger("stateline")
@@ -88,16 +88,17 @@ class ErrorEvent(SessionEvent):
 Handler = Callable[[Any], Any]
 
 _active: ContextVar[tuple[tuple[Event, Handler], ...]] = ContextVar("active", default=())
+"""The handlers that the current code runs within."""
 
 
 @contextlib.contextmanager
-def uncaused() -> Iterator[None]:
-    """For another caller's turn, which a handler runs only because it was in the way, and so must hear."""
+def reset_handler_guard() -> Iterator[None]:
+    """Let every handler hear again. A handler must hear another caller's turn that it runs in passing."""
     token = _active.set(())
     try:
         yield
     finally:
-        with contextlib.suppress(ValueError):  # Collected with its loop gone, in another context.
+        with contextlib.suppress(ValueError):  # The garbage collector may get here in another context.
             _active.reset(token)
 
 
@@ -130,7 +131,7 @@ class Handlers:
                 if await call(handler, payload) is False and event is Event.TRIGGER:
                     return False
             except Exception as error:
-                if event is Event.TRIGGER:  # It may be a guard, so its turn fails with it.
+                if event is Event.TRIGGER:  # The handler may be a guard, so the turn must fail.
                     raise
                 logger.exception("A handler of %s failed for session %r.", event.name, payload.session_id)
                 if event is not Event.ERROR:
@@ -139,7 +140,13 @@ class Handlers:
                 _active.reset(token)
         return True
 
+    async def report(self, session: str, branch: str, error: Exception) -> None:
+        """Log an error that the turn survives, and tell the handlers of it."""
+        logger.warning("Session %r: %s: %s", session, type(error).__name__, error)
+        await self.fire(Event.ERROR, ErrorEvent(session, branch, error))
+
     async def committed(self, head: Head, entries: Sequence[Entry]) -> None:
+        """Fire the events of these commits. `head` is the head after the last of them."""
         where, state = (head.log.branch.session, head.log.branch.name), snapshot(head, self._versions)
         for entry in entries:
             if entry.version == 1:
@@ -148,13 +155,11 @@ class Handlers:
             commit = entry.commit()
             if commit.changes or commit.messages:
                 await self.fire(Event.STATE_CHANGED, StateChangedEvent(*where, state, commit))
-            for slot, message in entry.edits:
-                if slot < entry.first_slot or not isinstance(message, Message):
-                    continue
+            for message in entry.added:
                 if message.role == "assistant" and entry.author == "model" and message.text:
                     await self.fire(Event.AI_MESSAGE, AIMessageEvent(*where, state, message))
                 elif message.role == "tool" and entry.turn:
-                    error = message.text if failed(message.text) else None
+                    error = message.text if Result.of(message).failed else None
                     result = ToolResultEvent(
                         *where, state, message.name or "", message.id, message.text, error
                     )

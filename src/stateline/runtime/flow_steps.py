@@ -1,72 +1,111 @@
-"""What a flow asks the model to decide: an edge, or a tool's arguments. Both are JSON Schema answers."""
+"""The effects of a flow: testing conditions, filling in placeholders, and asking the model to choose."""
 
-import json
-from collections.abc import Mapping
-from typing import Any
+from datetime import UTC, datetime
 
-from stateline.prompts.output import OutputError, json_part
-from stateline.runtime.model_step import Asker
-from stateline.tools.parameters import ArgumentError, read_object
-from stateline.tools.tool import Tool
-
-_NONE = "none of these"
-
-
-async def choose_edge(asker: Asker, cases: list[tuple[str, str]], otherwise: str | None) -> str | None:
-    """The target of the case that fits the conversation."""
-    cases = [*cases, (otherwise or _NONE, "None of the others applies.")]
-    names = list(dict.fromkeys(name for name, _ in cases))
-    schema = {
-        "type": "object",
-        "properties": {"next": {"type": "string", "enum": names}},
-        "required": ["next"],
-        "additionalProperties": False,
-    }
-
-    def parse(text: str) -> str:
-        text = json_part(text)
-        name = next(iter(read_object(text).values()), None) if text.startswith("{") else text.strip("\"'")
-        if name not in names:
-            raise OutputError((("next",), f"must be one of {', '.join(names)}"))
-        return str(name)
-
-    listed = "\n".join(f"- {name}: {case}" for name, case in cases)
-    question = f'Which case fits the conversation so far?\n{listed}\nAnswer with only {{"next": NAME}}.'
-    chosen = await asker.query(question, schema, parse)
-    return None if chosen == _NONE else chosen
+from stateline.flows import Edge, Node, fill, fill_values, holds, roots
+from stateline.flows.planner import CallPrepared, CallRecalled, Move
+from stateline.flows.scope import for_condition, for_prompt
+from stateline.log.config import allows
+from stateline.log.head import Head
+from stateline.prompts.questions import as_declared, which_arguments, which_edge
+from stateline.runtime.model_step import ModelStep
+from stateline.runtime.running import RunningTurn
+from stateline.runtime.tool_steps import ToolSteps
+from stateline.sessions.history import results_of
+from stateline.state.errors import SchemaError
+from stateline.state.messages import Message, ToolCall
+from stateline.state.results import Result, result_value
+from stateline.state.values import Json
+from stateline.threads import call
+from stateline.turns.calls import new_calls
 
 
-async def complete_arguments(asker: Asker, tool: Tool, fixed: dict[str, Any], hint: str) -> dict[str, Any]:
-    """The flow's own arguments, and the model's for the inputs that those leave open."""
-    inputs = tool.parameters.get("properties", {})
-    fixed = {name: _as_declared(value, inputs.get(name)) for name, value in fixed.items()}
-    properties = {name: part for name, part in inputs.items() if name not in fixed}
-    if not properties:
-        return fixed
-    required = [name for name in tool.parameters.get("required", ()) if name not in fixed]
-    schema = {**tool.parameters, "properties": properties, "required": required}
+class FlowSteps:
+    def __init__(self, turn: RunningTurn, model: ModelStep, tools: ToolSteps) -> None:
+        self._turn, self._model, self._tools = turn, model, tools
+        self._ledger = turn.spec.ledger
 
-    def parse(text: str) -> dict[str, Any]:
-        arguments = read_object(json_part(text)) | fixed
+    async def choose_edge(self, node: Node) -> Move:
+        edges = self._turn.spec.graph.edges(node.name)
+        for edge in edges:
+            if await self._holds(edge):
+                return Move(edge.target)
+        otherwise = next((edge.target for edge in edges if edge.kind == "plain"), None)
+        if not any(edge.prompt for edge in edges):
+            return Move(otherwise)
+        await self._model.admit_steering()
+        cases = [(edge.target, await self.prompt(edge.prompt)) for edge in edges if edge.prompt]
+        return Move(await self._model.query(*which_edge(cases, otherwise)))
+
+    async def prepare_call(self, node: Node) -> CallPrepared:
+        tool = self._turn.spec.tools[node.tool_name or ""]
+        inputs = tool.parameters.get("properties", {})
+        if left_open := inputs.keys() - node.parameters.keys():
+            await self._model.admit_steering()
+        filled = fill_values(node.parameters, await self._scope(node.parameters))
+        arguments = {name: as_declared(value, inputs.get(name)) for name, value in filled.items()}
+        if left_open and allows(self._turn.work.config, tool.name):
+            arguments = await self._model.query(
+                *which_arguments(tool, arguments, await self.prompt(node.prompt))
+            )
+        message = Message("assistant", None, (ToolCall(tool.name, arguments),))
+        problems = await self._tools.invalid(dict(new_calls(message)))
+        return CallPrepared(node, message, next(iter(problems.values()), None))
+
+    async def recall_call(self, node: Node, key: str) -> CallRecalled:
+        return CallRecalled(node, key, await self._ledger.readers.run(_goto_after, self._turn.head, key))
+
+    async def prompt(self, template: str | None) -> str:
+        if not template:
+            return ""
+        return fill(template, for_prompt(await self._scope(template), self._ledger.versions.schema.shape))
+
+    async def _holds(self, edge: Edge) -> bool:
+        if callable(edge.condition):
+            return bool(await call(edge.condition, self._turn.state))
+        if not edge.condition:
+            return False
         try:
-            tool.parse(arguments)
-        except ArgumentError as error:
-            # The model cannot mend the flow's own arguments, so those are left to fail the call.
-            if its_own := [(path, why) for path, why in error.problems if not path or path[0] not in fixed]:
-                raise ArgumentError(*its_own) from None
-        return arguments
+            scope = for_condition(await self._scope(edge.condition), self._ledger.versions.schema.shape)
+            return holds(edge.condition, scope)
+        except SchemaError as error:
+            # Taking another edge or starting over could have an effect that the condition was to prevent.
+            advice = f"The flow stays at {edge.source!r}: mend the value or the condition, or set `goto`."
+            raise edge.place.at("condition").error(f"{edge}: {error} {advice}") from error
 
-    question = (
-        f"Give the arguments for the tool {tool.name}. {tool.description} {hint}".strip()
-        + f"\nAnswer with only a JSON object that follows this schema: {json.dumps(schema)}"
-    )
-    return await asker.query(question, schema, parse)
+    async def _scope(self, text: object) -> dict[str, Json]:
+        """The values that a condition or placeholder may name. Results are read only if it names them."""
+        head, work, id = self._turn.head, self._turn.work, self._turn.job.ref.session
+        position, now = work.position, datetime.fromtimestamp(self._ledger.clock.now(), UTC).isoformat()
+        trigger = position.trigger.to_json() if position and position.trigger else {}
+        results: dict[str, Result] = {}
+        if position and position.calls and text and roots(text) & {"tools", "unsaved", "failed"}:
+            found = await self._ledger.readers.run(results_of, head, position.calls.values())
+            results = {node: Result.of(found[key]) for node, key in position.calls.items() if key in found}
+        # In a flow, a tool may also report an error by returning text that starts with "Error:".
+        failed = {
+            node for node, result in results.items() if result.failed or result.text.startswith("Error:")
+        }
+        return {
+            "memory": self._ledger.versions.memory(head),
+            "trigger": trigger | (trigger["body"] if isinstance(trigger.get("body"), dict) else {}),
+            "system": {"session_id": id, "sessionId": id, "current_time": now, "currentTime": now},
+            "tools": {
+                node: {"error": result.text} if node in failed else result_value(result.text)
+                for node, result in results.items()
+            },
+            "unsaved": [node for node, result in results.items() if result.unsaved is not None],
+            "failed": work.node in failed,
+        }
 
 
-def _as_declared(value: object, schema: object) -> object:
-    """Webhooks and YAML give ids as numbers, and a placeholder has no way to ask for text."""
-    if type(value) not in (int, float) or not isinstance(schema, Mapping):
-        return value
-    options = [option for option in schema.get("anyOf", [schema]) if option != {"type": "null"}]
-    is_text = all(isinstance(option, Mapping) and option.get("type") == "string" for option in options)
-    return str(value) if is_text else value
+def _goto_after(head: Head, key: str) -> str | None:
+    """The `goto` that was set between a call's result and the flow's next move, if any."""
+    version = head.log.last_edits([key], head.version).get(key, head.version + 1)
+    for entry in head.log.scan(version - 1, head.version):
+        for op, path, value in entry.changes:
+            if path[0] in ("node", "flow"):
+                return None
+            if (op, path[0]) == ("set", "goto"):
+                return str(value)
+    return None

@@ -1,20 +1,22 @@
-"""What a long-lived process does for its agent in the background: recover turns, and prune sessions."""
+"""Finishing the work that dead workers left, on request or in the background."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from stateline.agent.handover import Dispatch, caller_for
+from stateline.log.ledger import Ledger
+from stateline.runtime import spans
+from stateline.runtime.client import Claim, Client
+from stateline.runtime.spec import Dispatch
 from stateline.runtime.turn import Turn
-from stateline.state.errors import StatelineError
-from stateline.stores import Branch, Query, Row
-from stateline.threads import offload
-
-if TYPE_CHECKING:
-    from stateline.agent.agent import Agent
+from stateline.sessions.sessions import Sessions
+from stateline.state.errors import ModelError, StatelineError
+from stateline.stores import Query, Row
+from stateline.turns.work import Work
 
 logger = logging.getLogger("stateline")
 
@@ -22,43 +24,69 @@ RECOVERING_AT_ONCE = 16
 _LONGEST_PAUSE_SECONDS = 60
 
 
-async def due(agent: "Agent[Any]", branch: str | None) -> list[Row]:
-    """The branches whose worker has died, or whose approval has expired."""
-    return await offload(agent.sessions.store.rows, Query(agent.name, name=branch, due=True))
+async def due(ledger: Ledger, branch: str | None) -> list[Row]:
+    """The branches whose lease has lapsed, or whose approval has expired."""
+    return await ledger.rows(Query(ledger.namespace, name=branch, due=True))
 
 
-async def recover(agent: "Agent[Any]", branch: Branch, deps: Any = None) -> list[Turn[Any]]:
-    caller = caller_for(agent, agent._job(branch.session, branch.name, deps))
+async def recover(client: Client) -> list[Turn[Any]]:
+    """Finish every turn on the client's branch that no live worker is running."""
+    ref, ledger, turns = client.job.ref, client.spec.ledger, list[Turn[Any]]()
     try:
-        return await caller.drain()
+        if client.spec.dispatch:
+            await client.spec.dispatch(ref.session, ref.name)
+            return []
+        head = (await client.expire_approvals()).head
+        with ledger.subscriptions.follow(head) as commits:
+            while Work(head.doc).status == "running":
+                (head, driver), turn = await run_next(client)
+                turns += [turn] if turn else []
+                if not driver and Work(head.doc).turn_id:
+                    break
+                if (
+                    not driver and Work(head.doc).queue
+                ):  # The lease is reserved for a caller that may be alive.
+                    await commits.wait(ledger.clock.lapse_check)
     except StatelineError as error:  # One broken session must not keep the others stuck.
-        logger.warning("Could not recover session %r: %s", branch.session, error)
-        return []
+        logger.warning("Could not recover session %r: %s", ref.session, error)
+    return turns
+
+
+async def run_next(client: Client) -> tuple[Claim, Turn[Any] | None]:
+    """Run the branch's next turn if its lease can be had, and return it unless it failed."""
+    turn = None
+    with contextlib.suppress(ModelError), client.span() as span:  # The client has logged the failure.
+        claim = await client.claim(None)
+        if claim.driver and (turn := await client.turn_of(claim.driver, claim.driver.ticket)):
+            spans.note_turn(span, turn)
+    return claim, turn
 
 
 class Upkeep:
-    """An async context manager. On the way out, turns that it took over get `drain_seconds` to finish.
+    """An async context manager that recovers and prunes. On exit, its turns get `drain_seconds` to finish.
 
-    With a `dispatch`, its own or the agent's, it takes no turn over, and tells the workers of what is due.
+    With a `dispatch`, its own or the agent's, it takes no turn over, and tells the workers what is due.
     """
 
     def __init__(
         self,
-        agent: "Agent[Any]",
+        sessions: Sessions[Any],
+        client_for: Callable[[str, str], Client],
         recover_seconds: float,
         prune_seconds: float,
         drain_seconds: float,
         dispatch: Dispatch | None = None,
     ) -> None:
-        self._agent, self._drain_seconds, self._dispatch = agent, drain_seconds, dispatch
+        self._ledger, self._client_for = sessions.ledger, client_for
+        self._drain_seconds, self._dispatch = drain_seconds, dispatch
         self._tried: dict[tuple[int, int], tuple[float, float]] = {}
-        """By branch and version: when it was first and last tried, or the workers told of it."""
-        self._chores = (self._recover, recover_seconds), (agent.sessions.prune, prune_seconds)
+        """When recovery was first and last tried, by branch and version."""
+        self._chores = (self._recover, recover_seconds), (sessions.prune, prune_seconds)
         self._loops: list[asyncio.Task[None]] = []
         self._recovering: dict[int, asyncio.Task[object]] = {}
 
     def __call__(self, app: object = None) -> Self:
-        """So that it can be given as an ASGI framework's `lifespan`."""
+        """An ASGI framework calls its `lifespan` with the app, so this lets it be passed as one."""
         return self
 
     async def __aenter__(self) -> None:
@@ -73,16 +101,16 @@ class Upkeep:
             await _cancel(list(self._recovering.values()))
 
     async def _recover(self) -> None:
-        """The pause doubles while a branch stands still.
+        """Start recovering each due branch. While a branch does not move, the pause between tries doubles.
 
         Otherwise a backlog would bury the workers in reminders, and broken sessions would crowd out the rest.
         """
-        dispatch = self._dispatch or self._agent._dispatch
-        rows = {(row.branch.id, row.version): row.branch for row in await due(self._agent, None)}
+        rows = {(row.branch.id, row.version): row.branch for row in await due(self._ledger, None)}
         self._tried = {key: times for key, times in self._tried.items() if key in rows}
         self._recovering = {id: task for id, task in self._recovering.items() if not task.done()}
-        for key, branch in reversed(rows.items()):  # The longest wait first.
-            now = time.monotonic()
+        for key, branch in reversed(rows.items()):  # Start with the one that has waited longest.
+            now, client = time.monotonic(), self._client_for(branch.session, branch.name)
+            dispatch = self._dispatch or client.spec.dispatch
             first, last = self._tried.get(key, (now, now))
             if now - last < min(last - first, math.inf if dispatch else _LONGEST_PAUSE_SECONDS):
                 continue
@@ -90,8 +118,8 @@ class Upkeep:
                 await dispatch(branch.session, branch.name)
             elif branch.id in self._recovering or len(self._recovering) >= 4 * RECOVERING_AT_ONCE:
                 continue
-            else:  # A task of its own, so that one slow turn does not hold up the next round.
-                self._recovering[branch.id] = asyncio.create_task(recover(self._agent, branch))
+            else:  # Use a task, so that one slow turn does not hold up the next round.
+                self._recovering[branch.id] = asyncio.create_task(recover(client))
             self._tried[key] = first, now
 
 

@@ -10,10 +10,10 @@ from stateline.threads import finish
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 1
-
 
 class Channel:
+    """Carries a turn's events to the reader of its stream."""
+
     def __init__(self) -> None:
         self.events: asyncio.Queue[Progress | None] = asyncio.Queue()
         self._patient = True
@@ -21,14 +21,14 @@ class Channel:
     def put(self, event: Progress | None) -> None:
         self.events.put_nowait(event)
 
-    async def drained(self) -> None:
-        """Let the reader catch up, so that a turn it stops keeps just the text that it saw.
+    async def drained(self, seconds: float) -> None:
+        """Wait for the reader to catch up, so that a turn which it stops keeps only the text that it saw.
 
-        A slow reader must not hold the session, so the turn soon goes on without it.
+        A slow reader must not hold the session, so after that many seconds the turn stops waiting for good.
         """
         if self._patient:
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(seconds):
                     await self.events.join()
             except TimeoutError:
                 self._patient = False
@@ -47,4 +47,4 @@ async def streamed(run: Callable[[Channel], Coroutine[Any, Any, T]]) -> AsyncGen
         task.cancel()
         await finish(asyncio.ensure_future(asyncio.wait([task])))
         with contextlib.suppress(asyncio.CancelledError):
-            task.exception()  # The reader has had it, or has left.
+            task.exception()  # Mark it as retrieved: the reader has seen it, or has left.

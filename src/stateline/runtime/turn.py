@@ -1,6 +1,6 @@
 """What a turn gives its caller, and the events of its stream."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Generic, Literal
 
@@ -10,6 +10,7 @@ from stateline.log.commit import Commit, Entry
 from stateline.models.base import Usage
 from stateline.sessions.state import M, State
 from stateline.state.messages import Message
+from stateline.state.results import Result
 from stateline.state.values import plain
 from stateline.turns.work import Pending
 
@@ -22,7 +23,7 @@ class Turn(Generic[M, O]):
     id: str
     status: TurnStatus
     messages: list[Message]
-    """This turn's own."""
+    """The messages that this turn added."""
     state: State[M]
     usage: Usage
     output: O
@@ -53,7 +54,7 @@ class Turn(Generic[M, O]):
 
 
 def assemble(id: str, entries: Iterable[Entry], state: State[M]) -> Turn[M, Any]:
-    """A turn from its commits, so that it reads the same to its worker and to a later caller."""
+    """Build a turn from its commits, so that it reads the same to its worker and to a later caller."""
     turn: Turn[M, Any] = Turn(id, "cancelled", [], state, Usage(), None)
     messages: dict[str, Any] = {}
     for entry in entries:
@@ -97,3 +98,13 @@ class ToolFinished:
 
 
 Progress = TextDelta | ToolStarted | ToolFinished | Commit
+
+
+def progress_of(entry: Entry, started: Collection[str]) -> Iterator[Progress]:
+    """The stream's events for a commit. `started` has the calls that the stream has reported as started."""
+    yield entry.commit()
+    for message in entry.added:
+        if message.id in started:
+            own = entry.author.startswith("tool:") and entry.note.get("error")
+            error = (own or message.text) if Result.of(message).failed else None
+            yield ToolFinished(message.id, message.name or "", message.text, error)

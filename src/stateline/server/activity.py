@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
 
-from stateline.agent.handover import detached
+from stateline.runtime.client import detached
 from stateline.threads import call_soon
 
 T = TypeVar("T")

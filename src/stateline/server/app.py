@@ -17,12 +17,13 @@ from stateline.agent.agent import Agent
 from stateline.server import inspector, openapi
 from stateline.server.access import Policy
 from stateline.server.activity import DRAIN_SECONDS, Activity
+from stateline.server.ag_ui import route as ag_ui
 from stateline.server.auth import Door
 from stateline.server.limits import CALLER, MAX_BODY_BYTES, Gate
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply
-from stateline.server.routes import ag_ui, reading, tools, turns, writing
+from stateline.server.routes import reading, tools, turns, writing
 from stateline.server.routes.given import Service, TheCaller, refuse_unknown_query
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions, seconds
@@ -56,7 +57,7 @@ def create_app(
     if not (authorize is None or callable(authorize)):
         raise SchemaError("`authorize` is a function from a request to its owner.")
     shown, written = MemoryPaths(_texts(visible, "visible")), MemoryPaths(_texts(writable, "writable"))
-    shape = agent.sessions._ledger.versions.schema.shape
+    shape = agent.sessions.ledger.versions.schema.shape
     shown.check(shape, "visible")
     written.check(shape, "writable", written=True)
     policy = Policy(
@@ -121,7 +122,7 @@ def _app(service: Service, door: Door) -> FastAPI:
         )
     app.include_router(reading.router)
     app.include_router(inspector.router)
-    app.openapi = cache(lambda: openapi.document(app, service.sessions._ledger.versions.schema))  # type: ignore[method-assign]
+    app.openapi = cache(lambda: openapi.document(app, service.sessions.ledger.versions.schema))  # type: ignore[method-assign]
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
@@ -176,7 +177,7 @@ def _texts(values: object, option: str) -> tuple[str, ...]:
 
 
 def _tools(agent: Agent[Any], values: Iterable[str], option: str) -> tuple[str, ...]:
-    known, listed = [*agent.tools, *agent._requestable], _texts(values, option)
+    known, listed = [*agent.tools, *agent.wiring.requestable], _texts(values, option)
     for name in listed:
         if name not in known:
             raise SchemaError(f"`{option}` names {name!r}, which is not a tool{suggest(name, known)}.")

@@ -1,19 +1,35 @@
 """The branch that a request is about, once it is known to exist and to be the caller's."""
 
-from dataclasses import dataclass
+import contextlib
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
+from stateline.agent.agent import Agent, Precondition
 from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import Log
 from stateline.server.access import Caller
+from stateline.sessions.history import VersionConflictError
 from stateline.sessions.session import Guarded, Session
 from stateline.stores import Query, Row
-from stateline.threads import offload
+from stateline.turns.work import Work
 
 STALE = "The session has changed since that ETag. Read it again."
+
+
+@contextlib.contextmanager
+def stale_as_412(if_match: str | int | None) -> Iterator[None]:
+    """Report a version conflict as a failed `If-Match`. Without that header it is about a body's `expect`."""
+    try:
+        yield
+    except VersionConflictError as error:
+        if if_match is None:
+            raise
+        raise HTTPException(412, STALE) from error
 
 
 @dataclass(frozen=True)
@@ -24,36 +40,44 @@ class Target:
 
     @classmethod
     async def find(cls, session: Session[Any], caller: Caller) -> Self:
-        row = await offload(session._ledger.row, session.id, session.branch, caller.owner)
-        return cls(Guarded(session._ledger, row.branch), row)
+        row = await replace(session.ref, owner=caller.owner).row()
+        return cls(Guarded(session.ref.ledger, row.branch), row)
 
     def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> Guarded[Any]:
-        return Guarded(self.session._ledger, self.row.branch, self.expected(if_match), key, digest)
+        return Guarded(self.session.ref.ledger, self.row.branch, self.expected(if_match), key, digest)
+
+    def agent_if(self, agent: Agent[Any], if_match: str | None) -> Agent[Any]:
+        """Return an agent whose next call checks `If-Match` in the same transaction as its first commit."""
+        if (version := self.expected(if_match)) is None:
+            return agent
+        guarded = copy.copy(agent)
+        guarded.wiring = replace(
+            agent.wiring, precondition=Precondition(self.row.branch, version), original=agent
+        )
+        return guarded
 
     async def commits(self, after: int, upto: int) -> list[Commit]:
         def read() -> list[Commit]:
-            log = Log.of(self.session._ledger.store, self.row.branch)
+            log = Log.of(self.session.ref.ledger.store, self.row.branch)
             return [entry.commit() for entry in log.entries(after, upto)]
 
-        return await offload(read) if after < upto else []
+        return await self.session.ref.ledger.readers.run(read) if after < upto else []
 
     async def family(self) -> list[Row]:
         """All the session's branches: `main`, then the others by name."""
-        rows = await offload(
-            self.session._ledger.store.rows, Query(self.row.branch.namespace, self.session.id)
-        )
+        rows = await self.session.ref.ledger.rows(Query(self.row.branch.namespace, self.session.id))
         return sorted(rows, key=lambda row: (row.branch.name != "main", row.branch.name))
 
     async def tool_of(self, call_id: str) -> str | None:
         """The tool of a call that is open, or that has its result."""
 
         def read(head: Head) -> str | None:
-            if call := head.doc["calls"].get(call_id):
-                return str(call["tool"])
+            if call := Work(head.doc).calls.get(call_id):
+                return call.tool
             found = head.locate([call_id]).get(call_id)
             return found[1].name if found else None
 
-        return await self.session._read(read)
+        return await self.session.ref.read(read)
 
     def etag(self, version: int) -> str:
         """It names the branch too, since an erased session's id may be used again."""
@@ -70,11 +94,9 @@ class Target:
                 versions.append(int(version))
         return self.row.version if self.row.version in versions else versions[-1]
 
-    async def require(self, if_match: str | None, key: str | None = None) -> None:
-        """Refuse a request that was stale when it came, unless it repeats one that landed."""
-        if self.expected(if_match) in (None, self.row.version):
-            return
-        if key is None or not await self.session._read(lambda head: head.log.keyed(key, head.version)):
+    async def require(self, if_match: str | None) -> None:
+        """Refuse a request that was already stale when it came."""
+        if self.expected(if_match) not in (None, self.row.version):
             raise HTTPException(412, STALE)
 
     async def erase_unchanged(self, *, family: bool) -> bool:
@@ -86,5 +108,5 @@ class Target:
                 raise HTTPException(412, STALE)
             if not family and any(row.branch.parent == self.row.branch.id for row in rows):
                 return False
-            if await offload(self.session._ledger.erase, rows if family else own):
+            if await self.session.ref.ledger.erase(rows if family else own):
                 return True

@@ -10,7 +10,7 @@ from stateline.server.paths import MemoryPaths
 from stateline.sessions.state import State
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
-from stateline.state.results import without_arguments, without_exception, without_reason
+from stateline.state.results import Result, without_arguments, without_exception, without_reason
 from stateline.state.values import Json, plain
 from stateline.turns.work import Pending
 
@@ -32,7 +32,7 @@ class View:
     def pending(self, call: Pending) -> Json:
         return call.to_json()
 
-    def result(self, tool: str | None, text: str) -> str:
+    def result(self, tool: str | None, text: str, *, failed: bool = True) -> str:
         return text
 
     def tool_event(self, event: ToolStarted | ToolFinished) -> Json:
@@ -89,14 +89,15 @@ class UserView(View):
     def pending(self, call: Pending) -> Json:
         return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()
 
-    def result(self, tool: str | None, text: str) -> str:
-        text = without_reason(without_exception(text))
+    def result(self, tool: str | None, text: str, *, failed: bool = True) -> str:
+        text = without_reason(without_exception(text) if failed else text)
         return without_arguments(text) if tool in self._filled_tools else text
 
     def tool_event(self, event: ToolStarted | ToolFinished) -> Json:
         if isinstance(event, ToolFinished):
             error = event.error and self.result(event.tool, event.error)
-            return vars(replace(event, result=self.result(event.tool, event.result), error=error))
+            result = self.result(event.tool, event.result, failed=event.error is not None)
+            return vars(replace(event, result=result, error=error))
         return vars(replace(event, arguments={}) if event.tool in self._filled_tools else event)
 
     def turn(self, turn: Turn[Any]) -> Json:
@@ -115,7 +116,9 @@ class UserView(View):
             ToolCall(call.name, id=call.id) if call.name in self._filled_tools else call
             for call in message.tool_calls
         )
-        content = self.result(message.name, message.text) if message.role == "tool" else message.content
+        content = message.content
+        if message.role == "tool":
+            content = self.result(message.name, message.text, failed=Result.of(message).failed)
         return replace(message, content=content, tool_calls=calls, opaque=None, extra=None)
 
 

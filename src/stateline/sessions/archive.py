@@ -1,40 +1,31 @@
-"""Sessions into a store and out of it: as a `Conversation` in OpenAI's chat format, or whole as a `Backup`.
+"""Importing and exporting conversations in OpenAI's chat format.
 
 A conversation gets the history that an agent would have written, so turns, forks and rewinds work on it.
 """
 
 import contextlib
 import json
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal
 
-from stateline.log.commit import Entry
-from stateline.log.head import Head
-from stateline.log.ledger import Ledger, new_branch_id
-from stateline.log.migrations import Versions
-from stateline.log.reader import Log, not_found
+from stateline.log import writer
 from stateline.log.transaction import Transaction
-from stateline.log.update import Update
-from stateline.sessions import check
+from stateline.log.update import Update, initial_memory
 from stateline.sessions.session import Session
-from stateline.sessions.sessions import Sessions, initial_memory
+from stateline.sessions.sessions import Sessions
 from stateline.state import limits
-from stateline.state.changes import Change
 from stateline.state.errors import (
+    DamageError,
     SessionExistsError,
     SessionNotFoundError,
     StateValidationError,
-    StoreError,
     suggest,
 )
 from stateline.state.messages import Message, as_message
-from stateline.state.values import Json, Path, copy, dotted, new_id, plain, same
-from stateline.stores import Branch, Lease, Query, Row, Store, Write
-from stateline.threads import offload
-from stateline.turns import work
+from stateline.state.values import Json, Path, dotted, new_id, plain
+from stateline.stores import Query
 
 Outcome = Literal["imported", "unchanged", "conflict"]
 
@@ -65,13 +56,13 @@ class Conversation:
         )
 
     def is_in(self, messages: Sequence[Message], metadata: Mapping[str, Json]) -> bool:
-        """Whether these hold just this conversation. An export has no metadata, so more of that is fine."""
+        """Whether a stored session is this conversation. It may have more metadata, which exports omit."""
         return _chat(self.messages) == _chat(messages) and self.metadata.items() <= metadata.items()
 
 
 async def add(sessions: Sessions[Any], conversation: Conversation) -> Outcome:
     """Store the whole conversation as a new session. One that has its id is left as it is."""
-    ledger = sessions._ledger
+    ledger = sessions.ledger
 
     def intent(tx: Transaction) -> None:
         tx.author = "import"
@@ -80,9 +71,8 @@ async def add(sessions: Sessions[Any], conversation: Conversation) -> Outcome:
         tx.seal()
         _replay(tx, conversation.messages)
 
-    head = Head(Log(ledger.store, [ledger.new_branch(conversation.id, None, None)]))
     try:
-        await offload(ledger.start, head, intent)
+        await writer.create(ledger, ledger.new_session(conversation.id, None, None), intent)
     except SessionExistsError:
         state = await sessions.open(conversation.id).get()
         return "unchanged" if conversation.is_in(state.messages, state.metadata) else "conflict"
@@ -93,12 +83,17 @@ async def export(session: Session[Any]) -> dict[str, Json]:
     return {"id": session.id, "messages": _chat((await session.get()).messages)}
 
 
-async def export_all(sessions: Sessions[Any], branch: str = "main") -> AsyncIterator[dict[str, Json]]:
-    """Every session that has this branch, one at a time. Oldest first, so that an import keeps the order."""
-    # One query for the ids, since paging by activity would miss a session that is written to meanwhile.
-    for row in reversed(await offload(sessions.store.rows, Query(sessions.name, name=branch))):
-        with contextlib.suppress(SessionNotFoundError):  # Erased since it was listed.
-            yield await export(sessions.open(row.branch.session, branch))
+async def export_all(
+    sessions: Sessions[Any], branch: str, on_damage: Callable[[DamageError], None]
+) -> AsyncIterator[dict[str, Json]]:
+    """Every readable session that has this branch. The oldest comes first, so an import keeps the order."""
+    # List the ids in one query, since paging by activity would miss a session that is written to meanwhile.
+    for row in reversed(await sessions.ledger.rows(Query(sessions.name, name=branch))):
+        try:
+            with contextlib.suppress(SessionNotFoundError):  # It was erased after it was listed.
+                yield await export(sessions.open(row.branch.session, branch))
+        except DamageError as error:
+            on_damage(error)
 
 
 def _replay(tx: Transaction, messages: Sequence[Message]) -> None:
@@ -150,138 +145,3 @@ def _chat(messages: Sequence[Message]) -> list[dict[str, Json]]:
 
 def _refused(path: Path, text: str) -> StateValidationError:
     return StateValidationError.at(dotted(path), text)
-
-
-class BranchLog(NamedTuple):
-    name: str
-    parent: str | None
-    base: int
-    entries: list[Entry]
-    """Its own commits, without nonces."""
-
-
-class Backup(NamedTuple):
-    """A whole session, free of its store's ids: `merged` names a branch by its place here, from "1"."""
-
-    id: str
-    owner: str | None
-    ttl: float | None
-    branches: list[BranchLog]
-    """Parents first."""
-
-
-def back_up(sessions: Sessions[Any], id: str) -> Backup:
-    """The session as it stood at one moment. This blocks."""
-    store = sessions.store
-    family = check.parents_first(store.rows(Query(sessions.name, limits.check_id(id, "session_id"))))
-    if not family:
-        raise not_found(id)
-    # A branch that was merged and then deleted has no place, and gets a number after the last.
-    places: dict[str, str] = defaultdict(lambda: str(len(places) + 1))
-    places |= {str(row.branch.id): str(place) for place, row in enumerate(family, 1)}
-    names: dict[int | None, str | None] = {None: None}
-    logs = []
-    for branch, version, *_ in family:
-        if branch.parent not in names:
-            raise StoreError(f"Session {id!r}, branch {branch.name!r}: its parent is missing.")
-        names[branch.id] = branch.name
-        try:
-            entries = list(Log(store, [branch]).scan(branch.base, version))
-        except StoreError as error:
-            raise StoreError(f"Session {id!r}, branch {branch.name!r}: {error}") from error
-        entries = [_renamed(entry, places.__getitem__)._replace(nonce="") for entry in entries]
-        logs.append(BranchLog(branch.name, names[branch.parent], branch.base, entries))
-    return Backup(id, family[0].branch.owner, family[0].branch.ttl, logs)
-
-
-def back_up_all(sessions: Sessions[Any]) -> Iterator[Backup]:
-    """Oldest first. They are listed at once, so that a missing database fails before any output."""
-
-    def each(ids: Sequence[str]) -> Iterator[Backup]:
-        for id in ids:
-            with contextlib.suppress(SessionNotFoundError):  # Erased since it was listed.
-                yield back_up(sessions, id)
-
-    return each(check.session_ids(sessions.store, sessions.name))
-
-
-async def restore(sessions: Sessions[Any], backup: Backup) -> Outcome:
-    """Store a checked backup in one append. A session that has its id is left as it is."""
-
-    def store() -> Outcome:
-        if sessions.store.append(list(_writes(backup, sessions.name))):
-            return "imported"
-        return "unchanged" if same(_content(backup), _content(back_up(sessions, backup.id))) else "conflict"
-
-    return await offload(store)
-
-
-class _Outbox:
-    """Stands in for the store of a ledger that reads nothing, and keeps what it would write."""
-
-    def __init__(self) -> None:
-        self.writes: list[Write] = []
-
-    def append(self, writes: Sequence[Write]) -> bool:
-        self.writes += writes
-        return True
-
-
-def _writes(backup: Backup, namespace: str) -> Iterator[Write]:
-    """One for each branch. A ledger makes the records, so that they are as a live session's would be."""
-    outbox = _Outbox()
-    ledger = Ledger(cast(Store, outbox), namespace, Versions(None, ()), 0)
-    ids: dict[str, int] = defaultdict(new_branch_id)  # Fresh, since caches rely on no id being reused.
-    forks = {log.base for log in backup.branches}
-    heads: dict[str | None, dict[int, Head]] = {None: {0: Head(Log(ledger.store, []))}}
-    named: dict[str | None, int] = {}
-    for place, (name, parent, base, entries) in enumerate(backup.branches, 1):
-        id = named[name] = ids[str(place)]
-        branch = Branch(id, namespace, backup.id, name, named.get(parent), base, backup.owner, backup.ttl)
-        heads[name] = dict(heads[parent])
-        head = replace(heads[name][base], log=Log(ledger.store, [branch]))
-        for entry in entries:
-            head = _repeat(ledger, head, _renamed(entry, lambda old: str(ids[old])))
-            if head.version in forks:
-                heads[name][head.version] = head
-        ledger.start(head, _orphan)
-        records = [record for write in outbox.writes for record in write.records]
-        yield replace(outbox.writes[-1], after=base, records=records)
-        outbox.writes.clear()
-
-
-def _repeat(ledger: Ledger, head: Head, entry: Entry) -> Head:
-    def intent(tx: Transaction) -> None:
-        tx.doc = head.doc_after([entry])
-        tx.seal()
-        tx.entries = [entry]  # This very commit, in place of the one that was stamped just now.
-
-    written = ledger.attempt(Row(head.log.branch, head.version, 0), head, intent)
-    assert written  # An outbox loses no race.
-    return written.head
-
-
-def _orphan(tx: Transaction) -> None:
-    """A lease that has lapsed is what `recover` looks for."""
-    if work.status(tx.doc) == "running":
-        tx.lease = Lease(None, new_id(), 0)
-
-
-def _renamed(entry: Entry, rename: Callable[[str], str]) -> Entry:
-    """The commit with other branch ids in its changes to `merged`."""
-    changes = []
-    for op, path, value in entry.changes:
-        if path[0] == "merged" and len(path) > 1:
-            changes.append(Change(op, ("merged", rename(str(path[1])), *path[2:]), value))
-        elif path[0] == "merged" and isinstance(value, dict):
-            # A change for each key, since their order matters and a tool may sort an object's keys.
-            changes.append(Change(op, ("merged",), {}))
-            changes += [Change("set", ("merged", rename(id)), version) for id, version in value.items()]
-        else:
-            changes.append(Change(op, tuple(path), value))
-    return entry._replace(changes=changes)
-
-
-def _content(backup: Backup) -> Json:
-    logs = [(*log[:3], [entry.to_json() for entry in log.entries]) for log in backup.branches]
-    return copy([*backup[:3], logs])

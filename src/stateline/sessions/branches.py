@@ -2,82 +2,88 @@
 
 from itertools import filterfalse
 
+from stateline.log import writer
 from stateline.log.head import Head
-from stateline.log.ledger import Ledger, new_branch_id
-from stateline.log.migrations import Versions, blank
+from stateline.log.ledger import Ledger, Ref, new_branch_id
+from stateline.log.migrations import is_blank
 from stateline.log.reader import Log, not_found
 from stateline.log.transaction import Transaction
+from stateline.sessions.history import started_calls
 from stateline.sessions.merging import merge
 from stateline.sessions.rewind import POSITION
-from stateline.state.errors import ConflictError
+from stateline.state.errors import ConflictError, DamageError
 from stateline.state.messages import Message, RemoveMessage
-from stateline.state.results import failed
+from stateline.state.results import Result
 from stateline.state.schema import migrated
 from stateline.stores import Query
-from stateline.turns import work
+from stateline.turns.admission import close_all
+from stateline.turns.records import Running
+from stateline.turns.work import Transition, Work
+
+_CERTAINTY = {"not_run": 0, "unknown": 1}
+"""Of two results for one call, the one that knows more of its effect wins. A tool's own knows most."""
 
 
-def names(ledger: Ledger, session: str) -> list[str]:
-    rows = ledger.store.rows(Query(ledger.namespace, session))
-    if not rows:
+async def names(ledger: Ledger, session: str) -> list[str]:
+    if not (rows := await ledger.rows(Query(ledger.namespace, session))):
         raise not_found(session)
     return sorted((row.branch.name for row in rows), key=lambda name: (name != "main", name))
 
 
-def delete(ledger: Ledger, session: str, name: str) -> None:
-    if name == "main":
+async def delete(ref: Ref) -> None:
+    if ref.name == "main":
         raise ConflictError("The branch 'main' goes only with its session: use `sessions.delete`.")
-    while not ledger.erase([doomed := ledger.row(session, name)]):
-        family = ledger.store.rows(Query(ledger.namespace, session))
-        if children := sorted(
-            other.branch.name for other in family if other.branch.parent == doomed.branch.id
-        ):
+    while not await ref.ledger.erase([doomed := await ref.row()]):
+        family = await ref.ledger.rows(Query(ref.ledger.namespace, ref.session))
+        if children := sorted(row.branch.name for row in family if row.branch.parent == doomed.branch.id):
             raise ConflictError(
-                f"Other branches grew from {name!r}. Delete them first: {', '.join(children)}."
+                f"Other branches grew from {ref.name!r}. Delete them first: {', '.join(children)}."
             )
 
 
-def fork(ledger: Ledger, base: Head, name: str) -> None:
-    ledger.start(_sprout(base, name), lambda tx: work.close_all(tx, "the branch was forked"))
+async def fork(ref: Ref, base: Head, name: str) -> None:
+    head = await ref.ledger.readers.run(_unstored_fork, base, name)
+    await writer.create(ref.ledger, head, lambda tx: _close_calls(tx, ref, base, "the branch was forked"))
 
 
-def rebase(ledger: Ledger, source: Head, onto: Head, name: str) -> None:
+async def rebase(ledger: Ledger, source: Head, onto: Head, name: str) -> None:
     """Fork `onto`, and add the source's memory and own messages."""
 
     def intent(tx: Transaction) -> None:
-        work.close_all(tx, "the branch was rebased")
+        close_all(Transition(tx), "the branch was rebased")
         merge(tx, source)
         _add_own_messages(tx, source)
-        _close_calls(tx, source, "the branch was rebased")
+        _close_calls(tx, Ref.to(ledger, source.log.branch), source, "the branch was rebased")
 
-    ledger.start(_sprout(onto, name), intent)
+    await writer.create(ledger, await ledger.readers.run(_unstored_fork, onto, name), intent)
 
 
-def copy(source: Head, versions: Versions, target: Ledger, id: str) -> None:
-    """Make a session in `target` from a head that `versions` reads."""
-    doc, branch = source.doc, source.log.branch
+async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
+    """Make a session in `target` from a head of the branch `ref`."""
+    doc, branch, versions = source.doc, source.log.branch, ref.ledger.versions
     stamp = doc["schema"] if versions.foreign(doc) else versions.stamp
 
     def intent(tx: Transaction) -> None:
         memory = versions.memory(source)
-        migrations = () if blank(stamp, memory) else tx.versions.migrations
+        migrations = () if is_blank(stamp, memory) else tx.versions.migrations
         tx.create(migrated(memory, stamp["version"], migrations), doc["type"])
         if tx.versions.foreign({"schema": stamp}) and (versions.foreign(doc) or stamp["version"] > 1):
-            tx.doc["schema"] = stamp  # Or the code that has the schema would migrate the copy again.
+            tx.doc["schema"] = (
+                stamp  # Keep the stamp, or code that has the schema would migrate the copy again.
+            )
         tx.doc |= {key: doc[key] for key in ("config", "metadata", *POSITION) if key in doc}
         for message in source.messages():
             tx.add(message)
-        _close_calls(tx, source, "the session was copied")
+        _close_calls(tx, ref, source, "the session was copied")
         tx.note["copied"] = {"session": branch.session, "branch": branch.name, "version": source.version}
 
-    target.start(Head(Log(target.store, [target.new_branch(id, branch.owner, None)])), intent)
+    await writer.create(target, target.new_session(id, branch.owner, None), intent)
 
 
-def _sprout(base: Head, name: str) -> Head:
-    """The head of a branch that is yet to be stored."""
+def _unstored_fork(base: Head, name: str) -> Head:
     parent = base.log.branch
     branch = parent._replace(id=new_branch_id(), name=name, parent=parent.id, base=base.version)
-    # Loaded afresh, since the versions of one branch share their list of messages.
+    # Load the head afresh, since the versions of one branch share their list of messages.
     return Head.load(Log(base.log.store, [branch, *base.log.lineage]), base.version)
 
 
@@ -87,24 +93,35 @@ def _add_own_messages(tx: Transaction, source: Head) -> None:
         (pair for pair in source.log.segments(source.version) if pair[0] in ours), (None, 0)
     )
     if shared is None:
-        raise not_found(source.log.branch.session)  # Erased and created again between the two reads.
+        raise not_found(source.log.branch.session)  # It was erased and created again between the two reads.
     ancestor = source.at(min(theirs, ours[shared]))
     before = {message.id: message for message in ancestor.messages()}
     own = [message for message in source.messages() if before.pop(message.id, None) != message]
     # The source's fork, or an earlier rebase, closed the open calls. The other side has their real results.
-    forked = ancestor.doc["calls"] if theirs <= ours[shared] else ()
+    forked = Work(ancestor.doc).calls if theirs <= ours[shared] else ()
     known = tx.find([*before, *(message.id for message in own)])
 
     def outdated(message: Message) -> bool:
         if message.role != "tool" or not (found := known[message.id]):
             return False
-        return message.id in forked or (failed(message.text) and not failed(found[1].text))
+        new, old = (_CERTAINTY.get(Result.of(result).status, 2) for result in (message, found[1]))
+        return message.id in forked or new < old
 
     tx.put([*filterfalse(outdated, own), *(RemoveMessage(id) for id in before if known[id])])
 
 
-def _close_calls(tx: Transaction, source: Head, why: str) -> None:
-    """Close the calls that came over with the source's messages."""
-    known = tx.find(source.doc["calls"])
-    tx.doc["calls"] = {key: call for key, call in source.doc["calls"].items() if not known[key]}
-    work.close_all(tx, why)
+def _close_calls(tx: Transaction, ref: Ref, source: Head, why: str) -> None:
+    """Close the calls that were open in the source. One that has started since has an unknown outcome."""
+    t, calls = Transition(tx), Work(source.doc).calls
+    known, started = tx.find(calls), set[str]()
+    if calls:
+        try:
+            started = started_calls(source.log.scan(source.version, ref.load_row().version))
+        except DamageError:
+            started = set(calls)
+    for key, call in calls.items():
+        if not known[key]:
+            t.put_call(key, call)
+            if key in started:
+                t.move_call(key, Running)
+    close_all(t, why)

@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from stateline.log.commit import Entry, unpack
-from stateline.log.head import Doc
+from stateline.log.commit import Doc, Entry, unpack
 from stateline.log.reader import PAGE
 from stateline.state.changes import apply
 from stateline.state.messages import Role
 from stateline.state.values import Json, dotted, same
 from stateline.stores import Query, Row, Store
-from stateline.turns import work
+from stateline.turns.work import Work
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**62)]
 
@@ -72,7 +71,7 @@ class _Call(TypedDict):
     id: str
     tool: str
     arguments: str
-    state: str
+    state: Literal["new", "pending", "ready", "running"]
     expires: NotRequired[Annotated[float, Field(strict=True)]]
 
 
@@ -104,7 +103,7 @@ def explain(error: ValidationError) -> str:
 
 
 def entry_of(version: int, fields: Mapping[str, Json]) -> Entry:
-    """The commit with these fields. Ordinary reads trust their types, for speed."""
+    """Check the types of a commit's fields, which ordinary reads trust for speed, and return the commit."""
     try:
         _COMMIT.validate_python(fields)
     except ValidationError as error:
@@ -144,7 +143,7 @@ def session_ids(store: Store, namespace: str) -> list[str]:
 
 
 def parents_first(family: Sequence[Row]) -> list[Row]:
-    """By depth and then name. Those that no root leads to come last."""
+    """Sort branches by depth and then by name. Those that do not descend from a root come last."""
     ordered: list[Row] = []
     rest = sorted(family, key=lambda row: row.branch.name)
     while rest:
@@ -156,7 +155,7 @@ def parents_first(family: Sequence[Row]) -> list[Row]:
 
 
 class _Point(NamedTuple):
-    """The replay at one version. What a fault has hidden is None, until a later commit tells it again."""
+    """The replay at one version. After a fault a part is None, until a later commit or snapshot gives it."""
 
     doc: Doc | None = None
     end: int | None = None
@@ -208,7 +207,7 @@ class _Replay:
     end: int | None
 
     def run(self, forks: set[int], points: dict[int, _Point]) -> Iterator[tuple[int, str]]:
-        """Each fault with its version. Where other branches may start is noted in `points`."""
+        """Yield each fault with its version. The versions in `forks` are noted in `points`."""
         last, head = self.row.branch.base, self.row.version
         if head < max(last, 1):
             yield head, "the row ends before the branch begins"
@@ -277,7 +276,7 @@ class _Replay:
     def _row(self) -> Iterator[str]:
         if not self.doc:
             return
-        if self.row.waiting != bool(work.calls(self.doc, "pending")):
+        if self.row.waiting != bool(Work(self.doc).waiting):
             yield "the row and the log disagree on whether a call awaits approval"
-        if bool(self.row.holder) != (work.status(self.doc) == "running"):
+        if bool(self.row.holder) != (Work(self.doc).status == "running"):
             yield "the row and the log disagree on whether a turn is running"

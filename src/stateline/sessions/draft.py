@@ -10,16 +10,17 @@ from typing import Any, Generic
 
 from pydantic import BaseModel
 
+from stateline.log import writer
 from stateline.log.head import Head
-from stateline.log.ledger import Ledger
+from stateline.log.ledger import Ledger, Ref
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, as_patch
 from stateline.sessions.state import M
-from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.errors import ConflictError, SessionNotFoundError, StateValidationError
 from stateline.state.merge import ThreeWay, patched
 from stateline.state.schema import MEMORY
 from stateline.state.values import MISSING, Json, plain, same
-from stateline.threads import offload, shared_lock
+from stateline.threads import shared_lock
 
 
 class Draft(Generic[M]):
@@ -27,7 +28,7 @@ class Draft(Generic[M]):
 
     def __init__(self, ledger: Ledger, head: Head, author: str = "api") -> None:
         self._ledger, self._schema, self._author = ledger, ledger.versions.schema, author
-        self._branch, self._base = head.log.branch, ledger.versions.memory(head)
+        self._ref, self._base = Ref.to(ledger, head.log.branch), ledger.versions.memory(head)
         self.memory: M = ledger.versions.load(head)
 
     @property
@@ -65,48 +66,29 @@ class Draft(Generic[M]):
         async with self._lock():
             await self._write(then, keep_edits=keep_edits)
 
-    async def _catch_up(self) -> None:
-        """Take in what others have written, and commit nothing."""
-
-        def newest() -> Json:
-            head = self._ledger.head(self._branch.session, self._branch.name)
-            return self._ledger.versions.memory(head) if head.log.branch == self._branch else self._base
-
-        async with self._lock():
-            self._move(self._base, await offload(newest))
-
     def _lock(self) -> asyncio.Lock:
-        """Overlapping saves would each commit the same edits."""
+        """Saves take turns, or overlapping ones would each commit the same edits."""
         return shared_lock(self)
 
     async def _write(self, then: Callable[[Transaction, Json], Json], *, keep_edits: bool) -> bool:
         sent = self._schema.dump(self.memory) if keep_edits else self._dumped()
-        stored: Json = MISSING
 
         def intent(tx: Transaction) -> None:
-            tx.head.of(self._branch)
             tx.author = self._author
-            memory, clashes = carried_over(tx, self._base, sent if keep_edits else self._base)
+            memory, clashes = tx.with_draft(self._base, sent if keep_edits else self._base)
             if clashes:
                 text = f"Another writer changed {', '.join(clashes)} too. Load it again and redo the edit."
                 raise ConflictError(text, clashes)
             tx.set_memory(then(tx, memory))
 
-        def write() -> bool:
-            nonlocal stored
-            written = self._ledger.write(self._branch.session, self._branch.name, intent)
-            stored = self._ledger.versions.memory(written.head)
-            return bool(written.entries)
+        def on_written(written: writer.Written[None]) -> None:
+            # This runs even after a cancel, or the same edits would be saved twice.
+            self._move(sent, self._ledger.versions.memory(written.head))
 
-        try:
-            return await offload(write)
-        finally:
-            # On the loop, where no edit can interleave. After a cancel too, or the edits would save twice.
-            if stored is not MISSING:
-                self._move(sent, stored)
+        return bool((await writer.write(self._ref, intent, on_written=on_written)).entries)
 
     def _move(self, start: Json, stored: Json) -> None:
-        """Show `stored`, with whatever was edited since the working copy was `start`."""
+        """Make `stored` the working copy, and keep the edits that were made since it was `start`."""
         now, merge = self._dumped(), ThreeWay(equal_is_clash=True)
         # If those edits clash or are invalid, they stay as they are, for the next save to report.
         self._base = self._base if start is MISSING else start
@@ -127,8 +109,16 @@ class Draft(Generic[M]):
             return MISSING
 
 
+class RefreshableDraft(Draft[M]):
+    async def refresh(self) -> None:
+        """Take in what others have written, and commit nothing."""
+        async with self._lock():
+            with contextlib.suppress(SessionNotFoundError):
+                self._move(self._base, await self._ref.read(self._ledger.versions.memory))
+
+
 def _refilled(held: Any, fresh: Any, used: dict[int, object]) -> Any:
-    """The value of `fresh` in the objects of `held`, since the caller may hold any of them and edit on."""
+    """Put the value of `fresh` into the objects of `held`, since the caller may keep and edit any of them."""
     if type(held) is not type(fresh) or id(held) in used:  # One object at two paths cannot take two values.
         return fresh
     used[id(held)] = held
@@ -143,12 +133,12 @@ def _refilled(held: Any, fresh: Any, used: dict[int, object]) -> Any:
         held.clear()
         held.update(fresh)
     elif isinstance(held, list | deque):
-        # Paired by value, since a merge may have put another writer's item at the same index.
-        twins: dict[str, deque[Any]] = defaultdict(deque)
+        # Items are paired by value, since a merge may have put another writer's item at the same index.
+        by_value: dict[str, deque[Any]] = defaultdict(deque)
         for item in held:
-            twins[_fingerprint(item)].append(item)
+            by_value[_fingerprint(item)].append(item)
         paired = [
-            _refilled(found.popleft(), item, used) if (found := twins[_fingerprint(item)]) else item
+            _refilled(found.popleft(), item, used) if (found := by_value[_fingerprint(item)]) else item
             for item in fresh
         ]
         held.clear()
@@ -161,21 +151,12 @@ def _refilled(held: Any, fresh: Any, used: dict[int, object]) -> Any:
 def _fingerprint(item: object) -> str:
     try:
         return json.dumps(plain(item, MEMORY), sort_keys=True)
-    except StateValidationError:  # It has no twin, then.
+    except StateValidationError:  # Such an item is paired with no other.
         return f"#{id(item)}"
 
 
-def carried_over(tx: Transaction, base: Json, edit: Json) -> tuple[Json, list[str]]:
-    """The head's memory with a draft's edits, not yet checked, and the paths that clash and are left out."""
-    if same(base, edit):
-        return tx.doc["memory"], []
-    if base is tx.doc["memory"]:
-        return edit, []
-    return tx.merged(base, tx.versions.schema.check(edit), draft=True)
-
-
 def replacement(tx: Transaction, value: object, previous: Json) -> Json:
-    """What `set` makes of the previous memory."""
+    """The memory that `set` stores: the value, or the result of calling it with the previous memory."""
     if callable(value):
         tx.require_schema()
         value = value(tx.versions.schema.load(previous))

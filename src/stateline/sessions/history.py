@@ -1,18 +1,22 @@
 """Questions about the past: turns, differences and blame."""
 
-import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stateline.log.commit import Commit, Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
-from stateline.log.reader import PAGE, Log, not_found
+from stateline.log.reader import PAGE, Log
 from stateline.state.changes import apply, diff
+from stateline.state.errors import ConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
-from stateline.threads import call_soon, offload
+from stateline.turns.records import Running
+
+
+class VersionConflictError(ConflictError):
+    """The branch is not at the version that was expected."""
 
 
 @dataclass
@@ -24,23 +28,23 @@ class TurnSummary:
     status: str = "running"
 
 
-async def entries(log: Log, after: int, upto: int) -> AsyncIterator[Entry]:
+async def entries(ledger: Ledger, log: Log, after: int, upto: int) -> AsyncIterator[Entry]:
     for start in range(after, upto, PAGE):
-        for entry in await offload(log.entries, start, min(start + PAGE, upto)):
+        for entry in await ledger.readers.run(log.entries, start, min(start + PAGE, upto)):
             yield entry
 
 
-async def turns(head: Head, after: int = 0) -> AsyncIterator[TurnSummary]:
-    """Those that began after a version."""
-    turn, earlier = None, await offload(_last_turn, head.log, min(after, head.version))
-    async for entry in entries(head.log, after, head.version):
+async def turns(ledger: Ledger, head: Head, after: int = 0) -> AsyncIterator[TurnSummary]:
+    """The turns that began after a version."""
+    turn, earlier = None, await ledger.readers.run(_last_turn, head.log, min(after, head.version))
+    async for entry in entries(ledger, head.log, after, head.version):
         if entry.turn is None or (turn is None and entry.turn == earlier):
             continue
         if turn is None or turn.id != entry.turn:
             if turn:
                 yield turn
             turn = TurnSummary(entry.turn, _said(entry), entry.version, entry.version)
-        if "trigger" in entry.note:  # Its message comes only once the handlers have agreed.
+        if "trigger" in entry.note:  # A trigger's message is added only once the handlers have accepted it.
             turn.input = _said(entry)
         turn.last_version, turn.status = entry.version, entry.note.get("ended", "running")
     if turn:
@@ -57,24 +61,29 @@ def _said(entry: Entry) -> Content:
 
 
 async def watch(ledger: Ledger, head: Head, after: int) -> AsyncGenerator[Commit, None]:
-    loop, moved, branch = asyncio.get_running_loop(), asyncio.Event(), head.log.branch
-    newest: Head | None = head
-
-    def notice(seen: Head | None) -> None:
-        nonlocal newest
-        if newest and (seen is None or seen.version > newest.version):
-            newest = seen
-            moved.set()
-
-    # Only the newest head is kept, so a slow reader costs no memory.
-    with ledger.monitor.listening(head, lambda seen: call_soon(loop, notice, seen)):
-        while newest:
-            moved.clear()
-            async for entry in entries(head.log, after, newest.version):
+    with ledger.subscriptions.follow(head) as commits:
+        while True:
+            async for entry in entries(ledger, head.log, after, (await commits.after(after)).version):
                 after = entry.version
                 yield entry.commit()
-            await moved.wait()
-    raise not_found(branch.session, branch.name)
+
+
+def results_of(head: Head, keys: Collection[str]) -> dict[str, Message]:
+    """The results of these calls, even those that were taken out of the conversation."""
+    found = head.locate(keys)
+    for key, removed in head.log.last_edits([key for key in keys if key not in found], head.version).items():
+        found |= head.at(removed - 1).locate([key])
+    return {key: message for key, (_, message) in found.items()}
+
+
+def started_calls(entries: Iterable[Entry]) -> set[str]:
+    """The keys of the calls that these commits marked as running."""
+    return {
+        str(path[1])
+        for entry in entries
+        for _, path, value in entry.changes
+        if path[0] == "calls" and Running.STATE in (value, isinstance(value, dict) and value.get("state"))
+    }
 
 
 def json_patch(old: Json, new: Json) -> list[dict[str, Any]]:
@@ -138,5 +147,12 @@ def _value(value: Json, path: Path) -> Json:
     return value
 
 
-def changed_paths(old: Head, new: Head) -> list[str]:
-    return list(dict.fromkeys(dotted(change.path) for change in diff(old.doc["memory"], new.doc["memory"])))
+def require_version(head: Head, expect: int | None) -> Head:
+    """Return the head if it has the expected version. Otherwise raise, naming the paths that changed."""
+    if expect is None or expect == head.version:
+        return head
+    changes = diff(head.at(expect).doc["memory"], head.doc["memory"]) if 0 < expect < head.version else ()
+    raise VersionConflictError(
+        f"Expected version {expect}, but the session is at {head.version}. Read it again.",
+        dict.fromkeys(dotted(change.path) for change in changes),
+    )

@@ -20,10 +20,10 @@ from stateline.state.values import Json, Path, dotted, new_id, same
 from stateline.stores import Query
 
 Clock = dict[str, int]
-"""How far a version knows each branch, by id: through its ancestors, and through merges."""
+"""A vector clock: the newest version of each branch, by id, that a version has through forks and merges."""
 
 _UNKNOWN = new_id()
-"""In a base: a value that cannot be told, so that the two sides clash there unless they agree."""
+"""Stands for a value of the base that cannot be known. The two sides clash there unless they agree."""
 
 
 def merge(tx: Transaction, source: Head) -> None:
@@ -51,7 +51,7 @@ def merge(tx: Transaction, source: Head) -> None:
 
 @dataclass
 class _BranchMerge(ThreeWay):
-    """Leaves `_UNKNOWN` where the sides clash, so that its result can serve as a base."""
+    """A merge that leaves `_UNKNOWN` where the sides clash, so that its result can serve as a base."""
 
     interleaved: bool = True
     """The edit took in merges, so an `Append` list may hold the base's items in other places."""
@@ -68,7 +68,7 @@ class _BranchMerge(ThreeWay):
 
 
 def _base_first(base: Json, edit: Json) -> Json:
-    """The edit as the base and then its new items, if it has all of the base's."""
+    """Reorder the edit as the base followed by the new items, if it has all of the base's items."""
     if not (isinstance(base, list) and isinstance(edit, list)):
         return edit
     wanted, added = Counter(dumps(item, sort_keys=True) for item in base), []
@@ -86,7 +86,7 @@ class _Point(NamedTuple):
 
 
 class _Bases:
-    """The memory that a clock stands for. If no one version has it, it is the merge of those that do."""
+    """Finds the memory that a clock stands for. If no single version has it, several are merged."""
 
     def __init__(self, log: Log, versions: Versions) -> None:
         self._store, self._versions = log.store, versions
@@ -103,7 +103,7 @@ class _Bases:
         points = self._points(clock)
         if not points or _join(point.clock for point in points) != clock:
             return _UNKNOWN
-        # Those that know most come first, so a version never precedes one that holds it.
+        # Sort the largest clocks first, so that a version never precedes one that includes it.
         first, *others = sorted(points, key=lambda point: -sum(point.clock.values()))
         seen, memory = first.clock, self._versions.memory(first.head)
         for other in others:

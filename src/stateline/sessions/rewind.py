@@ -1,13 +1,16 @@
 """Rewind: a new commit with an earlier memory and conversation. What tools did stays a fact."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from stateline.log.head import Head
 from stateline.log.transaction import Transaction
+from stateline.sessions.history import results_of, started_calls
 from stateline.state.messages import Message, RemoveMessage
-from stateline.state.values import Json
-from stateline.turns import work
+from stateline.state.results import Result
+from stateline.turns.admission import end_turn, stop
+from stateline.turns.calls import abandoned, result_message
+from stateline.turns.records import Call, Running
+from stateline.turns.work import Transition, Work
 
 POSITION = ("goto", "node", "flow")
 """The keys of a document that say where a flow stands."""
@@ -15,48 +18,52 @@ POSITION = ("goto", "node", "flow")
 NO_RESULT = "Error: outcome unknown, because the session was rewound while the call was open."
 
 
-def rewind(tx: Transaction, version: int) -> None:
+def rewind(t: Transition, version: int) -> None:
+    tx = t.tx
     then = tx.head.at(version)
     if tx.versions.foreign(tx.doc) or tx.versions.foreign(then.doc):
         tx.doc.update(memory=then.doc["memory"], schema=then.doc["schema"])
     else:
         tx.set_memory(tx.versions.memory(then))
     # A call stays open only if it was open then and still is, so no spent approval comes back.
-    was_open = then.doc["calls"]
-    if denied := [key for key in work.calls(tx.doc, "pending") if key not in was_open]:
+    was_open = Work(then.doc).calls
+    if denied := [key for key in t.waiting if key not in was_open]:
         tx.note["denied"] = denied
-    tx.doc["calls"] = {key: call for key, call in tx.doc["calls"].items() if key in was_open}
-    for id, queued in tx.doc["queue"].items():  # A decision goes with its call.
-        if "decided" in queued["about"] and queued["about"]["decided"] not in tx.doc["calls"]:
-            work.put(tx, "queue", id, about=queued["about"] | {"stop": "cancel"})
-    closed = {key: call for key, call in was_open.items() if key not in tx.doc["calls"]}
-    known = results_of(tx.head, closed)
-    results = [known.get(key) or _unknown(key, call) for key, call in closed.items()]
+    for key in t.calls.keys() - was_open.keys():
+        t.take_call(key)
+    for id, queued in list(t.queue.items()):
+        if queued.purpose.decided and queued.purpose.decided not in t.calls:
+            stop(t, id, "cancel")  # A queued decision is withdrawn with its call.
+    closed = {key: call for key, call in was_open.items() if key not in t.calls}
+    results = _results(tx, version, closed)
     _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()))
-    if "turn" in tx.doc:  # Its worker loses the lease, so that nothing more of it lands.
-        work.end_turn(tx, "cancelled", f"the session was rewound to version {version}")
+    if t.turn_id:  # Its worker loses the lease, so that none of its later commits is stored.
+        end_turn(t, "cancelled", f"the session was rewound to version {version}")
     for key in POSITION:
         tx.doc.pop(key, None)
     tx.doc |= {key: then.doc[key] for key in POSITION if key in then.doc}
     if tx.changed():
-        tx.doc.pop("failed", None)
+        t.failed = None
         tx.note["rewound"] = version
 
 
-def results_of(head: Head, keys: Collection[str]) -> dict[str, Message]:
-    """What became of these calls, even if a result was taken out of the conversation."""
-    found = head.locate(keys)
-    for key, removed in head.log.last_edits([key for key in keys if key not in found], head.version).items():
-        found |= head.at(removed - 1).locate([key])
-    return {key: message for key, (_, message) in found.items()}
-
-
-def _unknown(key: str, call: Json) -> Message:
-    return Message("tool", NO_RESULT, tool_call_id=call["id"], name=call["tool"], id=key)
+def _results(tx: Transaction, version: int, calls: dict[str, Call]) -> list[Message]:
+    """The results of calls that were open at that version. A call that an earlier rewind removed has none."""
+    results = results_of(tx.head, calls)
+    if removed := calls.keys() - results.keys():
+        started = started_calls(tx.head.log.scan(version, tx.head.version))
+        for key in removed:
+            call = calls[key]
+            may_have_run = key in started or isinstance(call, Running) or call.attempts
+            result = (
+                Result("unknown", NO_RESULT) if may_have_run else abandoned(call, "the session was rewound")
+            )
+            results[key] = result_message(key, call, result)
+    return [results[key] for key in calls]
 
 
 def _restore(tx: Transaction, messages: Sequence[Message]) -> None:
-    """Only by replacing, removing and appending, so that a watcher can replay the commit by ids."""
+    """Make these the messages, by edits that a watcher can replay by id: replace, remove and append."""
     tx.head.messages()
     wanted, transcript = deque(messages), tx.head.transcript
     for slot, message in enumerate(transcript.slots[: transcript.end]):

@@ -3,18 +3,20 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+from stateline.log import writer
 from stateline.log.commit import Commit
 from stateline.log.config import switched, tool_names
 from stateline.log.head import Head
-from stateline.log.ledger import Intent, Ledger
+from stateline.log.ledger import Ledger, Ref
 from stateline.log.reader import Log
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
+from stateline.log.writer import Intent
 from stateline.sessions import branches, history, merging
 from stateline.sessions.draft import Draft, replacement
-from stateline.sessions.history import TurnSummary
+from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
 from stateline.state.errors import ConflictError, StateValidationError
@@ -22,13 +24,18 @@ from stateline.state.limits import check_count, check_id
 from stateline.state.messages import MessageLike
 from stateline.state.values import new_id
 from stateline.stores import Branch
-from stateline.threads import offload
-
-if TYPE_CHECKING:
-    from stateline.sessions.sessions import Sessions
+from stateline.turns.work import Transition
 
 T = TypeVar("T")
 Messages = Iterable[MessageLike] | MessageLike
+
+
+class SessionsLike(Protocol[T]):
+    """What `copy` needs of a `Sessions`."""
+
+    ledger: Ledger
+
+    def open(self, id: str) -> "Session[T]": ...
 
 
 class Session(Generic[M]):
@@ -38,6 +45,7 @@ class Session(Generic[M]):
         self._ledger = ledger
         self.id = self.session_id = check_id(id, "session_id")
         self.branch = check_id(branch, "branch")
+        self.ref = Ref(ledger, id, branch)
 
     def __repr__(self) -> str:
         return f"Session({self.id!r}, branch={self.branch!r})"
@@ -46,13 +54,12 @@ class Session(Generic[M]):
         """The state now, or `at` a version. `last` keeps only that many of the newest messages."""
         count = None if last is None else check_count(last, "last")
 
-        def read(newest: Head) -> State[M]:
-            head = newest.at(at)
+        def read(head: Head) -> State[M]:
             state = snapshot(head, self._ledger.versions)
             state.messages = head.messages(count)
-            return replace(state)  # Loaded whole, so it keeps no hold on the head or the store.
+            return replace(state)  # The copy is fully loaded, and keeps neither the head nor the store alive.
 
-        return await self._read(read)
+        return await self._read(read, at)
 
     async def update(
         self,
@@ -106,18 +113,18 @@ class Session(Generic[M]):
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
         """The commits, oldest first."""
-        row = await offload(self._ledger.row, self.id, self.branch)
-        log = await offload(Log.of, self._ledger.store, row.branch)
-        async for entry in history.entries(log, check_count(after, "after"), row.version):
+        row = await self.ref.row()
+        log = await self._ledger.readers.run(Log.of, self._ledger.store, row.branch)
+        async for entry in history.entries(self._ledger, log, check_count(after, "after"), row.version):
             yield entry.commit()
 
     async def turns(self, *, after: int = 0) -> AsyncIterator[TurnSummary]:
-        async for turn in history.turns(await self._read(lambda head: head), check_count(after, "after")):
+        async for turn in history.turns(self._ledger, await self.ref.head(), check_count(after, "after")):
             yield turn
 
     async def watch(self, *, after: int | None = None) -> AsyncIterator[Commit]:
         """The commits after a version, or those after the first read, as any process makes them."""
-        head = await self._read(lambda head: head)
+        head = await self.ref.head()
         start = head.version if after is None else check_count(after, "after")
         async with contextlib.aclosing(history.watch(self._ledger, head, start)) as commits:
             async for commit in commits:
@@ -132,60 +139,63 @@ class Session(Generic[M]):
         """The commit that last changed a dotted path of the memory."""
         if not isinstance(path, str):
             raise StateValidationError.at("path", f"must be text such as 'a.b', not {type(path).__name__}")
-        return await self._read(lambda head: history.blame(head.at(at), [path]).get(path))
+        return await self._read(lambda head: history.blame(head, [path]).get(path), at)
 
     async def fork(self, name: str, *, at: int | None = None) -> "Session[M]":
         """A new branch that shares this one's history. It gets no open call and no queued input."""
         fork: Session[M] = Session(self._ledger, self.id, name)
-        await self._read(lambda head: branches.fork(self._ledger, head.at(at), name))
+        await branches.fork(self.ref, await self._read(lambda head: head, at), name)
         return fork
 
     async def rewind(self, version: int, *, author: str = "api") -> State[M]:
         """Restore the memory and messages of then, as a new commit. The config stays as it is."""
         check_count(version, "version")
-        return await self._write(lambda tx: rewind(tx, version), author)
+        return await self._write(
+            lambda tx: rewind(Transition(tx, self._ledger.clock.handover), version), author
+        )
 
     async def reset(self, *, author: str = "api") -> State[M]:
         return await self.rewind(1, author=author)
 
     async def merge(self, branch: "str | Session[M]", *, author: str = "api") -> State[M]:
         """Merge that branch's memory into this one, or raise `ConflictError` and change nothing."""
-        name = self._sibling(branch)
-        return await self._write(lambda tx: merging.merge(tx, self._ledger.head(self.id, name)), author)
+        source = self._sibling(branch)
+        return await self._write(lambda tx: merging.merge(tx, source.load_head()), author)
 
     async def rebase(self, onto: "str | Session[M]", *, name: str) -> "Session[M]":
         """A new branch: `onto`, then this branch's memory and own messages in one commit."""
         rebased: Session[M] = Session(self._ledger, self.id, name)
-        ledger, base = self._ledger, self._sibling(onto)
-        await self._read(lambda head: branches.rebase(ledger, head, ledger.head(self.id, base), name))
+        base = self._sibling(onto)
+        await branches.rebase(self._ledger, await self._read(lambda head: head), await base.head(), name)
         return rebased
 
-    def _sibling(self, branch: "str | Session[M]") -> str:
+    def _sibling(self, branch: "str | Session[M]") -> Ref:
         if not isinstance(branch, Session):
-            return check_id(branch, "branch")
-        if (branch.id, branch._ledger.namespace) != (self.id, self._ledger.namespace):
+            return Ref(self._ledger, self.id, check_id(branch, "branch"))
+        if (branch.id, branch.ref.ledger.namespace) != (self.id, self._ledger.namespace):
             raise ConflictError(f"{branch!r} is not a branch of session {self.id!r}.")
-        return branch.branch
+        return Ref(self._ledger, self.id, branch.branch)
 
     async def branches(self) -> list[str]:
-        """Their names: `main`, then the others in alphabetical order."""
-        return await offload(branches.names, self._ledger, self.id)
+        """The names of the session's branches: `main`, then the others in alphabetical order."""
+        return await branches.names(self._ledger, self.id)
 
     async def delete_branch(self, name: str) -> None:
         """Erase a branch that no other grew from."""
-        await offload(branches.delete, self._ledger, self.id, check_id(name, "branch"))
+        await branches.delete(Ref(self._ledger, self.id, check_id(name, "branch")))
 
-    async def copy(self, to: "Sessions[T]", *, at: int | None = None, id: str | None = None) -> "Session[T]":
+    async def copy(
+        self, to: SessionsLike[T], *, at: int | None = None, id: str | None = None
+    ) -> "Session[T]":
         """This state as a new session of `to`. It keeps its id, unless `id` is given or `to` is its home."""
-        target = getattr(to, "_ledger", None)
-        if isinstance(to, Session) or not isinstance(target, Ledger):
+        if not isinstance(target := getattr(to, "ledger", None), Ledger):
             raise StateValidationError.at("to", f"must be a `Sessions`, not {type(to).__name__}")
         copy = to.open(id if id is not None else new_id() if target is self._ledger else self.id)
-        await self._read(lambda head: branches.copy(head.at(at), self._ledger.versions, target, copy.id))
+        await branches.copy(self.ref, await self._read(lambda head: head, at), target, copy.id)
         return copy
 
-    async def _read(self, read: Callable[[Head], T]) -> T:
-        return await offload(lambda: read(self._ledger.head(self.id, self.branch)))
+    async def _read(self, read: Callable[[Head], T], at: int | None = None) -> T:
+        return await self.ref.read(read, at)
 
     async def _write(
         self,
@@ -202,22 +212,21 @@ class Session(Generic[M]):
         def intent(tx: Transaction) -> int | None:
             if first := tx.repeats(key, digest):
                 return first.version
-            _expected(tx.head, expect)
+            require_version(tx.head, expect)
             tx.author = author
             change(tx)
             return None
 
-        def write() -> State[M]:
-            head, _, first_version = self._ledger.write(self.id, self.branch, intent)
-            return snapshot(head.at(first_version), self._ledger.versions)
-
-        return await offload(write)
+        head, _, first_version = await writer.write(self.ref, intent)
+        if first_version:
+            head = await self._ledger.readers.run(head.at, first_version)
+        return snapshot(head, self._ledger.versions)
 
 
 class Guarded(Session[M]):
-    """A handle for one request. It stays with the branch that was checked, whose id may go to another owner.
+    """A handle for one HTTP request. It gives `expect` and `key` to the methods that do not take them.
 
-    It also gives `expect` and `key` to the methods that do not take them.
+    It is pinned to the branch that was authorised, since an erased session's id may go to another owner.
     """
 
     def __init__(
@@ -229,10 +238,12 @@ class Guarded(Session[M]):
         digest: str = "",
     ) -> None:
         super().__init__(ledger, branch.session, branch.name)
-        self._checked, self.expect, self._key, self._digest = branch, expect, key, digest
+        self.ref, self.expect, self._key, self._digest = Ref.to(ledger, branch), expect, key, digest
 
-    async def _read(self, read: Callable[[Head], T]) -> T:
-        return await super()._read(lambda head: read(_expected(head.of(self._checked), self.expect)))
+    async def _read(self, read: Callable[[Head], T], at: int | None = None) -> T:
+        if self.expect is None:
+            return await self.ref.read(read, at)
+        return await self.ref.read(lambda head: read(require_version(head, self.expect).at(at)))
 
     async def _write(
         self,
@@ -242,22 +253,5 @@ class Guarded(Session[M]):
         key: str | None = None,
         digest: str = "",
     ) -> State[M]:
-        def checked(tx: Transaction) -> None:
-            tx.head.of(self._checked)
-            change(tx)
-
         expect = expect if self.expect is None else self.expect
-        return await super()._write(checked, author, expect, self._key or key, self._digest or digest)
-
-
-class VersionConflictError(ConflictError):
-    """The branch is not at the version that was expected."""
-
-
-def _expected(head: Head, expect: int | None) -> Head:
-    if expect is None or expect == head.version:
-        return head
-    paths = history.changed_paths(head.at(expect), head) if 0 < expect < head.version else []
-    raise VersionConflictError(
-        f"Expected version {expect}, but the session is at {head.version}. Read it again.", paths
-    )
+        return await super()._write(change, author, expect, self._key or key, self._digest or digest)

@@ -1,30 +1,35 @@
 """The state layer: the sessions of one namespace, with no model."""
 
 import builtins
+import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, Self, TypeVar, get_args
 
-from stateline.log.head import Head
-from stateline.log.ledger import Ledger
+from stateline.log import writer
+from stateline.log.ledger import Ledger, Ref
 from stateline.log.migrations import Versions
-from stateline.log.reader import Log
 from stateline.log.transaction import Transaction
-from stateline.log.update import Patch, Update
+from stateline.log.update import Patch, Update, initial_memory
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.state import M
-from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError, suggest
+from stateline.state.errors import (
+    DamageError,
+    SessionExistsError,
+    SessionNotFoundError,
+    StateValidationError,
+    suggest,
+)
 from stateline.state.limits import check_count, check_id
-from stateline.state.merge import patched
-from stateline.state.schema import MEMORY, Migration, Schema
-from stateline.state.values import Json, new_id
+from stateline.state.schema import Migration, Schema
+from stateline.state.values import new_id
 from stateline.stores import Query, Row, StoreLike, open_store
 from stateline.stores.base import Status
-from stateline.threads import offload
-from stateline.turns import work
+from stateline.turns.work import OpenWorkRules, Pending, Work
 
+logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
 CACHE_BYTES = 128 * 2**20
@@ -70,13 +75,8 @@ class Sessions(Generic[M]):
     ) -> None:
         self.name, self.store = check_id(name, "name"), open_store(store)
         versions = Versions(schema, migrations)
-        self._ledger = Ledger(self.store, name, versions, check_count(cache_bytes, "cache_bytes"))
-
-    def _move(self, store: StoreLike, name: str) -> None:
-        """Before any use. In place, so that every setting, and every handle already taken, comes along."""
-        self.name, self.store = check_id(name, "name"), open_store(store)
-        self._ledger.namespace, self._ledger.store = self.name, self.store
-        self._ledger.reset()
+        cache_bytes = check_count(cache_bytes, "cache_bytes")
+        self.ledger = Ledger(self.store, name, versions, OpenWorkRules(), cache_bytes)
 
     async def create(
         self,
@@ -92,41 +92,13 @@ class Sessions(Generic[M]):
     ) -> Session[M]:
         """A new session, with `memory` merged over the defaults. It expires `ttl` after its last write."""
         update = Update.of(None, messages, None, config, metadata)
-        return await self._create(new_id() if id is None else id, memory, update, session_type, owner, ttl)
-
-    async def _create(
-        self,
-        id: str,
-        memory: object,
-        update: Update,
-        session_type: str,
-        owner: str | None,
-        ttl: float | timedelta | None,
-        key: str | None = None,
-        digest: str = "",
-    ) -> Session[M]:
-        """With a `key`, the same owner's repeat of the request gets the same session."""
-        session, ledger = self.open(id), self._ledger
-        ttl = ledger.ttl if ttl is None else seconds(ttl, "ttl")
-        branch = ledger.new_branch(session.id, check_owner(owner), ttl)
-
-        def intent(tx: Transaction) -> None:
-            if tx.row.branch.owner == owner and tx.repeats(key, digest):
-                return
-            if tx.head.version:
-                raise SessionExistsError(f"Session {session.id!r} exists already.")
-            tx.create(initial_memory(ledger.versions.schema, ledger.initial, memory), session_type)
-            tx.update(update)
-
-        if key is None:
-            await offload(ledger.start, Head(Log(self.store, [branch])), intent)
-        else:
-            await offload(lambda: ledger.write(session.id, "main", intent, create=lambda: branch))
+        session = self.open(new_id() if id is None else id)
+        await create(session.ref, memory, update, session_type, owner, ttl)
         return session
 
     def open(self, id: str, branch: str = "main") -> Session[M]:
         """A handle, without I/O."""
-        return Session(self._ledger, id, branch)
+        return Session(self.ledger, id, branch)
 
     async def list(
         self,
@@ -141,7 +113,7 @@ class Sessions(Generic[M]):
             hint = suggest(status, get_args(Status))
             raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
         query = Query(self.name, name="main", owner=check_owner(owner), status=status)
-        rows = await offload(self.store.rows, _paged(query, limit, _position(after)[:2] if after else None))
+        rows = await self.ledger.rows(_paged(query, limit, _position(after)[:2] if after else None))
         items = [
             SessionSummary(
                 r.branch.session, r.branch.owner, r.status, r.version, datetime.fromtimestamp(r.updated, UTC)
@@ -152,12 +124,12 @@ class Sessions(Generic[M]):
 
     async def approvals(
         self, *, owner: str | None = None, limit: int = 50, after: str | None = None
-    ) -> Page[work.Pending]:
+    ) -> Page[Pending]:
         """A page of the calls that await a decision, on any branch."""
         query = Query(self.name, owner=check_owner(owner), waiting=True)
         check_count(limit, "limit", least=1)
 
-        def waiting() -> Iterator[tuple[work.Pending, str]]:
+        def waiting() -> Iterator[tuple[Pending, str]]:
             updated, id, skip = _position(after) if after else (math.inf, 0, 0)
             # A page may end within a branch's calls, so the next one starts at that same branch.
             position = (updated, id + 1) if after else None
@@ -168,50 +140,52 @@ class Sessions(Generic[M]):
                             yield call, _cursor(row, number)
                 position = rows[-1].updated, rows[-1].branch.id
 
-        found = await offload(lambda: [pair for _, pair in zip(range(limit + 1), waiting(), strict=False)])
+        found = await self.ledger.readers.run(
+            lambda: [pair for _, pair in zip(range(limit + 1), waiting(), strict=False)]
+        )
         return Page([call for call, _ in found[:limit]], found[limit - 1][1] if len(found) > limit else None)
 
-    def _pending(self, row: Row) -> builtins.list[work.Pending]:
+    def _pending(self, row: Row) -> builtins.list[Pending]:
         try:
-            return work.pending(self._ledger.current(row).doc, row.branch.session, row.branch.name)
-        except SessionNotFoundError:  # Erased since it was listed.
+            return Work(self.ledger.cache.current(row).doc).pending(row.branch.session, row.branch.name)
+        except SessionNotFoundError:  # It was erased after it was listed.
+            return []
+        except DamageError as error:  # One damaged session must not hide the approvals of the others.
+            logger.warning("The approvals of one session cannot be listed: %s", error)
             return []
 
     async def delete(self, id: str) -> bool:
         """Erase a session and its branches, and say whether it existed."""
         query = Query(self.name, check_id(id, "session_id"))
-
-        def erase() -> bool:
-            while not self._ledger.erase(rows := self.store.rows(query)):
-                pass  # It was written to meanwhile.
-            return bool(rows)
-
-        return await offload(erase)
+        while not await self.ledger.erase(rows := await self.ledger.rows(query)):
+            pass  # The session was written to after its rows were read.
+        return bool(rows)
 
     async def prune(self) -> int:
         """Erase the sessions that have expired, unless they have work open. Returns how many."""
-        count, before = 0, None
-        while mains := await offload(
-            self.store.rows, Query(self.name, name="main", expired=True, before=before, limit=500)
-        ):
-            count += await offload(self._prune, mains)
-            before = mains[-1].updated, mains[-1].branch.id
+        count, query = 0, Query(self.name, name="main", expired=True, limit=500)
+        while mains := await self.ledger.rows(query):
+            families = await self.ledger.readers.run(self._expired_families, mains)
+            # Erasing is costly, so erase them together, and one by one only if some have changed since.
+            if families and await self.ledger.erase([row for family in families for row in family]):
+                count += len(families)
+            else:
+                count += sum([await self.ledger.erase(family) for family in families])
+            query = replace(query, before=(mains[-1].updated, mains[-1].branch.id))
         return count
 
-    def _prune(self, mains: Sequence[Row]) -> int:
+    def _expired_families(self, mains: Sequence[Row]) -> builtins.list[builtins.list[Row]]:
+        """The rows of each of these sessions whose branches are all expired and idle."""
         families = []
         for main in mains:
             query = Query(self.name, main.branch.session)
             family = self.store.rows(query)
             if family and family == self.store.rows(replace(query, expired=True, status="idle")):
                 families.append(family)
-        # Erasing is costly, so do them together, and one by one only if some were written to meanwhile.
-        if families and self._ledger.erase([row for family in families for row in family]):
-            return len(families)
-        return sum(map(self._ledger.erase, families))
+        return families
 
     async def close(self) -> None:
-        await offload(self._ledger.close)
+        await self.ledger.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -220,15 +194,40 @@ class Sessions(Generic[M]):
         await self.close()
 
 
-def initial_memory(schema: Schema, *layers: object) -> Json:
-    """Each patch merges over those before it, without reducers. A whole memory replaces them."""
-    memory: Json = {}
-    for layer in layers:
-        if layer is None or isinstance(layer, Mapping):
-            memory = patched(memory, layer or {}, MEMORY, schema.shape, reduce=False)
-        else:
-            memory = schema.dump(layer)
-    return memory
+async def create(
+    ref: Ref,
+    memory: object,
+    update: Update,
+    session_type: str,
+    owner: str | None,
+    ttl: float | timedelta | None,
+    key: str | None = None,
+    digest: str = "",
+) -> None:
+    """Create a session. With a `key`, the same owner may repeat the request without an error."""
+    ledger = ref.ledger
+    head = ledger.new_session(
+        ref.session, check_owner(owner), ledger.ttl if ttl is None else seconds(ttl, "ttl")
+    )
+
+    def intent(tx: Transaction) -> None:
+        if tx.row.branch.owner == owner and tx.repeats(key, digest):
+            return
+        if tx.head.version:
+            raise SessionExistsError(f"Session {ref.session!r} exists already.")
+        tx.create(initial_memory(ledger.versions.schema, ledger.initial, memory), session_type)
+        tx.update(update)
+
+    await (
+        writer.create(ledger, head, intent) if key is None else writer.write(ref, intent, new=lambda: head)
+    )
+
+
+def move(sessions: Sessions[Any], store: StoreLike, name: str) -> None:
+    """Point unused sessions at another store and namespace. Handles that were already taken follow."""
+    sessions.name, sessions.store = check_id(name, "name"), open_store(store)
+    sessions.ledger.namespace, sessions.ledger.store = sessions.name, sessions.store
+    sessions.ledger.reset()
 
 
 def check_owner(owner: object) -> str | None:

@@ -11,7 +11,7 @@ from stateline.log.migrations import Versions
 from stateline.state.messages import Message
 from stateline.state.values import copy, plain
 from stateline.stores.base import Status
-from stateline.turns import work
+from stateline.turns.work import Pending, Work
 
 M = TypeVar("M", default=dict[str, Any])
 
@@ -28,7 +28,7 @@ class CDP:
 
 @dataclass
 class State(Generic[M]):
-    """A session at one version. One that a write returns fetches its large parts when they are first used."""
+    """A session at one version. If a write returned it, its large parts are loaded on first use."""
 
     session_id: str
     branch: str
@@ -42,7 +42,7 @@ class State(Generic[M]):
     goto: str | None
     node: str | None
     status: Status
-    pending: list[work.Pending]
+    pending: list[Pending]
     cdp: CDP | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class State(Generic[M]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            # A write or a step must not cost the length of the conversation, so these wait until asked for.
+            # Load these lazily, so that the cost of a write does not grow with the conversation.
             if name not in ("memory", "messages", "config", "metadata"):
                 raise AttributeError(f"'State' object has no attribute {name!r}")
             head, versions = self._source
@@ -74,7 +74,7 @@ class State(Generic[M]):
 
 
 def snapshot(head: Head, versions: Versions) -> State[Any]:
-    branch, doc = head.log.branch, head.doc
+    branch, work = head.log.branch, Work(head.doc)
     state: State[Any] = object.__new__(State)
     vars(state).update(
         _source=(head, versions),
@@ -82,10 +82,10 @@ def snapshot(head: Head, versions: Versions) -> State[Any]:
         branch=branch.name,
         version=head.version,
         owner=branch.owner,
-        session_type=doc["type"],
-        goto=doc.get("goto"),
-        node=doc.get("node"),
-        status=work.status(doc),
-        pending=work.pending(doc, branch.session, branch.name),
+        session_type=head.doc["type"],
+        goto=work.goto,
+        node=work.node,
+        status=work.status,
+        pending=work.pending(branch.session, branch.name),
     )
     return state

@@ -81,6 +81,17 @@ class StoreError(StatelineError):
     """The database failed for good."""
 
 
+class DamageError(StoreError):
+    """A stored commit or snapshot is missing, fails its checksum, or does not fit those before it."""
+
+    def __init__(self, session: str, version: int) -> None:
+        self.session = session
+        super().__init__(
+            f"The log is damaged at version {version} of session {session!r}. Run `stateline check` to see"
+            " where. Then restore a backup, or copy or fork the session at an earlier version."
+        )
+
+
 class TemporalError(StatelineError):
     """Temporal did not answer in time, or refused."""
 

@@ -17,6 +17,9 @@ from stateline.state.values import Json, Path, clean_text, copy, dotted, new_id,
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Content = str | list[dict[str, Any]] | None
 
+STATUS = "status"
+"""The key under which a stored tool result has its status. `results.Result` reads and writes it."""
+
 _ROLES = get_args(Role)
 _KEYS = ("id", "role", "content", "tool_calls", "tool_call_id", "name", "interrupted", "opaque")
 _EXTRA_KEYS = (
@@ -81,7 +84,7 @@ class Message:
         return chat | copy(self.extra) if self.extra else chat
 
     def to_json(self) -> dict[str, Any]:
-        """The OpenAI dict with this message's id and marks. Wherever messages are taken, this is too."""
+        """The OpenAI dict, with `id`, `interrupted` and `opaque`. Any call that takes messages takes this."""
         marks = {"interrupted": self.interrupted, "opaque": copy(self.opaque)}
         return {"id": self.id, **self.to_openai(), **{key: mark for key, mark in marks.items() if mark}}
 
@@ -94,7 +97,7 @@ class Message:
 
     @classmethod
     def unpack(cls, packed: dict[str, Json]) -> Self:
-        # A frozen dataclass's __init__ would be most of the cost of reading a long conversation.
+        # Skip the frozen dataclass's __init__, which would be most of the cost of reading a conversation.
         message, fields = object.__new__(cls), packed.copy()
         object.__setattr__(message, "__dict__", fields)
         if "tool_calls" in fields:
@@ -106,7 +109,7 @@ class Message:
 
 @dataclass(frozen=True)
 class RemoveMessage:
-    """Among messages to write: removes the message with this id."""
+    """Pass this among the messages to write, to remove the message that has this id."""
 
     id: str
 
@@ -129,8 +132,10 @@ def as_messages(values: object, name: str = "messages") -> list[Message | Remove
 
 
 def as_message(value: object, path: Path = ("message",)) -> Message:
+    status = None
     if isinstance(value, Message):
-        value = {**vars(value), **(value.extra or {}), "extra": None}
+        status = vars(value).get(STATUS)
+        value = {**vars(value), **(value.extra or {}), "extra": None, STATUS: None}
     elif isinstance(value, BaseModel):
         value = from_langchain(value) if langchain_classes(value) else value.model_dump(exclude_none=True)
     if not isinstance(value, Mapping):
@@ -163,12 +168,14 @@ def as_message(value: object, path: Path = ("message",)) -> Message:
         opaque=_frozen(opaque),
         extra=_frozen({key: plain(value[key], (*path, key)) for key in _EXTRA_KEYS if key in value}) or None,
     )
+    if status:
+        vars(message)[STATUS] = status
     limits.check_size(len(to_json(message.pack())), limits.MESSAGE_BYTES, dotted(path))
     return message
 
 
-def said(role: Role, text: str, path: Path, id: str | None = None) -> Message:
-    """What `as_message` makes of a short text, without the work that other messages need."""
+def text_message(role: Role, text: str, path: Path, id: str | None = None) -> Message:
+    """The same as `as_message` for a message of plain text, but faster."""
     if type(text) is not str or len(text) > limits.MESSAGE_BYTES // 8:
         return as_message({"role": role, "content": text, "id": id}, path)
     return Message.unpack({"role": role, "content": clean_text(text), "id": id or new_id()})

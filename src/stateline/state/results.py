@@ -1,11 +1,17 @@
-"""Reading a call's stored result, which is the text that the model sees."""
+"""The result of a tool call: a tool message, and the status that is stored with it."""
 
 import json
 import re
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pydantic_core import to_json
 
+from stateline.state.messages import STATUS, Message
 from stateline.state.values import Json
+
+Status = Literal["ok", "error", "raised", "unknown", "not_run"]
+"""The tool returned a value, returned an error or raised; or it may have run; or it never started."""
 
 UNSAVED = "The tool ran, but a change was not saved."
 RAISED = "the tool raised"
@@ -13,16 +19,65 @@ RAISED = "the tool raised"
 _EDITED = re.compile(r"\A(\[The approver changed the arguments) to .*\]\n")
 _EXCEPTION = re.compile(rf"\A((?:\[The approver .*\n)?(?:Error: )?{RAISED}) (?s:.*)")
 _DECIMAL = re.compile(r"\s*-?\d+\.\d+\s*")
+_OPENINGS: dict[str, Status] = {
+    f"Error: {RAISED}": "raised",
+    "Error: outcome unknown": "unknown",
+    "Error:": "error",
+    "The call was denied": "not_run",
+    "The call was not run": "not_run",
+}
 
 
-def failed(result: str) -> bool:
-    """Whether it tells of an error, a denial or a call that was not run."""
-    return _own_words(result).startswith(("Error:", "The call was denied", "The call was not run"))
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    text: str
+    """What the tool or the runtime said, without the two remarks below."""
+    edited_arguments: str | None = None
+    """The arguments that an approver put in place of the model's."""
+    unsaved: str | None = None
+    """Why a change that the tool made was dropped."""
+
+    @property
+    def failed(self) -> bool:
+        return self.status != "ok"
+
+    def to_message(self, key: str, tool: str, provider_id: str) -> Message:
+        """The message that the model reads. Its id is the call's key."""
+        text, status = self.text, [str(self.status)]
+        if self.edited_arguments is not None:
+            text = f"[The approver changed the arguments to {self.edited_arguments}]\n{text}"
+            status.append("edited")
+        if self.unsaved is not None:
+            text = f"{text}\n[{UNSAVED} {self.unsaved}]"
+            status.append("unsaved")
+        fields = {"role": "tool", "content": text, "tool_call_id": provider_id, "name": tool, "id": key}
+        return Message.unpack(fields | {STATUS: " ".join(status)})
+
+    @classmethod
+    def of(cls, message: Message) -> "Result":
+        """Read a tool message. If it has no status, being old or written by the app, its text decides."""
+        stored, text = vars(message).get(STATUS, "").split(), message.text
+        arguments = unsaved = None
+        if ("edited" in stored or not stored) and (remark := _EDITED.match(text)):
+            arguments, text = remark[0][len(f"{remark[1]} to ") : -2], text[remark.end() :]
+        if ("unsaved" in stored or not stored) and f"\n[{UNSAVED}" in text:
+            text, _, reason = text.rpartition(f"\n[{UNSAVED}")
+            unsaved = reason[1:-1]
+        guess: Status = next((status for start, status in _OPENINGS.items() if text.startswith(start)), "ok")
+        return cls(stored[0] if stored else guess, text, arguments, unsaved)
 
 
-def result_value(result: str) -> Json:
-    """What the tool returned: as JSON if it reads as that, else as text."""
-    text = _own_words(result)
+def amended(message: Message, **changes: Any) -> Message:
+    """Like `dataclasses.replace`, but it keeps the status of a result."""
+    changed = replace(message, **changes)
+    if STATUS in vars(message):
+        vars(changed)[STATUS] = vars(message)[STATUS]
+    return changed
+
+
+def result_value(text: str) -> Json:
+    """What the tool returned: as JSON if the text reads as JSON, and otherwise as text."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -33,26 +88,17 @@ def result_value(result: str) -> Json:
     return value
 
 
-def unsaved(result: str) -> bool:
-    """Whether it says that the tool ran, but a change was not saved."""
-    return f"\n[{UNSAVED}" in result
+def without_arguments(text: str) -> str:
+    """Keep the remark that the approver changed the arguments, but hide the new ones."""
+    return _EDITED.sub(r"\1]\n", text)
 
 
-def without_arguments(result: str) -> str:
-    """It still says that the approver changed the arguments, but not to what."""
-    return _EDITED.sub(r"\1]\n", result)
-
-
-def without_reason(result: str) -> str:
-    """It still says that a change was not saved, but not why, which names paths of the memory."""
-    before, found, _ = result.partition(UNSAVED)
+def without_reason(text: str) -> str:
+    """Keep the remark that a change was not saved, but hide the reason, which names paths of the memory."""
+    before, found, _ = text.partition(UNSAVED)
     return before + found + ("]" if found and before.endswith("[") else "")
 
 
-def without_exception(result: str) -> str:
-    """It still says that the tool raised, but not what. Libraries quote URLs, keys and queries there."""
-    return _EXCEPTION.sub(r"\1 an exception.", result)
-
-
-def _own_words(result: str) -> str:
-    return _EDITED.sub("", result).partition(f"\n[{UNSAVED}")[0]
+def without_exception(text: str) -> str:
+    """Say that the tool raised, but not what. Libraries quote URLs, keys and queries in their exceptions."""
+    return _EXCEPTION.sub(r"\1 an exception.", text)

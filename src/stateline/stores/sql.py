@@ -119,7 +119,7 @@ def find_orphans(store: Store) -> Iterator[tuple[str, int, int]]:
     """
     if isinstance(store, SQLStore):
         # A public way to run SQL would become part of the stores' API.
-        query = store._query  # noqa: SLF001, RUF100
+        query = store._query  # noqa: SLF001
         for table in ("commits", "marks"):
             branch = -(2**63)
             while found := query(_NEXT_ORPHAN.replace("TABLE", table), [branch]):

@@ -1,54 +1,62 @@
-"""The activity: run a branch's turns with the agent's own loop, under its own lease."""
+"""The activity: run a branch's turns with the agent's own driver and lease."""
 
 import asyncio
 import logging
+from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from stateline.agent.agent import Agent
-from stateline.log.transaction import Transaction
-from stateline.runtime.client import Caller, expire
+from stateline.agent.agent import Agent, spec_of
+from stateline.runtime.client import Client
+from stateline.runtime.recovery import run_next
+from stateline.runtime.spec import Job
 from stateline.state.errors import SchemaError, SessionNotFoundError, StatelineError
+from stateline.state.values import new_id
 from stateline.temporal.workflow import ACTIVITY, Target
-from stateline.turns import admission as inbox
-from stateline.turns import work
+from stateline.turns.admission import give_up
+from stateline.turns.work import Work
 
 logger = logging.getLogger("stateline")
 
 TURNS_PER_SHIFT = 20
-"""Signals pile up in the history while an activity runs, so that of a busy branch must end now and then."""
+"""An activity ends after this many turns, because signals pile up in the history for as long as it runs."""
 
 
-class Shift(Caller):
+class Shift:
     """One activity's work on a branch."""
 
+    def __init__(self, agent: Agent[Any], target: Target) -> None:
+        # A worker runs turns itself, even if its agent is also connected as a caller.
+        job = Job(agent.session(target.session, target.branch).ref, agent.deps)
+        self._client, self._ledger = (
+            Client(replace(spec_of(agent), dispatch=None), job),
+            agent.sessions.ledger,
+        )
+        self.leaving = False
+        """Once this is set, no further turn is claimed."""
+
     async def work(self) -> float | None:
-        """In how many seconds the branch next needs a worker, if ever."""
-        head, _, free = await self._write(_look)
+        """Run the branch's turns. Return in how many seconds it next needs a worker, if ever."""
+        head, _, is_free = await self._client.expire_approvals()
         turns = 0
-        async with self._changes(head) as changed:
-            while work.status(head.doc) == "running":
+        with self._ledger.subscriptions.follow(head) as commits:
+            while Work(head.doc).status == "running":
                 if self.leaving or turns == TURNS_PER_SHIFT:
                     return 0
-                if free:
-                    runner, _ = await self._run_next()
-                    head, free, turns = runner.head, bool(runner.last), turns + 1
+                if is_free:
+                    (head, driver), _ = await run_next(self._client)
+                    is_free, turns = bool(driver and driver.ended_at), turns + 1
                 else:  # Another worker has the lease, or had it when it died.
-                    await changed()
-                    head, _, free = await self._write(_look)
-        rest = work.wake(head.doc)
-        return rest and max(rest, 0)
+                    await commits.wait(self._ledger.clock.lapse_check)
+                    head, _, is_free = await self._client.expire_approvals()
+        wake_at = Work(head.doc).wake_at
+        return wake_at and max(wake_at - self._ledger.clock.now(), 0)
 
     async def give_up(self) -> None:
-        await self._write(lambda tx: inbox.give_up(tx, self._token))
-
-
-def _look(tx: Transaction) -> bool:
-    """Deny the approvals that have expired, and say whether the lease can be had."""
-    expire(tx)
-    return tx.row.lapsed or bool(inbox.handed(tx.doc))
+        if worker := self._client.worker:
+            await self._client.write(lambda t: give_up(t, worker.token, new_id()))
 
 
 class Shifts:
@@ -66,7 +74,7 @@ class Shifts:
     async def drain(self, target: Target) -> float | None:
         if self._closing:
             return 0
-        shift = Shift(self._agent, self._agent._job(target.session, target.branch))
+        shift = Shift(self._agent, target)
         task = asyncio.create_task(self._work(shift, target))
         self._running[task] = shift
         task.add_done_callback(self._running.pop)
@@ -81,7 +89,7 @@ class Shifts:
         return outcome
 
     async def _work(self, shift: Shift, target: Target) -> float | str | None:
-        """Of an error, only the class's name goes to Temporal: its text may quote the conversation."""
+        """After an error, return only its class's name for Temporal, since its text may quote a user."""
         try:
             if target.agent != self._agent.name:
                 raise SchemaError(

@@ -22,7 +22,7 @@ from stateline.state.limits import check_id
 from stateline.temporal.workflow import WAKE, WORKFLOW, Target
 
 _ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}")
-_ID_LENGTH = 255  # The width of the column on Temporal's SQL databases.
+_ID_LENGTH = 255  # This is the width of the column in Temporal's SQL databases.
 _LEAST_HEARTBEAT_SECONDS = 2
 
 
@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
 
 async def connect(agent: Agent[Any], temporal: str | Client, **options: Unpack[Options]) -> None:
     """From now on, the agent hands its turns to the workers. `temporal` is HOST:PORT, or a client."""
-    agent._dispatch = (await Fleet.open(agent, temporal, options)).wake
+    agent.wiring.dispatch = (await Fleet.open(agent, temporal, options)).wake
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Fleet:
         if not (timeout := seconds(options.get("timeout", 10), "timeout")):
             raise StateValidationError.at("timeout", "must be more than 0")
         given = {k: v for k, v in options.items() if k in ("namespace", "api_key", "tls") and v is not None}
-        if given.get("api_key") == "":  # It would turn TLS on.
+        if given.get("api_key") == "":  # Even an empty key would turn TLS on.
             del given["api_key"]
         client = await _client(temporal, given, timeout)
         # A dead worker's turn cannot move before its lease lapses, so an earlier alarm gains nothing.
@@ -90,7 +90,7 @@ async def _client(temporal: object, given: dict[str, Any], timeout: float) -> Cl
         address = temporal.service_client.config.target_host
     elif isinstance(temporal, str) and _ADDRESS.fullmatch(temporal):
         address = temporal
-    else:  # Not quoted, since a URL may hold a password.
+    else:  # The error does not quote the value, since a URL may hold a password.
         raise StateValidationError.at("temporal", "must be HOST:PORT, such as localhost:7233")
     if "namespace" in given:
         check_id(given["namespace"], "namespace")
@@ -127,7 +127,7 @@ def workflow_id(agent: str, session: str, branch: str = "main") -> str:
 
 
 def _fitted(*parts: str) -> str:
-    """A name that no other parts give. It stays readable as far as its length allows."""
+    """Join the parts into a unique name. If it is too long, its end is replaced by a hash."""
     name = "/".join(quote(part, safe="") for part in parts)
     if len(name) > _ID_LENGTH:
         return f"{name[: _ID_LENGTH - 33]}#{hashlib.sha256(name.encode()).hexdigest()[:32]}"

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from datetime import timedelta
+from functools import partial
 from typing import Any, Unpack
 
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from stateline.agent.agent import Agent
+from stateline.agent.agent import Agent, client
 from stateline.runtime.recovery import Upkeep
 from stateline.sessions.sessions import seconds
 from stateline.state.errors import StateValidationError, TemporalError
@@ -39,7 +40,7 @@ async def run_worker(
         if not seconds(value, name):
             raise StateValidationError.at(name, "must be more than 0")
     fleet, shifts = await Fleet.open(agent, temporal, options), Shifts(agent)
-    await agent.sessions.list(limit=1)  # Take no work that a wrong store would keep this worker from doing.
+    await agent.sessions.list(limit=1)  # Fail now if the store cannot be reached, before taking any work.
     worker = Worker(
         fleet.client,
         task_queue=fleet.task_queue,
@@ -58,7 +59,9 @@ async def run_worker(
     polling = asyncio.create_task(worker.run())
     logger.info("Running the turns of %r from the task queue %r.", agent.name, fleet.task_queue)
     try:
-        async with Upkeep(agent, recover_seconds, prune_seconds, 0, fleet.wake):
+        async with Upkeep(
+            agent.sessions, partial(client, agent), recover_seconds, prune_seconds, 0, fleet.wake
+        ):
             await asyncio.wait([polling])
     finally:
         stopping = asyncio.create_task(worker.shutdown())

@@ -3,31 +3,31 @@
 import contextlib
 import inspect
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 from urllib.parse import urlsplit
 
 from typing_extensions import TypeVar
 
 from stateline.log.head import Head
+from stateline.log.migrations import Versions
 from stateline.sessions.session import Session
 from stateline.sessions.state import CDP, State, snapshot
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json
 from stateline.threads import call
 
-if TYPE_CHECKING:
-    from stateline.agent.agent import Agent
-
 M = TypeVar("M", default=Any)
 D = TypeVar("D", default=Any)
 
 
 class Context(Generic[M, D]):
-    def __init__(self, agent: "Agent[M]", head: Head, deps: D, key: str, cdp: CDP | None = None) -> None:
+    def __init__(
+        self, agent: Any, versions: Versions, head: Head, deps: D, key: str, cdp: CDP | None
+    ) -> None:
         self.agent, self.deps = agent, deps
         self.idempotency_key = key
         """The same for every attempt at this call. Pass it on to whatever has the side effect."""
-        self._head, self._cdp, self._versions = head, cdp, agent.sessions._ledger.versions
+        self._head, self._cdp, self._versions = head, cdp, versions
         self._goto: str | None = None
 
     @cached_property
@@ -45,21 +45,31 @@ class Context(Generic[M, D]):
 
     @cached_property
     def session(self) -> Session[M]:
-        return self.agent.session(self._head.log.branch.session, self._head.log.branch.name)
+        branch = self._head.log.branch
+        session: Session[M] = self.agent.session(branch.session, branch.name)
+        return session
 
     def goto(self, node: str) -> None:
         """Make that flow node the next step."""
         self._goto = node
 
-    def _draft(self) -> tuple[Json, Json] | None:
-        """The memory before and after the tool, if it looked at it."""
+
+class CallContext(Context):
+    """A `Context` as the runtime holds it, which can tell what the tool did with it."""
+
+    @property
+    def next_node(self) -> str | None:
+        return self._goto
+
+    def draft(self) -> tuple[Json, Json] | None:
+        """The memory before and after the tool, if the tool used it."""
         if "memory" not in vars(self):
             return None
         return self._versions.memory(self._head), self._versions.schema.dump(self.memory)
 
 
 def as_cdp(url: object) -> CDP | None:
-    """The error does not quote the URL, which is a secret."""
+    """Check a browser's URL. The error does not quote it, since it is a secret."""
     if url is None or url == "":
         return None
     with contextlib.suppress(ValueError):
@@ -69,5 +79,5 @@ def as_cdp(url: object) -> CDP | None:
 
 
 async def resolve_deps(deps: Any, state: State[Any]) -> Any:
-    """A client may be callable too, so only a function is taken for a function of the state."""
+    """Call `deps` with the state if it is a function. Any other callable, such as a client, is passed on."""
     return await call(deps, state) if inspect.isroutine(deps) or isinstance(deps, partial) else deps

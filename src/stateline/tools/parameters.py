@@ -1,12 +1,15 @@
 """A tool's parameters: the JSON Schema that the model sees, and the check of what it sends."""
 
+import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from decimal import Decimal
 from inspect import Parameter
 from itertools import islice
 from typing import Annotated, Any, NotRequired
 
-from pydantic import Field, TypeAdapter, ValidationError, with_config
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_json
@@ -17,7 +20,7 @@ from stateline.state.errors import SchemaError, StatelineError, StateValidationE
 from stateline.state.values import Json, Path, clean_text, dotted, plain
 
 _SHOWN = 20
-_LISTED = 100_000  # pydantic lists all of its complaints or none, and this many take a while.
+_LISTED = 100_000  # pydantic lists all of its errors or none, and listing more than this is slow.
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 
 
@@ -37,7 +40,7 @@ class ArgumentError(StatelineError):
 
 
 def _short(text: str, length: int) -> str:
-    """Cut in the middle, since jsonschema quotes the value first and gives the reason last."""
+    """Cut a long text in the middle, since jsonschema quotes the value first and gives the reason last."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
 
 
@@ -87,13 +90,13 @@ class Typed:
             raise SchemaError(f"has no JSON Schema: {reason}") from error
         for part in _parts(self.schema):
             part.pop("title", None)
-        if "$ref" in self.schema:  # A recursive type. Providers want the root spelt out.
+        if "$ref" in self.schema:  # The type is recursive, and providers refuse a root that is a reference.
             self.schema |= self.schema["$defs"][self.schema.pop("$ref").rpartition("/")[2]]
 
     def validate(self, value: Json, *, forbid_extras: bool = False) -> Any:
         try:
-            # As text, because a strict type refuses the JSON form of a date in a dict.
-            return self._adapter.validate_json(to_json(value), extra="forbid" if forbid_extras else None)
+            # Validate JSON text, because a strict type would refuse the JSON form of a date in a dict.
+            validated = self._adapter.validate_json(to_json(value), extra="forbid" if forbid_extras else None)
         except ValidationError as error:
             if error.error_count() > _LISTED:
                 raise ArgumentError(((), f"{error.error_count()} values do not fit the schema")) from None
@@ -101,6 +104,10 @@ class Typed:
             raise ArgumentError(*map(self._problem, details[: _SHOWN + 1])) from None
         except Exception as error:
             raise ArgumentError(((), f"a validator raised {type(error).__name__}: {error}")) from error
+        # pydantic reads the text "nan" as a float, which then passes any guard such as `amount > 100`.
+        if paths := list(islice(_not_finite(validated, value, ()), _SHOWN + 1)):
+            raise ArgumentError(*((path, "must be a finite number") for path in paths))
+        return validated
 
     def _problem(self, error: ErrorDetails) -> tuple[Path, str]:
         path = error["loc"]
@@ -110,12 +117,36 @@ class Typed:
         return _unknown(path, [key for part in parts for key in part.get("properties", ())])
 
 
+def _not_finite(value: object, given: Json, path: Path) -> Iterator[Path]:
+    """The paths at which a validated value has NaN or infinity. A default, which was not given, may have."""
+    if isinstance(value, float | Decimal):
+        if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
+            yield path
+    elif isinstance(value, BaseModel):
+        for name in value.model_fields_set:
+            yield from _not_finite(getattr(value, name), None, (*path, name))
+    elif dataclasses.is_dataclass(value):
+        yield from _not_finite(
+            {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}, given, path
+        )
+    elif isinstance(value, Mapping):
+        sent = given if isinstance(given, dict) else {}
+        has_aliases = not sent.keys() <= value.keys()  # Then the defaults cannot be told from what was sent.
+        for key, item in value.items():
+            if key in sent or has_aliases or given is None:
+                yield from _not_finite(item, sent.get(key), (*path, key))
+    elif isinstance(value, Collection) and not isinstance(value, str | bytes):
+        sent_items = given if isinstance(given, list) and len(given) == len(value) else [None] * len(value)
+        for index, (item, sent_item) in enumerate(zip(value, sent_items, strict=True)):
+            yield from _not_finite(item, sent_item, (*path, index))
+
+
 def _unknown(path: Path, known: Sequence[str]) -> tuple[Path, str]:
     return path, "is not a known key" + suggest(path[-1], known)
 
 
 def _parts(schema: Json) -> Iterator[dict[str, Any]]:
-    """A schema from pydantic and those in it. A plain walk would mistake properties and defaults for them."""
+    """Yield a schema and its subschemas. A plain walk would mistake defaults and names for schemas."""
     if isinstance(schema, list):
         for item in schema:
             yield from _parts(item)
@@ -144,7 +175,7 @@ class SignatureParameters:
         try:
             self._typed = Typed(object_of(fields), names)
         except SchemaError as error:
-            for name, field in fields.items():  # Find the one to blame.
+            for name, field in fields.items():  # Find the parameter to name in the error.
                 try:
                     Typed(object_of({name: field}), names)
                 except SchemaError as own:

@@ -2,18 +2,14 @@
 
 import contextlib
 import copy
-import inspect
 import json
 import math
 import re
-import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from functools import partial
-from inspect import Parameter
-from types import MethodType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Generic, Union, get_args, get_origin, get_type_hints, overload
+from types import MethodType
+from typing import Any, Generic, overload
 
 from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import ParamSpec, TypeVar
@@ -23,17 +19,14 @@ from stateline.models.base import ToolSpec
 from stateline.state.errors import SchemaError
 from stateline.state.messages import MessageLike
 from stateline.state.values import clean_text
-from stateline.tools.context import Context
-from stateline.tools.parameters import ArgumentError, SchemaParameters, SignatureParameters, read_object
-
-__all__ = ["ArgumentError", "Tool", "ToolResult", "as_tool", "result_text", "tool"]
+from stateline.tools.parameters import SchemaParameters, SignatureParameters, read_object
+from stateline.tools.signature import Signature, is_unbound_method, read_docstring, unwrap
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 Approval = bool | Callable[[Any, dict[str, Any]], bool | Awaitable[bool]]
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_CONTEXT = re.compile(r"""['"]?(\w+\.)*Context(['"\[ |]|$)""")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +42,7 @@ class Tool(Generic[P, R]):
     approval_ttl: float | None
     timeout: float | None
     allow_execution_requests: bool
-    _signature: "_Signature" = field(repr=False)
+    _signature: Signature = field(repr=False)
     _checker: SignatureParameters | SchemaParameters = field(repr=False)
 
     def __post_init__(self) -> None:
@@ -68,15 +61,11 @@ class Tool(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
         """A tool that was declared in a class binds to an instance, as a method does."""
-        if instance is None or not self._unbound:
+        if instance is None or not is_unbound_method(self.fn):
             return self
         bound, method = copy.copy(self), MethodType(self.fn, instance)
         vars(bound).update(fn=method, __wrapped__=method)
         return bound
-
-    @property
-    def _unbound(self) -> bool:
-        return self._signature.is_method and not inspect.ismethod(self.fn)
 
     def parse(self, arguments: str | Mapping[str, Any]) -> dict[str, Any]:
         """Validated keyword arguments for `run`, or `ArgumentError`."""
@@ -147,13 +136,15 @@ def tool(
         fn, name = None, fn
 
     def declare(fn: Callable[..., Any]) -> Tool:
-        inner, _ = _unwrap(fn)
+        inner, fixed = unwrap(fn, stop_at=Tool)
         own_name = getattr(fn, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
         chosen = own_name if name is None else name
         try:
             _check_options(chosen, description, approval)
-            signature = _Signature(fn, typed=parameters is None)
-            summary, descriptions = _read_docstring(signature.docstring)
+            if isinstance(inner, Tool):  # Declaring it again would silently drop its `approval`.
+                raise SchemaError("it is a tool already. To declare it anew, use its `.fn`.")
+            signature = Signature(fn, inner, fixed, typed=parameters is None)
+            summary, descriptions = read_docstring(signature.docstring)
             checker = (
                 SignatureParameters(signature.parameters, descriptions, signature.names())
                 if parameters is None
@@ -183,7 +174,7 @@ def as_tool(value: Callable[..., Any]) -> Tool:
     if not callable(value):
         raise SchemaError(f"A tool is a function, not {value!r:.80}.")
     declared = value if isinstance(value, Tool) else tool(value)
-    if declared._unbound:
+    if is_unbound_method(declared.fn):
         raise SchemaError(
             f"Tool {declared.name!r} is a method. Take it from an instance, not from the class."
         )
@@ -216,133 +207,6 @@ def _seconds(value: object, option: str) -> float | None:
     return float(seconds)
 
 
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """What a docstring says of the function, and of each parameter."""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    try:
-        parsed = docstring_parser.parse(f"\n{text}")  # The parser dedents all lines but the first.
-    except (docstring_parser.ParseError, IndexError):
-        return text, {}
-    described = {
-        name.strip(): parameter.description
-        for parameter in parsed.params
-        for name in parameter.arg_name.split(",")
-        if parameter.description
-    }
-    # A caution such as "Ask the customer first" is meant for the model, wherever it stands.
-    summary = parsed.description or ""
-    notes = [each.description or "" for each in parsed.meta if each.args[0] in ("notes", "warnings")]
-    if parsed.style is docstring_parser.DocstringStyle.GOOGLE:  # Its parser drops prose after a section.
-        notes += re.findall(r"(?m)^(?!\w[\w ]*:$)\S.*(?:\n.+)*", text[len(summary) :])
-    return "\n\n".join(filter(None, map(str.strip, [summary, *notes]))), described
-
-
-def _unwrap(fn: Any) -> tuple[Any, list[str]]:
-    """What is behind decorators and partials, and the keywords that those have fixed."""
-    fixed: list[str] = []
-    while True:
-        fn = inspect.unwrap(fn, stop=lambda each: isinstance(each, partial | Tool))
-        if not isinstance(fn, partial):
-            return fn, fixed
-        fixed += fn.keywords
-        fn = fn.func
-
-
-class _Signature:
-    """Which of a function's parameters the model fills, and how to call it."""
-
-    def __init__(self, fn: Callable[..., Any], *, typed: bool) -> None:
-        inner, fixed = _unwrap(fn)
-        if isinstance(inner, Tool):  # Declaring it again would silently drop its `approval`.
-            raise SchemaError("it is a tool already. To declare it anew, use its `.fn`.")
-        try:
-            # From 3.14 annotations are evaluated here. Format.FORWARDREF (3) lets one name a missing type.
-            lenient: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
-            everything = list(inspect.signature(fn, **lenient).parameters.values())
-        except (TypeError, ValueError) as error:
-            raise SchemaError(f"it must be a function with a signature: {error}.") from error
-        self._function = inner if inspect.isroutine(inner) or inspect.isclass(inner) else inner.__call__
-        if inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(self._function):
-            raise SchemaError("a tool returns one result, so it cannot be a generator.")
-        self.docstring = inspect.cleandoc(
-            (inspect.isfunction(fn) and fn.__doc__) or self._function.__doc__ or inner.__doc__ or ""
-        )
-        # What a partial has fixed, such as a client or a tenant, is not the model's to see or override.
-        free = [each for each in everything if each.name not in fixed]
-        self.is_method = inspect.isfunction(fn) and bool(free) and free[0].name == "self" and _in_class(fn)
-        names = self.names()
-        free = [_resolved(each, names, typed) for each in free[self.is_method :]]
-        self.context = free.pop(0) if free and _is_context(free[0].annotation) else None
-        self.parameters = free
-        self.reserved = [*fixed, *(["self"] if self.is_method or inspect.ismethod(self._function) else [])]
-        self.reserved += [self.context.name] if self.context else []
-        for each in free:
-            if each.kind is Parameter.VAR_POSITIONAL:
-                raise SchemaError(f"a model passes arguments by name, so it cannot fill *{each.name}.")
-            if _is_context(each.annotation):
-                raise SchemaError(f"the Context, {each.name!r}, must be the first parameter.")
-            if each.name == "ctx" and each.annotation is Parameter.empty:
-                raise SchemaError("the model would fill 'ctx'. Annotate it: `ctx: Context`.")
-
-    def arrange(self, ctx: object, kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        keywords = dict(kwargs)
-        by_position = (each for each in self.parameters if each.kind is Parameter.POSITIONAL_ONLY)
-        args = [keywords.pop(each.name, each.default) for each in by_position]
-        if self.context and self.context.kind is Parameter.KEYWORD_ONLY:
-            keywords[self.context.name] = ctx
-        elif self.context:
-            args.insert(0, ctx)
-        return args, keywords
-
-    def names(self) -> dict[str, Any]:
-        """What an annotation may name: globals, and the locals of the running scopes around the function."""
-        function = inspect.unwrap(self._function)
-        module = getattr(function, "__globals__", None)
-        if module is None:
-            return dict(getattr(inspect.getmodule(function), "__dict__", {}))
-        names: dict[str, Any] = {}
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
-            if frame.f_globals is module and function.__qualname__.startswith(f"{frame.f_code.co_qualname}."):
-                names = dict(frame.f_locals) | names
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # Not assigned yet.
-                names[name] = cell.cell_contents
-        return {**module, **names}
-
-
-def _in_class(fn: Callable[..., Any]) -> bool:
-    scope = fn.__qualname__.rpartition(".")[0]
-    return bool(scope) and not scope.endswith("<locals>")
-
-
-def _resolved(parameter: Parameter, names: dict[str, Any], typed: bool) -> Parameter:
-    """One at a time, so that a type which is not needed, such as the result's, need not be importable."""
-    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    try:
-        return parameter.replace(annotation=get_type_hints(holder, {}, names, include_extras=True)["it"])
-    except Exception as error:  # A string annotation is any expression.
-        text = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
-        if _is_context(text) or (isinstance(text, str) and _CONTEXT.match(text)):
-            return parameter.replace(annotation=Context)
-        if not typed:
-            return parameter
-        raise SchemaError(
-            f"cannot resolve the type of {parameter.name!r}: {error}. "
-            "Import it at run time, or apply @tool in the function that defines it."
-        ) from error
-
-
-def _is_context(annotation: Any) -> bool:
-    origin = get_origin(annotation) or annotation
-    if origin in (Annotated, Union, UnionType):
-        return any(map(_is_context, get_args(annotation)))
-    return origin is Context
-
-
 @dataclass(frozen=True)
 class ToolResult:
     """A tool's result together with an update of the session, which are stored in one commit."""
@@ -357,7 +221,7 @@ class ToolResult:
 
 
 def result_text(value: object) -> str:
-    """What the model reads. This never raises, because the tool's effect has happened."""
+    """Turn a result into text for the model. This never raises, because the tool's effect has happened."""
     if isinstance(value, str):
         return clean_text(str.__str__(value))
     with contextlib.suppress(Exception):
@@ -366,6 +230,6 @@ def result_text(value: object) -> str:
         loose = to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null", fallback=str)
         return clean_text(json.dumps(loose, ensure_ascii=False, separators=(",", ":")))
     except Exception as error:
-        # Not its repr, which would show the fields that a model excludes from its dumps.
+        # Do not use the repr, which would show the fields that a model excludes from its dumps.
         kind = type(value).__name__
         return clean_text(f"The tool ran, but its result ({kind}) cannot be shown as JSON: {error!s:.200}")

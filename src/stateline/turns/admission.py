@@ -1,16 +1,19 @@
-"""How input enters a branch and how a worker comes by the lease. Each function is part of one transaction."""
+"""How a turn begins and ends: input is admitted or queued, and a worker takes the lease or passes it on."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
-from stateline.log.transaction import Transaction
+from stateline.log.commit import Entry
 from stateline.log.update import Update
 from stateline.state import limits
 from stateline.state.errors import SessionBusyError, StateValidationError
 from stateline.state.messages import Message
-from stateline.state.values import Json, new_id
-from stateline.stores import Lease
-from stateline.turns import work
+from stateline.state.values import Json
+from stateline.stores.base import Lease
+from stateline.turns import calls, waits
+from stateline.turns.records import OpenTurn, Purpose, Queued, Ready, StopReason
+from stateline.turns.steps import Rules, Worker
+from stateline.turns.work import Transition
 
 Policy = Literal["queue", "reject", "interrupt", "steer"]
 
@@ -19,13 +22,12 @@ STOPPED = {"cancel": "the turn was cancelled", "interrupt": "new input interrupt
 
 @dataclass(frozen=True)
 class Input:
-    """What starts a turn."""
+    """What starts a turn. Its `id` becomes the turn's."""
 
+    id: str
     update: Update = field(default_factory=Update)
     author: str = "user"
-    about: dict[str, Any] = field(default_factory=dict)
-    """More for the turn's record, such as the call whose decision it acts on."""
-    id: str = field(default_factory=new_id)
+    purpose: Purpose = field(default_factory=Purpose)
 
 
 class Ticket(NamedTuple):
@@ -34,177 +36,197 @@ class Ticket(NamedTuple):
     turn: str
     since: int
 
-
-class Worker(NamedTuple):
-    """One claim on a lease."""
-
-    token: str
-    seconds: float
-
-    @property
-    def grace(self) -> float:
-        return min(self.seconds, work.HANDOVER_SECONDS)
+    @classmethod
+    def of(cls, first: Entry) -> "Ticket":
+        """The ticket of the input that this commit accepted."""
+        return cls(first.note.get("queued") or first.turn or "", first.version - 1)
 
 
-def admit(tx: Transaction, input: Input, policy: Policy, worker: Worker | None) -> Ticket:
-    """Begin the input's turn, or if the branch is busy, do as the policy says. With no worker, queue it."""
+def admit(t: Transition, input: Input, policy: Policy, worker: Worker | None) -> Ticket:
+    """Begin the input's turn, or follow the policy if the branch is busy. With no worker, always queue it."""
+    tx, session = t.tx, t.tx.row.branch.session
     ticket = Ticket(input.id, tx.head.version)
     if worker and not tx.row.holder:
-        _begin(tx, input, worker)
+        _begin(t, input, worker, worker.wants)
         tx.update(input.update)
         return ticket
-    if policy == "reject" and busy(tx, worker):
-        raise SessionBusyError(f"Session {tx.row.branch.session!r} is in a turn. Send again when it ends.")
-    if len(tx.doc["queue"]) >= limits.QUEUED_INPUTS:
+    if policy == "reject" and is_busy(t, worker):
+        raise SessionBusyError(f"Session {session!r} is in a turn. Send again when it ends.")
+    if len(t.queue) >= limits.QUEUED_INPUTS:
         raise SessionBusyError(
-            f"Session {tx.row.branch.session!r} has {limits.QUEUED_INPUTS:,} inputs queued, which is the"
-            " limit. Send again when it has caught up."
+            f"Session {session!r} has {limits.QUEUED_INPUTS:,} inputs queued, which is the limit."
+            " Send again when it has caught up."
         )
-    tx.trial(input.update)
-    if policy == "interrupt":
-        # A decision is no input that newer input could supersede.
-        for id in [id for id, queued in tx.doc["queue"].items() if "decided" not in queued["about"]]:
-            stop(tx, id, "interrupt")
-        if "turn" in tx.doc:
-            stop(tx, tx.doc["turn"]["id"], "interrupt")
-    queued = {"update": input.update.to_json(), "author": input.author, "about": input.about}
-    if input.update.memory:
-        queued["schema"] = tx.doc["schema"]["version"]
-    work.put(tx, "queue", input.id, **queued, **({"steer": True} if policy == "steer" else {}))
+    tx.check(input.update)
+    if policy == "interrupt":  # Newer input supersedes all earlier input, but not a decision.
+        for id in [id for id, queued in t.queue.items() if not queued.purpose.decided]:
+            stop(t, id, "interrupt")
+        stop(t, t.turn_id, "interrupt")
+    schema = t.doc["schema"]["version"] if input.update.memory else None
+    queued = Queued(update=input.update.to_json(), author=input.author, purpose=input.purpose, schema=schema)
+    t.put_queued(input.id, replace(queued, steer=policy == "steer"))
     tx.author, tx.note["queued"] = input.author, input.id
     return ticket
 
 
-def busy(tx: Transaction, worker: Worker | None) -> bool:
-    """A lapsed lease stands in no worker's way. To a caller that hands over, it is work yet to be done."""
-    return bool(tx.row.holder) and not (worker and tx.row.lapsed)
+def is_busy(t: Transition, worker: Worker | None) -> bool:
+    """A worker can take a lapsed lease. To a caller that runs no turns, the branch is busy even then."""
+    return bool(t.tx.row.holder) and not (worker and t.tx.row.lapsed)
 
 
-def hand_over(tx: Transaction, id: str, about: Json) -> None:
-    """Mark input that was just queued as any worker's to take. `about` is for its turn's record."""
-    work.put(tx, "queue", id, handed=about)
-    if not tx.row.holder:  # Once this lapses the branch is due, so the input is found if no worker is told.
-        tx.lease = Lease(None, id, work.HANDOVER_SECONDS)
+def hand_over(t: Transition, id: str, wants: Purpose) -> None:
+    """Let any worker take input that was just queued."""
+    t.put_queued(id, replace(t.queue[id], handed_over=wants))
+    if not t.tx.row.holder:  # When this lease lapses, recovery finds the input even if no worker was told.
+        t.tx.lease = Lease(None, id, t.handover)
 
 
-def _begin(tx: Transaction, input: Input, worker: Worker) -> None:
-    tx.doc.pop("failed", None)
-    tx.author, tx.turn = input.author, input.id
-    work.expire_approvals(tx)
-    tx.doc["turn"] = {"id": input.id, "version": tx.version, "slot": tx.end, **input.about}
-    if "goto" in tx.doc:
-        tx.doc["turn"]["detoured"] = tx.doc["goto"]
-    tx.lease = Lease(input.id, worker.token, worker.seconds)
+def claim(t: Transition, rules: Rules, worker: Worker, wanted: str | None) -> None:
+    """Take the lease if it has lapsed, or is reserved for the `wanted` turn or for any worker.
+
+    The worker then has the open turn or the oldest queued one, which may stand before the one it wants.
+    """
+    row, reserved_for = t.tx.row, wanted or t.handed_over
+    if not (row.lapsed or (reserved_for and row.holder == reserved_for)):
+        return
+    if turn := t.turn:
+        in_the_way = wanted not in (None, turn.id)
+        turn = replace(turn, takeovers=turn.takeovers + 1, orphaned=turn.orphaned or in_the_way)
+        _take_over(t, turn if in_the_way else _with(turn, worker.wants.to_json()), worker)
+        calls.inherit(t, rules)
+        return
+    id, queued = next(iter(t.queue.items()))
+    input = _dequeue(t, id)
+    _begin(t, input, worker, worker.wants if wanted in (None, id) else Purpose())
+    t.tx.lease = Lease(reserved_for, worker.token, worker.lease_seconds)
+    try:
+        _require_same_schema(t, queued)
+        t.tx.update(input.update)
+    except StateValidationError as error:
+        # The state changed while the input waited. Keep its messages, but do not run without the rest.
+        said = [m for m in input.update.messages if isinstance(m, Message) and m.role != "tool"]
+        t.tx.put([message for message in said if message.id not in t.calls])
+        t.tx.note["refused"] = [list(problem) for problem in error.problems]
+        t.warnings.append(f"queued input no longer fits, at {', '.join(error.paths)}, and was not run.")
+        end_turn(t, "cancelled")
 
 
-def _dequeued(tx: Transaction, id: str) -> Input:
-    queued = work.take(tx, "queue", id)
-    about = queued["about"] | queued.get("handed", {})
-    return Input(Update.from_json(queued["update"]), queued["author"], about, id)
-
-
-def _require_its_schema(tx: Transaction, queued: Json) -> None:
-    """A migration converts a memory, not a patch. Dollars that waited in the queue must not land as cents."""
-    if "schema" in queued and queued["schema"] != tx.doc["schema"]["version"]:
-        raise StateValidationError.at(
-            "memory", "was sent before the session was migrated. Send it anew, with a new key"
+def revive(t: Transition, id: str, worker: Worker) -> None:
+    """Open this turn again, if it is the last one and failed."""
+    if not t.tx.row.holder and (failed := t.failed) and failed.id == id:
+        t.failed = None
+        _take_over(
+            t, _with(replace(failed, orphaned=False), worker.wants.to_json() | {"takeovers": 0}), worker
         )
 
 
-def claim(tx: Transaction, wanted: str | None, worker: Worker) -> None:
-    """Take the lease if it has lapsed, or is being kept for the wanted turn or for any worker."""
-    wanted = wanted or handed(tx.doc)
-    if not (tx.row.lapsed or (wanted and tx.row.holder == wanted)):
-        return
-    if turn := tx.doc.get("turn"):
-        tx.doc["turn"] = turn | {"takeovers": turn.get("takeovers", 0) + 1}
-        _take_over(tx, worker)
-        return
-    id, queued = next(iter(tx.doc["queue"].items()))
-    input = _dequeued(tx, id)
-    _begin(tx, input, worker)
-    tx.lease = Lease(wanted, worker.token, worker.seconds)
-    try:
-        _require_its_schema(tx, queued)
-        tx.update(input.update)
-    except StateValidationError as error:
-        # The state moved while it waited. Keep what was said, but do not run without the rest.
-        tx.put([message for message in input.update.messages if isinstance(message, Message)])
-        tx.note["refused"] = [list(problem) for problem in error.problems]
-        work.end_turn(tx, "cancelled", grace=worker.grace)
+def give_up(t: Transition, token: str, placeholder: str) -> None:
+    """Stop the worker that has this token, and leave its turn for the next worker to take at once."""
+    if t.tx.row.holder == token:
+        _take_over(t, t.running, Worker(placeholder, 0))
+        t.tx.lease = Lease(token, placeholder, 0)
 
 
-def revive(tx: Transaction, worker: Worker) -> None:
-    """Take up the last turn again, after it failed."""
-    tx.doc["turn"] = tx.doc.pop("failed") | {"takeovers": 0}
-    _take_over(tx, worker)
-
-
-def give_up(tx: Transaction, token: str) -> None:
-    """Stop the worker that has this token, and leave its turn open for the next to take at once."""
-    if tx.row.holder == token:
-        _take_over(tx, Worker(new_id(), 0))
-        tx.lease = Lease(token, new_id(), 0)
-
-
-def _take_over(tx: Transaction, worker: Worker) -> None:
-    # Always a commit: the version that it moves is what refuses the former worker's late writes.
-    tx.author, tx.turn, tx.note["resumed"] = "recovery", tx.doc["turn"]["id"], True
-    tx.doc["turn"] = {**tx.doc["turn"], "epoch": tx.version}
-    tx.lease = Lease(None, worker.token, worker.seconds)
-
-
-def absorb(tx: Transaction) -> None:
-    """Let the input that came to steer join the running turn, each as a commit of its own."""
-    for id in steering(tx.doc):
+def admit_steering(t: Transition) -> None:
+    """Let the input that came to steer join the running turn, each in a commit of its own."""
+    for id in t.steering:
+        queued = t.queue[id]
         try:
-            _require_its_schema(tx, tx.doc["queue"][id])
-            tx.trial(Update.from_json(tx.doc["queue"][id]["update"]))
+            _require_same_schema(t, queued)
+            t.tx.update(Update.from_json(queued.update))
         except StateValidationError:
-            work.put(tx, "queue", id, steer=False)  # Its own turn reports that to its caller.
+            t.put_queued(
+                id, replace(queued, steer=False)
+            )  # Its own turn will report the error to its caller.
             continue
-        input = _dequeued(tx, id)
-        tx.update(input.update)
-        tx.author, tx.note["joined"] = input.author, [id, tx.doc["turn"]["version"]]
-        tx.seal()
+        t.take_queued(id)
+        t.tx.author, t.tx.note["joined"] = queued.author, [id, t.running.version]
+        t.tx.seal()
 
 
-def steering(doc: Json) -> list[str]:
-    return [id for id, queued in doc["queue"].items() if queued.get("steer") and not queued["about"]]
-
-
-def stop(tx: Transaction, id: str, reason: str) -> bool:
-    """Ask a running or queued turn to end. A queued one still adds its input, so nothing said is lost."""
-    if id in tx.doc["queue"]:
-        about = tx.doc["queue"][id]["about"]
-        work.put(tx, "queue", id, about=about | _stop_mark(about, reason))
-    elif tx.doc.get("turn", {}).get("id") == id:
-        tx.doc["turn"] = _stop_mark(tx.doc["turn"], reason) | tx.doc["turn"]
+def stop(t: Transition, id: str | None, reason: StopReason) -> bool:
+    """Ask a running or queued turn to end. A queued one still adds its messages, so nothing said is lost."""
+    # A trigger has no message until its handlers accept it, so an interrupt waits for them.
+    if id and (queued := t.queue.get(id)):
+        purpose = queued.purpose
+        deferred = purpose.trigger and reason == "interrupt"
+        purpose = replace(purpose, superseded=True) if deferred else replace(purpose, stop=reason)
+        t.put_queued(id, replace(queued, purpose=purpose))
+    elif (turn := t.turn) and turn.id == id:
+        deferred = turn.trigger and not turn.admitted and reason == "interrupt"
+        t.turn = replace(turn, superseded=True) if deferred else replace(turn, stop=turn.stop or reason)
     else:
         return False
     return True
 
 
-def unheard(turn: Json) -> bool:
-    """Whether it is a trigger's turn that its handlers have yet to let in."""
-    return "trigger" in turn and "admitted" not in turn
+def cancel(t: Transition, id: str | None, reason: StopReason) -> bool:
+    """Stop that turn, or else the first open one. A cancel also denies the calls that wait."""
+    running = t.turn_id
+    denied = reason == "cancel" and waits.withdraw(t, id, STOPPED[reason])
+    stopped = stop(t, id or running or t.next_up, reason)
+    if denied or stopped:
+        t.tx.note["cancelled"] = id or running
+    return denied or stopped
 
 
-def _stop_mark(turn: Json, reason: str) -> dict[str, Json]:
-    """A trigger has no message until its handlers agree, so newer input ends it only after those."""
-    return {"superseded": True} if unheard(turn) and reason == "interrupt" else {"stop": reason}
+def end_turn(t: Transition, status: str, why: str = "the turn ended") -> None:
+    """End the running turn. The same append releases the lease, or reserves it for the next queued input."""
+    turn, failed = t.running, status == "failed"
+    for key, call in t.turn_calls.items():
+        # A failure that may pass must not spend an approval, so such a call stays for the turn's next try.
+        if not (failed and isinstance(call, Ready) and call.asked_in and not call.denial):
+            calls.abandon(t, key, why)
+    t.turn = None
+    if failed:
+        t.failed = replace(turn, stop=None)
+    t.tx.turn, t.tx.note["ended"] = turn.id, status
+    t.tx.lease = Lease(t.tx.row.holder, t.next_up, t.handover)
 
 
-def next_up(doc: Json) -> str | None:
-    """The queued turn that may begin now."""
-    return None if "turn" in doc else next(iter(doc["queue"]), None)
+def close_all(t: Transition, why: str) -> None:
+    """Leave no work open, in a branch or session that starts from this state."""
+    for key in list(t.calls):
+        calls.abandon(t, key, why)
+    if t.turn_id:
+        t.tx.turn, t.tx.note["ended"] = t.turn_id, "cancelled"
+    t.turn = t.failed = None
+    t.doc["queue"] = {}
 
 
-def handed(doc: Json) -> str | None:
-    """The queued turn that may begin now, if no caller is going to run it."""
-    id = next_up(doc)
-    return id if id and "handed" in doc["queue"][id] else None
+def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:
+    tx = t.tx
+    tx.author, tx.turn = input.author, input.id
+    tx.lease = Lease(input.id, worker.token, worker.lease_seconds)
+    t.failed = None
+    waits.expire(t)
+    start = {"id": input.id, "version": tx.version, "slot": tx.end}
+    t.turn = replace(
+        OpenTurn.from_json(start | input.purpose.to_json() | wants.to_json()), goto_at_start=t.goto
+    )
+    for key in waits.stranded(t):
+        calls.abandon(t, key, "its turn failed")
 
 
-def is_open(doc: Json, id: str) -> bool:
-    return id in doc["queue"] or doc.get("turn", {}).get("id") == id
+def _with(turn: OpenTurn, stored: dict[str, Json]) -> OpenTurn:
+    return OpenTurn.from_json(turn.to_json() | stored)
+
+
+def _take_over(t: Transition, turn: OpenTurn, worker: Worker) -> None:
+    # A takeover always commits, because the new version is what refuses the former worker's late writes.
+    t.tx.author, t.tx.turn, t.tx.note["resumed"] = "recovery", turn.id, True
+    t.turn = replace(turn, epoch=t.tx.version)
+    t.tx.lease = Lease(None, worker.token, worker.lease_seconds)
+
+
+def _dequeue(t: Transition, id: str) -> Input:
+    queued = t.take_queued(id)
+    purpose = Purpose.from_json(queued.purpose.to_json() | (queued.handed_over or Purpose()).to_json())
+    return Input(id, Update.from_json(queued.update), queued.author, purpose)
+
+
+def _require_same_schema(t: Transition, queued: Queued) -> None:
+    """A migration converts the memory but not a queued patch, which could then add dollars to cents."""
+    if queued.schema not in (None, t.doc["schema"]["version"]):
+        text = "was sent before the session was migrated. Send it anew, with a new key"
+        raise StateValidationError.at("memory", text)

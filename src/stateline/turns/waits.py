@@ -1,19 +1,21 @@
-"""Deciding a pending call. The decision is committed first; a turn of its own then acts on it."""
+"""Calls that wait, and what ends a wait: a decision, its expiry, or a cancel.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+A wait holds no lease. Its decision is committed first, and a turn of its own then acts on it.
+"""
+
+from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
 from stateline.log.commit import Entry
-from stateline.log.transaction import Transaction
+from stateline.log.config import allows
 from stateline.log.update import digest
-from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.errors import ConflictError
 from stateline.state.values import Json
-from stateline.tools.parameters import read_object
-from stateline.tools.tool import ArgumentError, Tool
-from stateline.turns import work
+from stateline.turns.calls import abandon
+from stateline.turns.records import Call, Ready, Waiting, reply_of
+from stateline.turns.steps import Rules
+from stateline.turns.work import Transition, Work
 
 
 @dataclass(frozen=True)
@@ -24,59 +26,74 @@ class Decision:
     arguments: Json = None
     reason: str | None = None
 
-    def repeats(self, tx: Transaction) -> Entry | None:
-        """The commit that made this same decision, if there is one."""
-        try:  # No caller's key can hold a control character.
-            return tx.repeats(f"\0decision:{self.call}", digest(self.approved, self.arguments))
-        except ConflictError:
-            raise ConflictError(f"The call {self.call!r} was already decided otherwise.") from None
 
-    def record(self, tx: Transaction, turn: str, tools: Mapping[str, Tool]) -> Json:
-        """Make the call ready for that turn, and return it."""
-        call = work.calls(tx.doc, "pending").get(self.call)
-        if not call:
-            closed = tx.find([self.call])[self.call]
-            why = f"is already decided: {closed[1].text:.200}" if closed else "does not await a decision."
-            raise ConflictError(f"The call {self.call!r} {why}")
-        fields: dict[str, Any] = {"state": "ready", "turn": turn, "asked": call["turn"]}
-        if not self.approved:
-            fields["denial"] = "The call was denied and not run." + (
-                f" Reason: {self.reason}" if self.reason else ""
-            )
-        elif self.arguments is not None:
-            arguments = checked_arguments(self.arguments, tools.get(call["tool"]))
-            fields |= {"arguments": to_json(arguments).decode(), "edited": True}
-        else:  # A deploy may have changed the tool. Then the call stays pending, to be approved with others.
-            checked_arguments(call["arguments"], tools.get(call["tool"]))
-        work.put(tx, "calls", self.call, **fields)
-        tx.note["decision"] = {key: value for key, value in vars(self).items() if value is not None}
+def repeated(t: Transition, decision: Decision) -> Entry | None:
+    """Return the commit that made this same decision, if there is one."""
+    try:  # A caller's own key cannot clash with this one, since it may hold no control character.
+        return t.tx.repeats(f"\0decision:{decision.call}", digest(decision.approved, decision.arguments))
+    except ConflictError:
+        raise ConflictError(f"The call {decision.call!r} was already decided otherwise.") from None
+
+
+def awaited(t: Transition, key: str) -> Waiting:
+    """Return the call that a decision is about, or raise if it is not waiting."""
+    if isinstance(call := t.calls.get(key), Waiting):
         return call
+    closed = t.tx.find([key])[key]
+    why = f"is already decided: {closed[1].text:.200}" if closed else "does not await a decision."
+    raise ConflictError(f"The call {key!r} {why}")
 
 
-def checked_arguments(given: Json, tool: Tool | None) -> dict[str, Json]:
-    """The arguments to approve, checked as far as the tool is known here."""
-    try:
-        arguments = read_object(given)
-        if tool:
-            tool.parse(arguments)
-    except ArgumentError as error:
-        raise StateValidationError.at("arguments", str(error)) from None
-    return arguments
+def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments: Json = None) -> None:
+    """Make the call ready for that turn. `arguments` are the approver's, once they have been validated."""
+    call = awaited(t, decision.call)
+    ready = replace(Ready.from_json(call.to_json()), turn=turn, asked_in=call.turn)
+    if not decision.approved:
+        reason = f" Reason: {decision.reason}" if decision.reason else ""
+        ready = replace(ready, denial=f"The call was denied and not run.{reason}")
+    elif obstacle := _obstacle(t, rules, call):
+        raise ConflictError(f"The call {decision.call!r} cannot run: {obstacle}. It still awaits a decision.")
+    elif arguments is not None:
+        ready = replace(ready, arguments=to_json(arguments).decode(), edited=True)
+    t.put_call(decision.call, ready)
+    t.tx.note["decision"] = {key: value for key, value in vars(decision).items() if value is not None}
 
 
-def deny_pending(tx: Transaction, turn: str | None, why: str) -> bool:
-    """Deny the calls that a turn left pending, or all of them."""
-    keys = [key for key, call in work.calls(tx.doc, "pending").items() if turn in (None, call["turn"])]
+def _obstacle(work: Work, rules: Rules, call: Call) -> str | None:
+    if not rules.tool_of(call):
+        return f"this agent has no tool {call.tool!r}"
+    return (
+        None if allows(work.config, call.tool) else f"the tool {call.tool!r} is not enabled for this session"
+    )
+
+
+def expire(t: Transition) -> None:
+    for key, call in t.waiting.items():
+        if call.expires and call.expires <= t.tx.now:
+            abandon(t, key, "its approval request expired")
+
+
+def withdraw(t: Transition, turn: str | None, why: str) -> bool:
+    """Close the calls that a turn left waiting, or those of all turns. Return whether there were any."""
+    left = t.waiting | stranded(t)
+    keys = [key for key, call in left.items() if turn is None or turn in (call.turn, call.asked_in)]
     for key in keys:
-        work.abandon(tx, key, why)
+        abandon(t, key, why)
     return bool(keys)
 
 
-def blocked(doc: Json) -> bool:
-    """Whether the reply that the running turn is answering still has a call that is not its to close."""
-    turn = doc["turn"]
-    reply = turn.get("decided", "").rpartition(".")[0]
+def stranded(work: Work) -> dict[str, Call]:
+    """The approved calls whose turn failed before it could start them. They run if it is resumed."""
+    calls = work.calls.items()
+    return {
+        k: call for k, call in calls if isinstance(call, Ready) and call.turn and not work.is_open(call.turn)
+    }
+
+
+def must_wait(work: Work) -> bool:
+    """Whether the reply that the running turn is answering has a call that the turn cannot finish."""
+    turn = work.running
+    reply = reply_of(turn.decided or "")
     return any(
-        turn["id"] in (call.get("turn"), call.get("asked")) or key.rpartition(".")[0] == reply
-        for key, call in doc["calls"].items()
+        turn.id in (call.turn, call.asked_in) or reply_of(key) == reply for key, call in work.calls.items()
     )

@@ -1,31 +1,20 @@
-"""A branch's open work, as its document holds it. The agent does the work; history must close it too.
-
-- `turn`: the turn that holds the lease, with its `id`, first `version` and first message `slot`.
-  `stop` asks its worker to end it. A new `epoch` tells a former worker that the turn was taken over,
-  and `takeovers` counts how often. `detoured` is the `goto` that was waiting when it began.
-- `failed`: the last turn, if it failed and may be taken up again.
-- `queue`: accepted input that waits for its turn, by turn id, oldest first.
-- `calls`: tool calls without a result, by key. A call's `state` is `new`, `running`, `pending` (it awaits a
-  decision, and names the `turn` that asked) or `ready` (it is decided, and names the `turn` that acts on it
-  and the one that `asked`). One that `repeats` an earlier call has that call's idempotency key.
-"""
+"""`Work` reads a branch's open work from its document. `Transition` changes it, within one transaction."""
 
 import json
-import time
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from stateline.log.head import Doc
+from stateline.log.commit import Doc
 from stateline.log.transaction import Transaction
+from stateline.state.errors import StateValidationError, suggest
 from stateline.state.messages import Message
-from stateline.state.values import Json, plain
-from stateline.stores.base import Lease, Status
+from stateline.state.values import DELETE, Json, plain
+from stateline.stores.base import Status
+from stateline.turns.records import Call, OpenTurn, Position, Queued, Record, Summary, Waiting, read_call
 
-HANDOVER_SECONDS = 2.0
-"""How long the lease is kept for the caller of the next queued input."""
-
-MOVED_ON = "The call was not run, because the flow moved on."
+R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -43,105 +32,191 @@ class Pending:
         return vars(self) | {"expires": self.expires and self.expires.isoformat()}
 
 
-def calls(doc: Doc, *states: str) -> dict[str, Json]:
-    return {key: call for key, call in doc["calls"].items() if call["state"] in states}
+class _Key(Generic[R]):
+    """A record that the document may have under one key. Only a `Transition` can set it."""
+
+    def __init__(self, key: str, kind: type[R]) -> None:
+        self._key, self._kind = key, kind
+
+    def __get__(self, work: "Work", _: object) -> R | None:
+        return self._kind.from_json(work.doc[self._key]) if self._key in work.doc else None
+
+    def __set__(self, transition: "Transition", record: R | None) -> None:
+        if record is None:
+            transition.tx.doc.pop(self._key, None)
+        else:
+            transition.tx.doc[self._key] = record.to_json()
 
 
-def expired(call: Json) -> bool:
-    return "expires" in call and call["expires"] <= time.time()
+class _Table(Mapping[str, R]):
+    """Records by key, each decoded when it is read, so that a long table is cheap to look into."""
+
+    def __init__(self, source: Mapping[str, Json], read: Callable[[Json], R]) -> None:
+        self._source, self._read = source, read
+
+    def __getitem__(self, key: str) -> R:
+        return self._read(self._source[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._source)
+
+    def __len__(self) -> int:
+        return len(self._source)
 
 
-def pending(doc: Doc, session_id: str, branch: str) -> list[Pending]:
-    return [
-        Pending(key, call["tool"], _as_run(call["arguments"]), session_id, branch, expires)
-        for key, call in calls(doc, "pending").items()
-        for expires in [datetime.fromtimestamp(call["expires"], UTC) if "expires" in call else None]
-    ]
+class Work:
+    turn = _Key("turn", OpenTurn)
+    """The turn that holds the lease."""
+    failed = _Key("failed", OpenTurn)
+    """The last turn, if it failed and may be resumed."""
+    position = _Key("flow", Position)
+    summary = _Key("summary", Summary)
+
+    def __init__(self, doc: Doc) -> None:
+        self.doc = doc
+
+    @property
+    def running(self) -> OpenTurn:
+        """The same as `turn`, for code that runs only during one."""
+        return OpenTurn.from_json(self.doc["turn"])
+
+    @property
+    def turn_id(self) -> str | None:
+        return self.doc["turn"]["id"] if "turn" in self.doc else None
+
+    @property
+    def queue(self) -> Mapping[str, Queued]:
+        """The input that waits, by the id of its turn, oldest first."""
+        return _Table(self.doc["queue"], Queued.from_json)
+
+    @property
+    def calls(self) -> Mapping[str, Call]:
+        return _Table(self.doc["calls"], read_call)
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        config: Mapping[str, Any] = self.doc["config"]
+        return config
+
+    @property
+    def node(self) -> str | None:
+        """The node at which the flow stands."""
+        return self.doc.get("node")
+
+    @property
+    def goto(self) -> str | None:
+        return self.doc.get("goto")
+
+    @property
+    def waiting(self) -> dict[str, Waiting]:
+        calls = self.doc["calls"].items()
+        return {key: Waiting.from_json(call) for key, call in calls if call["state"] == Waiting.STATE}
+
+    @property
+    def turn_calls(self) -> dict[str, Call]:
+        """The calls that the running turn has yet to finish."""
+        own = (None, self.turn_id)
+        return {
+            k: call for k, call in self.calls.items() if call.turn in own and not isinstance(call, Waiting)
+        }
+
+    @property
+    def steering(self) -> list[str]:
+        """The queued input that is to join the running turn. Only plain input can."""
+        return [id for id, queued in self.doc["queue"].items() if queued.get("steer") and not queued["about"]]
+
+    @property
+    def next_up(self) -> str | None:
+        """The queued turn that may begin now."""
+        return None if self.turn_id else next(iter(self.queue), None)
+
+    @property
+    def handed_over(self) -> str | None:
+        """The queued turn that may begin now, if no caller is going to run it."""
+        return self.next_up if self.next_up and self.queue[self.next_up].handed_over else None
+
+    @property
+    def status(self) -> Status:
+        return "running" if self.turn_id or self.queue else "waiting" if self.waiting else "idle"
+
+    @property
+    def wake_at(self) -> float | None:
+        """The time at which the first wait expires."""
+        return min((call.expires for call in self.waiting.values() if call.expires), default=None)
+
+    def is_open(self, turn: str) -> bool:
+        return turn == self.turn_id or turn in self.doc["queue"]
+
+    def pending(self, session_id: str, branch: str) -> list[Pending]:
+        return [
+            Pending(key, call.tool, readable_arguments(call.arguments), session_id, branch, expires)
+            for key, call in self.waiting.items()
+            for expires in [datetime.fromtimestamp(call.expires, UTC) if call.expires else None]
+        ]
 
 
-def _as_run(arguments: str) -> Json:
-    """As the tool would get them. JSON text can spell a lone surrogate, which no reply could carry."""
-    return plain(json.loads(arguments.strip() or "{}"), ("arguments",))
+def readable_arguments(arguments: str) -> Json:
+    """The arguments as the tool would get them. Unreadable ones, which no approval passes, show as empty."""
+    try:
+        return dict(plain(json.loads(arguments.strip() or "{}"), ()))
+    except (StateValidationError, ValueError, TypeError, RecursionError):
+        return {}
 
 
-def status(doc: Doc) -> Status:
-    return "running" if "turn" in doc or doc["queue"] else "waiting" if calls(doc, "pending") else "idle"
+class Transition(Work):
+    """The open work as a transaction is leaving it. Messages, notes and the lease are set on `tx`."""
+
+    def __init__(self, tx: Transaction, handover: float = 0) -> None:
+        super().__init__(tx.doc)
+        self.tx = tx
+        self.handover = handover
+        """For how many seconds a turn that ends reserves the lease for the next queued input."""
+        self.warnings: list[str] = []
+        """What the worker should log once the commit is stored."""
+        self.errors: list[Exception] = []
+        """The errors that the turn survives, for the worker to report once the commit is stored."""
+
+    def put_call(self, key: str, call: Call) -> None:
+        self.tx.table("calls")[key] = call.to_json()
+
+    def move_call(self, key: str, state: type[Call]) -> None:
+        self.put_call(key, state.from_json(self.doc["calls"][key]))
+
+    def take_call(self, key: str) -> Call:
+        return read_call(self.tx.table("calls").pop(key))
+
+    def put_queued(self, id: str, queued: Queued) -> None:
+        self.tx.table("queue")[id] = queued.to_json()
+
+    def take_queued(self, id: str) -> Queued:
+        return Queued.from_json(self.tx.table("queue").pop(id))
+
+    def count_step(self) -> None:
+        turn = self.running
+        self.turn = replace(turn, steps=turn.steps + 1)
 
 
-def wake(doc: Doc) -> float | None:
-    """In how many seconds the first approval expires."""
-    times = [call["expires"] for call in calls(doc, "pending").values() if "expires" in call]
-    return min(times) - time.time() if times else None
+@dataclass
+class OpenWorkRules:
+    """Implements the log's `WorkRules`."""
 
+    nodes: Collection[str] = ()
+    """The nodes that `goto` may name. Any name is accepted if there are none."""
 
-def put(tx: Transaction, table: str, key: str, **fields: Json) -> None:
-    """Add or amend a call or a queued input."""
-    tx.doc[table] = {**tx.doc[table], key: {**tx.doc[table].get(key, {}), **fields}}
+    def check(self, doc: Doc, goto: object, new_messages: Sequence[Message]) -> None:
+        if goto is not None and goto is not DELETE and self.nodes and goto not in self.nodes:
+            raise StateValidationError.at("goto", f"there is no node {goto!r}{suggest(goto, self.nodes)}")
+        if not (new_messages and doc.get("calls")):
+            return
+        calls = Work(doc).calls
+        keys = {call.provider_id: key for key, call in calls.items()}
+        for message in new_messages:
+            for made in message.tool_calls:  # Providers reuse ids, so a later result answers this new call.
+                keys.pop(made.id, None)
+            if key := message.id if message.id in calls else keys.get(message.tool_call_id or ""):
+                advice = "To give it another result, `deny` it with a `reason`, or `cancel` its turn"
+                raise StateValidationError.at("messages", f"cannot answer the open call {key!r}. {advice}")
 
-
-def take(tx: Transaction, table: str, key: str) -> Json:
-    tx.doc[table] = dict(tx.doc[table])
-    return tx.doc[table].pop(key)
-
-
-def close_call(tx: Transaction, key: str, result: str) -> Message:
-    """Give a call its one result, whose id is the call's key."""
-    call = take(tx, "calls", key)
-    if "edited" in call:
-        result = f"[The approver changed the arguments to {call['arguments']}]\n{result}"
-    message = Message("tool", result, tool_call_id=call["id"], name=call["tool"], id=key)
-    tx.add(message)
-    return message
-
-
-def abandon(tx: Transaction, key: str, why: str) -> None:
-    """Close a call that will get no result of its own, and say truthfully whether it may have run."""
-    call = tx.doc["calls"][key]
-    if call["state"] == "running" or call.get("attempts"):
-        text = f"Error: outcome unknown, because {why}. The call had started, and may have taken effect."
-    elif call["state"] == "pending":
-        text = f"The call was denied and not run, because {why}."
-        tx.note["denied"] = [*tx.note.get("denied", ()), key]
-    else:
-        text = call.get("denial") or f"The call was not run, because {why}."
-    close_call(tx, key, text)
-
-
-def expire_approvals(tx: Transaction) -> None:
-    for key, call in calls(tx.doc, "pending").items():
-        if expired(call):
-            abandon(tx, key, "its approval request expired")
-
-
-def turn_calls(doc: Doc) -> dict[str, Json]:
-    """The calls that the running turn has yet to finish."""
-    id = doc["turn"]["id"]
-    return {k: c for k, c in calls(doc, "new", "ready", "running").items() if c.get("turn", id) == id}
-
-
-def node_call(doc: Doc) -> str | None:
-    """The key of the latest call of the tool node at which a flow stands."""
-    key: str | None = doc.get("flow", {}).get("tools", {}).get(doc.get("node"))
-    return key
-
-
-def end_turn(
-    tx: Transaction, status: str, why: str = "the turn ended", grace: float = HANDOVER_SECONDS
-) -> None:
-    """End the running turn. The lease goes to the next queued input in the same append, or is released."""
-    for key in turn_calls(tx.doc):
-        abandon(tx, key, why)
-    turn = tx.doc.pop("turn")
-    tx.turn, tx.note["ended"] = turn["id"], status
-    if status == "failed":
-        tx.doc["failed"] = {key: value for key, value in turn.items() if key != "stop"}
-    tx.lease = Lease(tx.row.holder, next(iter(tx.doc["queue"]), None), grace)
-
-
-def close_all(tx: Transaction, why: str) -> None:
-    """Leave no work open, for a branch or a session that starts from this state."""
-    for key in tx.doc["calls"]:
-        abandon(tx, key, why)
-    if turn := tx.doc.pop("turn", None):
-        tx.turn, tx.note["ended"] = turn["id"], "cancelled"
-    tx.doc["queue"] = {}
+    def attention(self, doc: Doc) -> tuple[bool, float | None]:
+        work = Work(doc)
+        return (True, work.wake_at) if work.waiting else (False, None)

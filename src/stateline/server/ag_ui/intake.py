@@ -15,6 +15,7 @@ from stateline.state.changes import apply
 from stateline.state.javascript import restored
 from stateline.state.messages import Message
 from stateline.state.values import Json, same
+from stateline.turns.work import Work
 
 STAMP = "statelineVersion"
 """In a message's metadata or in `forwardedProps`: a version whose state the client has had."""
@@ -23,19 +24,19 @@ STAMP = "statelineVersion"
 def new_messages(head: Head, request: ag.RunAgentInput) -> list[Message]:
     """The user's messages that the session never had. One that was removed stays removed."""
     said = {m.id: (index, m) for index, m in enumerate(request.messages) if isinstance(m, ag.UserMessage)}
-    known, running = head.log.last_edits(said, head.version), head.doc.get("turn", {}).get("id")
+    known, work = head.log.last_edits(said, head.version), Work(head.doc)
     return [
         incoming(message, ("messages", index))
         for id, (index, message) in said.items()
         # Under the id of a reply or a result that is still to come, it would replace that.
-        if id not in known and id not in head.doc["calls"] and not may_be_reply_of(id, running)
+        if id not in known and id not in work.calls and not may_be_reply_of(id, work.turn_id)
     ]
 
 
 async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: Policy) -> None:
     if not (policy.writable and request.state):
         return
-    versions, visible = session._ledger.versions, policy.view.visible
+    versions, visible = session.ref.ledger.versions, policy.view.visible
 
     def read(head: Head) -> tuple[Edits, Sequence[Seen]]:
         since = _synced_at(head, request)
@@ -50,7 +51,7 @@ async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: P
                 seen.append(Seen(shown, entry.author == "user"))
         return Edits(policy.writable, synced=bool(since)), plausible(request.state, seen)
 
-    edits, seen = await session._read(read)
+    edits, seen = await session.ref.read(read)
 
     def edited(previous: object) -> Json:
         now = versions.schema.dump(previous)

@@ -22,7 +22,7 @@ from stateline.server.target import Target
 from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message
-from stateline.turns import work
+from stateline.turns.work import Work
 
 
 @dataclass
@@ -49,10 +49,10 @@ class Run:
             return (
                 messages,
                 list(answers(head, caller, request.resume or ())),
-                unanswered and "failed" in head.doc,
+                unanswered and bool(Work(head.doc).failed),
             )
 
-        messages, decided, retries = await target.session._read(read)
+        messages, decided, retries = await target.session.ref.read(read)
         await intake.save_edits(target.session, request, caller.policy)
         return cls(agent, caller, request, target, messages, decided, retries)
 
@@ -68,7 +68,7 @@ class Run:
             async with contextlib.aclosing(self._work()) as progress:
                 async for event in mirror.follow({message.id for message in self.request.messages}, progress):
                     yield event
-            head = await self.target.session._read(lambda head: head.at(mirror.version))
+            head = await self.target.session.ref.read(lambda head: head.at(mirror.version))
         except Exception as error:
             for event in mirror.close_text():
                 yield event
@@ -78,7 +78,7 @@ class Run:
         yield ag.RunFinishedEvent(
             thread_id=thread,
             run_id=run,
-            result={"status": work.status(head.doc), intake.STAMP: head.version},
+            result={"status": Work(head.doc).status, intake.STAMP: head.version},
             outcome=ag.RunFinishedInterruptOutcome(interrupts=asked) if asked else None,
         )
 
@@ -103,12 +103,12 @@ class Run:
     async def _rejoin(self) -> AsyncGenerator[object, None]:
         """Nothing is new: see the running turn to its end, or try again a question whose turn failed."""
         session = self.target.session
-        head = await session._read(lambda head: head)
-        if self.retries and "failed" in head.doc:
+        head = await session.ref.head()
+        if self.retries and Work(head.doc).failed:
             yield await self.agent.resume(session.id, owner=self.caller.owner)
             return
         yield head
-        if work.status(head.doc) == "running":
+        if Work(head.doc).status == "running":
             async for commit in session.watch(after=head.version):
                 yield commit
                 if (await session.get(at=commit.version, last=0)).status != "running":

@@ -21,7 +21,7 @@ async def about(service: TheService) -> Response:
 def _agent(agent: Agent[Any]) -> Json:
     return {
         "model": agent.model.name,
-        "schema": agent.sessions._ledger.versions.schema.json_schema(),
+        "schema": agent.sessions.ledger.versions.schema.json_schema(),
         "tools": list(map(_tool, agent.tools.values())),
         "flows": [flow.to_json() for flow in agent.flows],
     }

@@ -1,6 +1,6 @@
 """A window on a conversation, so that the page never loads a long one whole."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
@@ -8,6 +8,7 @@ from stateline.log.head import Head
 from stateline.server.replies import page
 from stateline.server.routes.given import TheTarget
 from stateline.state.messages import Message
+from stateline.state.results import Result
 
 router = APIRouter()
 
@@ -34,9 +35,15 @@ async def list_messages(
         else:
             found = _since(head, start)
             shown, next = found[:limit], found[limit][0] if len(found) > limit else None
-        return page(({"slot": slot, **message.to_json()} for slot, message in shown), next)
+        return page(({"slot": slot, **_shown(message)} for slot, message in shown), next)
 
-    return await target.session._read(read)
+    return await target.session.ref.read(read)
+
+
+def _shown(message: Message) -> dict[str, Any]:
+    return message.to_json() | (
+        {"failed": True} if message.role == "tool" and Result.of(message).failed else {}
+    )
 
 
 def _before(head: Head, end: int, count: int) -> Slotted:

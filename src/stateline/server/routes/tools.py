@@ -87,7 +87,7 @@ async def _answer(agent: Agent[Json], caller: Caller, frame: str | bytes, limit:
 async def _execute(agent: Agent[Json], caller: Caller, name: str, request: bodies.ToolRequest) -> Json:
     caller.check_cdp(request.cdp_url)
     executor = ToolExecutor(agent)
-    executor.register_tools((agent._requestable | agent.tools).values())
+    executor.register_tools((agent.wiring.requestable | agent.tools).values())
     if name not in executor.tools:
         hint = suggest(name, executor.tools)
         raise HTTPException(404, f"No tool named {name!r:.100} allows execution requests{hint}.")

@@ -14,7 +14,7 @@ from stateline.server.access import Caller
 from stateline.server.replies import reply
 from stateline.server.routes.given import IfMatch, Key, MatchedTarget, Name, TheAgent, TheCaller, TheService
 from stateline.server.routes.writing import check_patches
-from stateline.server.target import Target
+from stateline.server.target import Target, stale_as_412
 from stateline.server.view import View
 from stateline.state.errors import StateValidationError
 
@@ -52,27 +52,31 @@ async def run_turn(
         session_type=body.session_type,
     )
     if if_match is not None:
-        target = await Target.find(agent.session(id, options["branch"]), caller)
-        await target.require(if_match, options["key"])
+        agent = (await Target.find(agent.session(id, options["branch"]), caller)).agent_if(agent, if_match)
     if "text/event-stream" not in request.headers.get("accept", ""):
-        return reply(caller.view.turn(await service.activity.run(agent.run(body.input, **options))))
-    return sse.EventStream(_encoded(service.activity.relay(agent.stream(body.input, **options)), caller.view))
+        with stale_as_412(if_match):
+            return reply(caller.view.turn(await service.activity.run(agent.run(body.input, **options))))
+    events = service.activity.relay(agent.stream(body.input, **options))
+    return sse.EventStream(_encoded(events, caller.view, if_match))
 
 
-async def _encoded(events: AsyncGenerator[object, None], view: View) -> AsyncGenerator[bytes, None]:
+async def _encoded(
+    events: AsyncGenerator[object, None], view: View, if_match: str | None
+) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(events):
-        async for event in events:
-            match event:
-                case TextDelta():
-                    yield sse.event("text_delta", vars(event))
-                case ToolStarted():
-                    yield sse.event("tool_started", view.tool_event(event))
-                case ToolFinished():
-                    yield sse.event("tool_finished", view.tool_event(event))
-                case Commit():
-                    yield sse.event("commit", view.commit(event), event.version)
-                case Turn():
-                    yield sse.event("turn", view.turn(event))
+        with stale_as_412(if_match):
+            async for event in events:
+                match event:
+                    case TextDelta():
+                        yield sse.event("text_delta", vars(event))
+                    case ToolStarted():
+                        yield sse.event("tool_started", view.tool_event(event))
+                    case ToolFinished():
+                        yield sse.event("tool_finished", view.tool_event(event))
+                    case Commit():
+                        yield sse.event("commit", view.commit(event), event.version)
+                    case Turn():
+                        yield sse.event("turn", view.turn(event))
 
 
 @triggers.post("/triggers/{name}", response_model=replies.Turn)
@@ -97,11 +101,19 @@ async def invoke(
 
 @router.post("/sessions/{id}/cancel")
 async def cancel(
-    agent: TheAgent, target: MatchedTarget, caller: TheCaller, body: bodies.Cancel | None = None
+    agent: TheAgent,
+    target: MatchedTarget,
+    caller: TheCaller,
+    body: bodies.Cancel | None = None,
+    if_match: IfMatch = None,
 ) -> dict[str, bool]:
     """Stop the running turn, and deny what is pending."""
     session, turn = target.session, body.turn if body else None
-    return {"cancelled": await agent.cancel(session.id, turn=turn, branch=session.branch, owner=caller.owner)}
+    agent = target.agent_if(agent, if_match)
+    with stale_as_412(if_match):
+        return {
+            "cancelled": await agent.cancel(session.id, turn=turn, branch=session.branch, owner=caller.owner)
+        }
 
 
 @router.post("/sessions/{id}/approvals/{call_id}/approve", response_model=replies.Turn)
@@ -112,13 +124,14 @@ async def approve(
     caller: TheCaller,
     call_id: Name,
     body: bodies.Approve | None = None,
+    if_match: IfMatch = None,
 ) -> Response:
     body, session = body or bodies.Approve(), target.session
     await _check_decision(target, caller, call_id)
     caller.require(body.arguments is None, "change a call's arguments")
     caller.check_cdp(body.cdp_url)
     by = caller.author(body.by)
-    turn = agent.approve(
+    turn = target.agent_if(agent, if_match).approve(
         session.id,
         call_id,
         arguments=body.arguments,
@@ -127,7 +140,8 @@ async def approve(
         cdp_url=body.cdp_url,
         owner=caller.owner,
     )
-    return reply(caller.view.turn(await service.activity.run(turn)))
+    with stale_as_412(if_match):
+        return reply(caller.view.turn(await service.activity.run(turn)))
 
 
 @router.post("/sessions/{id}/approvals/{call_id}/deny", response_model=replies.Turn)
@@ -138,10 +152,11 @@ async def deny(
     caller: TheCaller,
     call_id: Name,
     body: bodies.Deny | None = None,
+    if_match: IfMatch = None,
 ) -> Response:
     body, session = body or bodies.Deny(), target.session
     await _check_decision(target, caller, call_id)
-    turn = agent.deny(
+    turn = target.agent_if(agent, if_match).deny(
         session.id,
         call_id,
         reason=body.reason,
@@ -149,7 +164,8 @@ async def deny(
         branch=session.branch,
         owner=caller.owner,
     )
-    return reply(caller.view.turn(await service.activity.run(turn)))
+    with stale_as_412(if_match):
+        return reply(caller.view.turn(await service.activity.run(turn)))
 
 
 async def _check_decision(target: Target, caller: Caller, call_id: str) -> None:

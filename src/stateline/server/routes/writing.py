@@ -1,10 +1,10 @@
 """The routes that change a session without running a turn."""
 
 from collections.abc import Awaitable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, HTTPException, Request, Response
+from fastapi import APIRouter, Body, Request, Response
 
 from stateline.agent.agent import Agent
 from stateline.log.update import Update, digest
@@ -23,15 +23,13 @@ from stateline.server.routes.given import (
     TheWriter,
     state_reply,
 )
-from stateline.server.target import STALE, Target
-from stateline.sessions.session import Session, VersionConflictError
-from stateline.sessions.sessions import check_owner
+from stateline.server.target import Target, stale_as_412
+from stateline.sessions import sessions
+from stateline.sessions.session import Session
 from stateline.sessions.state import State
 from stateline.state.errors import ModelError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.values import new_id
-
-T = TypeVar("T")
 
 router = APIRouter()
 
@@ -52,11 +50,12 @@ async def create(
 ) -> Session[Any]:
     caller.require_unset(body, "messages", "metadata", "ttl")
     check_patches(agent, caller, body)
-    owner = check_owner(caller.owner_for(body.owner))
+    owner = sessions.check_owner(caller.owner_for(body.owner))
     # A key is kept in its session's log, so a repeat must arrive at the same id.
     unnamed = new_id() if key is None else digest(owner, check_id(key, "key"))
-    return await agent.sessions._create(
-        unnamed if body.id is None else body.id,
+    session = agent.session(unnamed if body.id is None else body.id)
+    await sessions.create(
+        session.ref,
         body.memory,
         Update.of(None, body.messages, None, body.config, body.metadata),
         body.session_type,
@@ -65,6 +64,7 @@ async def create(
         key,
         "" if key is None else digest("create", vars(body)),
     )
+    return session
 
 
 def check_patches(
@@ -212,23 +212,15 @@ async def delete_branch(
 async def _created(
     caller: Caller, create: Awaitable[Session[Any]], last: int | None, expect: int | None
 ) -> Response:
-    session = await _if_matched(create, expect)
+    with stale_as_412(expect):
+        session = await create
     return state_reply(await Target.find(session, caller), caller, await session.get(last=last), 201)
 
 
 async def _written(
     target: Target, caller: Caller, write: Awaitable[State[Any]], last: int | None, expect: int | None
 ) -> Response:
-    state = await _if_matched(write, expect)
+    with stale_as_412(expect):
+        state = await write
     # Read again, so that the messages load off the loop, and only as many as are wanted.
     return state_reply(target, caller, await target.session.get(at=state.version, last=last))
-
-
-async def _if_matched(change: Awaitable[T], expect: int | None) -> T:
-    """`expect` is the version of `If-Match`. The conflict of a body's own `expect` stays a 409."""
-    try:
-        return await change
-    except VersionConflictError as error:
-        if expect is None:
-            raise
-        raise HTTPException(412, STALE) from error

@@ -46,7 +46,7 @@ class Connection(psycopg.Connection[Any]):
             return super().wait(gen, interval, timeout)
         try:
             return super().wait(gen, interval, max(self.deadline - time.monotonic(), 0.05))
-        except psycopg.errors._WaitTimeout:  # noqa: SLF001, RUF100 (psycopg has no public name for it.)
+        except psycopg.errors._WaitTimeout:  # noqa: SLF001 (psycopg has no public name for it.)
             self.close()
             raise psycopg.OperationalError("the server did not answer") from None
 

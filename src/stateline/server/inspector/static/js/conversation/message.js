@@ -15,7 +15,7 @@ export function message(data) {
 
 function body(data) {
   const { role, name, tool_calls: calls = [], interrupted } = data;
-  if (role === "tool") return folded("result", name ?? "result", textOf(data));
+  if (role === "tool") return folded("result", name ?? "result", textOf(data), data.failed);
   if (role === "system" || role === "developer") return folded("lock", role, textOf(data));
   const parts = partsOf(data).filter((one) => wordsOf(one) !== "");
   return [
@@ -41,8 +41,7 @@ function part(data) {
 }
 
 /** One line, whose whole text is built only when it is opened. */
-function folded(symbol, title, text) {
-  const failed = symbol === "result" && text.startsWith("Error:");
+function folded(symbol, title, text, failed = false) {
   const summary = h("summary", icon(symbol), h("b", title), h("span", brief(text) || "empty"));
   const details = h("details.folded", { class: symbol, "data-failed": failed }, summary);
   details.addEventListener("toggle", () => details.append(longText("pre", indented(text), 20000)), {

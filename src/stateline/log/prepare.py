@@ -1,0 +1,59 @@
+"""Turning commits into the `Write` that a store takes. Nothing here reads or writes the store."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+
+from stateline.log import codec
+from stateline.log.commit import Entry
+from stateline.log.head import Head
+from stateline.log.transaction import Transaction
+from stateline.stores import Write
+
+
+@dataclass(slots=True)
+class Prepared:
+    base: Head
+    entries: list[Entry]
+    write: Write
+    snapshot_size: int = 0
+    validated: bool = False
+    """The memory after these commits has passed this code's schema."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.entries or self.write.create)
+
+    def head(self) -> Head:
+        """The head once the write is stored."""
+        head = self.base.after(self.entries, self.snapshot_size) if self.entries else self.base
+        if self.validated:
+            head.checked = head.doc["memory"]
+        return head
+
+
+def prepare(tx: Transaction, *, create: bool = False) -> Prepared:
+    """Encode a transaction's commits, with the lease and the other values of the branch's row."""
+    prepared = encode(tx.head, tx.finish(), create=create)
+    waiting, wake_at = tx.rules.attention(tx.doc)
+    prepared.write.lease, prepared.write.waiting = tx.lease, waiting
+    prepared.write.wake = None if wake_at is None else wake_at - tx.now
+    prepared.validated = bool(prepared.entries) and not (tx.mismatch or tx.versions.foreign(tx.doc))
+    return prepared
+
+
+def encode(head: Head, entries: Sequence[Entry], *, create: bool = False) -> Prepared:
+    """Give each commit a nonce and encode it. The last one gets a snapshot if one is due."""
+    encoded = [entry._replace(nonce=secrets.token_urlsafe(3)).encode() for entry in entries]
+    entries, records = [entry for entry, _ in encoded], [record for _, record in encoded]
+    snapshot = b""
+    is_fork = create and head.version  # A fork copies nothing, so its snapshot waits for its next write.
+    if records and not is_fork and head.needs_snapshot(sum(entry.size for entry in entries)):
+        snapshot = to_json(head.doc_after(entries))
+        records[-1] = records[-1]._replace(snapshot=codec.pack(snapshot))
+    tip = entries[-1].nonce if entries else head.tip
+    return Prepared(
+        head, entries, Write(head.log.branch, head.version, records, create, tip=tip), len(snapshot)
+    )

@@ -1,0 +1,48 @@
+"""A running turn, as the code that performs its effects sees it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from stateline.log.head import Head
+from stateline.runtime.spec import Job, Spec
+from stateline.runtime.turn import Progress
+from stateline.sessions.state import State, snapshot
+from stateline.turns.steps import Outcome
+from stateline.turns.work import Work
+
+
+@dataclass
+class RunningTurn:
+    spec: Spec
+    job: Job
+    id: str
+    head: Head
+    """The newest head at which this worker held the turn. Only the driver sets it."""
+    wake_driver: Callable[[], None]
+    outcomes: deque[tuple[Outcome, asyncio.Future[None] | None]] = field(default_factory=deque)
+    """The driver's one queue: each outcome to commit, and the future of an effect that waits for that."""
+
+    @property
+    def work(self) -> Work:
+        return Work(self.head.doc)
+
+    @property
+    def state(self) -> State[Any]:
+        return snapshot(self.head, self.spec.ledger.versions)
+
+    async def commit(self, outcome: Outcome) -> None:
+        """Have the driver commit an outcome in the middle of an effect."""
+        committed = asyncio.get_running_loop().create_future()
+        self.outcomes.append((outcome, committed))
+        self.wake_driver()
+        await committed
+
+    def emit(self, event: Progress) -> None:
+        if self.job.channel:
+            self.job.channel.put(event)
+
+    async def report(self, error: Exception) -> None:
+        await self.spec.handlers.report(self.job.ref.session, self.job.ref.name, error)

@@ -1,0 +1,103 @@
+"""The effects that run the user's tools and approval functions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stateline.runtime import spans
+from stateline.runtime.running import RunningTurn
+from stateline.runtime.turn import ToolStarted
+from stateline.sessions.state import CDP
+from stateline.threads import call as call_user
+from stateline.tools.attempt import attempt, without_url
+from stateline.tools.context import CallContext, resolve_deps
+from stateline.tools.parameters import ArgumentError, read_object
+from stateline.tools.tool import Tool
+from stateline.turns.outcomes import ApprovalChecked, CallRefused, ToolReturned
+from stateline.turns.records import Call
+from stateline.turns.results import ToolOutput
+from stateline.turns.steps import Outcome
+
+
+class ToolSteps:
+    def __init__(self, turn: RunningTurn) -> None:
+        self._turn = turn
+        self.started: set[str] = set()
+        """The keys of the calls whose tools this worker has started."""
+        self._arguments: dict[str, dict[str, Any]] = {}
+
+    async def invalid(self, calls: Mapping[str, Call]) -> dict[str, str]:
+        """Validate the calls' arguments and keep them for the run. Return what is wrong, by key."""
+        problems = {}
+
+        def validate() -> None:
+            for key, call in calls.items():
+                if key not in self._arguments and (tool := self._turn.spec.tool(call.tool)):
+                    try:
+                        self._arguments[key] = tool.parse(call.arguments)
+                    except ArgumentError as error:
+                        problems[key] = str(error)
+
+        if not calls.keys() <= self._arguments.keys():
+            await call_user(validate)  # On a thread, since the user's validators may block.
+        return problems
+
+    async def check_approval(self, key: str) -> Outcome:
+        call, tool = self._call(key)
+        if problem := (await self.invalid({key: call})).get(key):
+            return CallRefused(key, f"Error: {problem}")
+        assert callable(tool.approval)
+        try:
+            must_wait = await call_user(
+                tool.approval, await self._context(key, call), dict(self._arguments[key])
+            )
+            return ApprovalChecked(key, bool(must_wait))
+        except Exception as error:
+            await self._turn.report(error)
+            return CallRefused(
+                key, f"The call was not run, because its approval rule raised {type(error).__name__}."
+            )
+
+    async def run(self, key: str) -> Outcome:
+        call, tool = self._call(key)
+        if problem := (await self.invalid({key: call})).get(key):  # Another worker may have other code.
+            return CallRefused(key, f"Error: {problem}")
+        ctx = await self._context(key, call) if tool.takes_context else None
+        if self._turn.job.channel:
+            self._turn.emit(ToolStarted(key, tool.name, read_object(call.arguments)))
+        self.started.add(key)
+        output = await run_tool(
+            tool, ctx, self._arguments.pop(key), self._turn.spec.saving, key, self._cdp(key)
+        )
+        return ToolReturned(key, output)
+
+    def _call(self, key: str) -> tuple[Call, Tool]:
+        call = self._turn.work.calls[key]
+        tool = self._turn.spec.tool(call.tool)
+        assert tool  # The machine refuses a call of an unknown tool.
+        return call, tool
+
+    async def _context(self, key: str, call: Call) -> CallContext:
+        turn, head = self._turn, self._turn.head
+        deps, versions = await resolve_deps(turn.job.deps, turn.state), turn.spec.ledger.versions
+        return CallContext(turn.spec.agent, versions, head, deps, call.repeats or key, self._cdp(key))
+
+    def _cdp(self, key: str) -> CDP | None:
+        """An approver lends a browser to the call that they decided, and not to the rest of the turn."""
+        turn = self._turn.job.cdp and self._turn.work.turn
+        return self._turn.job.cdp if turn and turn.decided == key else None
+
+
+async def run_tool(
+    tool: Tool, ctx: CallContext | None, arguments: Mapping[str, Any], saving: str, key: str, cdp: CDP | None
+) -> ToolOutput:
+    """Run a tool within its span, for a turn or for the tool executor."""
+    with spans.tool_span(tool.name, key) as span:
+        output = await attempt(tool, ctx, arguments, saving)
+        kind, output = (
+            type(output.raised).__name__ if output.raised else "ToolError",
+            without_url(output, cdp),
+        )
+        spans.note_call(span, arguments, output.result.text)
+        if output.error is not None:
+            span.fail(kind, output.error)
+    return output

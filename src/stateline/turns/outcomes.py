@@ -1,0 +1,175 @@
+"""The things that can happen in a turn. The `apply` of each says what its commit holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pydantic_core import to_json
+
+from stateline.state.messages import Message
+from stateline.state.values import clean_text
+from stateline.turns import admission, calls, waits
+from stateline.turns.records import StopReason, Summary
+from stateline.turns.results import ToolOutput, explain
+from stateline.turns.steps import AskModel, Outcome, Rules
+from stateline.turns.work import Transition
+
+
+@dataclass(frozen=True)
+class ModelReplied(Outcome):
+    asked: AskModel
+    message: Message | None
+    invalid: Mapping[str, str]
+    """What is wrong with the arguments of its calls, by key."""
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        t.tx.author = "model"
+        t.count_step()
+        if self.message:
+            t.tx.add(self.message)
+        if self.message and self.message.tool_calls:
+            self._open_calls(t, rules, self.message)
+        elif not t.steering:  # Input that came to steer gets an answer in this same turn.
+            rules.planner.answered(t, self.asked)
+
+    def _open_calls(self, t: Transition, rules: Rules, message: Message) -> None:
+        offered = rules.tools if self.asked.tools is None else self.asked.tools
+        for key, call in calls.new_calls(message):
+            denial = None
+            if call.tool in rules.tools and call.tool not in offered:
+                denial = f"Error: the tool {call.tool!r} is not offered at this step. It was not run."
+            elif message.interrupted and not call.arguments.strip():  # It must not run on its defaults.
+                denial = "Error: the reply was cut off before this call's arguments. It was not run."
+            t.put_call(key, replace(call, denial=denial, invalid=self.invalid.get(key)))
+        calls.advance(t, rules)
+
+
+@dataclass(frozen=True)
+class ToolReturned(Outcome):
+    key: str
+    output: ToolOutput
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        """The effect has happened, so the result is kept whatever becomes of the tool's changes."""
+        if not (call := t.calls.get(self.key)):
+            return  # An earlier try at this commit raised, but was stored.
+        tx, output = t.tx, self.output
+        tx.author = f"tool:{call.tool}"
+        slot = calls.close(t, self.key, output.result)
+        if dropped := output.answer(tx) if call.request else output.save(tx):
+            tx.place(
+                slot, calls.result_message(self.key, call, replace(output.result, unsaved=explain(dropped)))
+            )
+        t.errors += filter(None, (output.raised, dropped))
+        # Only a call that takes the context holds others back. After a mismatch, newer code starts them.
+        tool = rules.tool_of(call)
+        if rules.advance_with_result and tool and tool.takes_context and not tx.mismatch:
+            calls.advance(t, rules)
+
+
+@dataclass(frozen=True)
+class CallRefused(Outcome):
+    """A due call will not run, because its arguments are no longer valid or its approval function raised."""
+
+    key: str
+    text: str
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        calls.refuse(t, self.key, self.text)
+        calls.advance(t, rules)
+
+
+@dataclass(frozen=True)
+class ApprovalChecked(Outcome):
+    key: str
+    must_wait: bool
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        calls.advance(t, rules, {self.key: self.must_wait})
+
+
+@dataclass(frozen=True)
+class AdvanceCalls(Outcome):
+    def apply(self, t: Transition, rules: Rules) -> None:
+        calls.advance(t, rules)
+
+
+@dataclass(frozen=True)
+class AdmitSteering(Outcome):
+    def apply(self, t: Transition, rules: Rules) -> None:
+        admission.admit_steering(t)
+
+
+@dataclass(frozen=True)
+class TriggerScreened(Outcome):
+    wanted: bool
+    message_id: str
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        turn = t.running
+        assert turn.trigger
+        name, body = turn.trigger.name, turn.trigger.body
+        t.tx.author, t.tx.note["trigger"] = f"trigger:{name}", name
+        if not self.wanted:
+            admission.end_turn(t, "ignored")
+            return
+        t.turn = replace(turn, admitted=True)
+        text = body if isinstance(body, str) else to_json(body).decode()
+        t.tx.add(Message("user", f"[Trigger {name}] {text}", id=self.message_id))
+        if turn.superseded:
+            admission.end_turn(t, "cancelled")
+
+
+@dataclass(frozen=True)
+class Summarised(Outcome):
+    summary: Summary
+    version: int
+    """The version whose messages were summarised."""
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        if not t.tx.edited_since(self.version, before_slot=self.summary.slot):
+            t.tx.author, t.summary = "compaction", self.summary
+
+
+@dataclass(frozen=True)
+class EndTurn(Outcome):
+    status: str
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        if self.status == "step_limit":
+            t.warnings.append(f"the turn reached max_steps ({rules.max_steps}).")
+            rules.planner.start_over(t)
+        admission.end_turn(t, self.status)
+
+
+@dataclass(frozen=True)
+class TurnCutShort(Outcome):
+    """The worker has stopped its effects, because the turn was stopped or has failed."""
+
+    cause: StopReason | Exception
+    started: frozenset[str]
+    """The keys of the calls whose tools this worker started."""
+    partial_reply: Message | None = None
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        # The commit of the whole reply may have been stored although it raised.
+        if (reply := self.partial_reply) and not t.tx.find([reply.id])[reply.id]:
+            t.tx.author = "model"
+            t.tx.add(reply)
+        calls.unmark(t, self.started)
+        if isinstance(self.cause, Exception):
+            t.tx.note["error"] = clean_text(f"{type(self.cause).__name__}: {self.cause}")[:2000]
+            admission.end_turn(t, "failed", "the turn failed")
+            return
+        if self.cause == "cancel":
+            waits.withdraw(t, t.turn_id, admission.STOPPED["cancel"])
+        admission.end_turn(t, "cancelled", admission.STOPPED[self.cause])
+
+
+@dataclass(frozen=True)
+class WorkerLeft(Outcome):
+    """The worker leaves the turn open for another, which must know the calls that never started."""
+
+    started: frozenset[str]
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        calls.unmark(t, self.started)

@@ -1,0 +1,232 @@
+"""The typed records of a branch's open work. Each is stored as a JSON object in the branch's document."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, ClassVar, Literal, Self, TypedDict
+
+from stateline.state.values import Json
+
+StopReason = Literal["cancel", "interrupt"]
+
+
+def _stored(key: str, default: Any = None, record: "type[Record] | None" = None) -> Any:
+    """Declare a field that is stored under another key, or that holds a record itself."""
+    return field(default=default, metadata={"key": key, "record": record})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    source: Mapping[str, Json] = field(default_factory=dict, repr=False, compare=False)
+    """The JSON that this was read from. Keys that only newer code knows are written back from here."""
+
+    @classmethod
+    def from_json(cls, source: Mapping[str, Json]) -> Self:
+        record, layout = object.__new__(cls), _layout(cls)  # Absent fields read as the class's defaults.
+        values = vars(record)
+        values["source"] = source
+        for key, value in source.items():
+            if key in layout:
+                name, _, nested = layout[key]
+                values[name] = nested.from_json(value) if nested else value
+        return record
+
+    def to_json(self) -> dict[str, Json]:
+        """A field that has its default is left out, unless it was stored before."""
+        stored = dict(self.source)
+        for key, (name, default, nested) in _layout(type(self)).items():
+            value = getattr(self, name)
+            if value is None and default is None:
+                stored.pop(key, None)
+            elif key in stored or value != default:
+                stored[key] = value.to_json() if nested else value
+        return stored
+
+
+_LAYOUTS: dict[type, dict[str, tuple[str, object, type[Record] | None]]] = {}
+
+
+def _layout(cls: type[Record]) -> dict[str, tuple[str, object, type[Record] | None]]:
+    """The name, default and record type of each field, by its stored key."""
+    if cls not in _LAYOUTS:
+        own = [each for each in fields(cls) if each.name != "source"]
+        _LAYOUTS[cls] = {
+            f.metadata.get("key", f.name): (f.name, f.default, f.metadata.get("record")) for f in own
+        }
+    return _LAYOUTS[cls]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Record):
+    """A tool call that has no result yet. Its class is its state.
+
+    It is stored under a key of ours, `"{id of the reply}.{index}"`, because providers reuse their ids.
+    That key becomes the id of its result.
+    """
+
+    STATE: ClassVar[str]
+    tool: str
+    provider_id: str = _stored("id", MISSING)
+    arguments: str
+    turn: str | None = None
+    """If it has waited, its turn: the one that asked, or once it is decided, the one that will run it."""
+    asked_in: str | None = _stored("asked")
+    """For a call that has been decided, the turn that asked."""
+    denial: str | None = None
+    """If set, the call never runs, and this is its result."""
+    invalid: str | None = None
+    """What is wrong with its arguments."""
+    edited: bool = False
+    """An approver replaced its arguments."""
+    attempts: int = 0
+    """How many times a worker died while running it."""
+    repeats: str | None = None
+    """The idempotency key of an earlier call, to be used in place of its own."""
+    request: str | None = None
+    """The id of the tool executor's request that made it. No model asked for such a call."""
+
+    def to_json(self) -> dict[str, Json]:
+        return super().to_json() | {"state": self.STATE}
+
+
+@dataclass(frozen=True, kw_only=True)
+class New(Call):
+    """The call has been made, and nothing is decided about it."""
+
+    STATE = "new"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiting(Call):
+    """The call awaits a decision. No turn or lease is held for it."""
+
+    STATE = "pending"
+    expires: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ready(Call):
+    """The call needs no further decision, and has not started."""
+
+    STATE = "ready"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Call):
+    """The call may have had its effect. This is committed before the tool starts."""
+
+    STATE = "running"
+
+
+_CALLS = {kind.STATE: kind for kind in (New, Waiting, Ready, Running)}
+
+
+def read_call(source: Mapping[str, Json]) -> Call:
+    return _CALLS[source["state"]].from_json(source)
+
+
+def reply_of(key: str) -> str:
+    """The id of the message that made the call with this key."""
+    return key.rpartition(".")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trigger(Record):
+    name: str
+    body: Json
+
+
+class MadeCall(TypedDict):
+    node: str
+    call: str
+    key: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Position(Record):
+    """How far a flow has come at its current node."""
+
+    phase: Literal["enter", "ran", "leave", "paused"]
+    """The node is to be run, has run, is to be left by an edge, or is to be left at the next input."""
+    trigger: Trigger | None = _stored("trigger", record=Trigger)
+    """The trigger that began this pass through the flow."""
+    calls: Mapping[str, str] | None = _stored("tools")
+    """The key of each tool node's latest call, by node."""
+    already_made: Sequence[MadeCall] | None = _stored("finished")
+    """After a `Restart`, the calls whose effects must not be repeated."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restart(Record):
+    """An earlier place in a flow, from which a turn goes through it again."""
+
+    node: str
+    position: Position = _stored("flow", MISSING, Position)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Purpose(Record):
+    """What a turn is for, besides answering its messages. All of it can be set while the turn is queued."""
+
+    decided: str | None = None
+    """The key of the call whose decision this turn acts on."""
+    calls_only: bool = _stored("quiet", False)
+    """The turn ends once that call has its result, without asking the model."""
+    trigger: Trigger | None = _stored("trigger", record=Trigger)
+    restart: Restart | None = _stored("rehear", record=Restart)
+    output: str | None = None
+    """The answer's JSON Schema as text, so that a worker that resumes the turn requests the same type."""
+    wants_text: bool = False
+    """The caller passed `output=str`, which has no schema."""
+    stop: StopReason | None = None
+    """Set to ask the turn's worker to end it."""
+    superseded: bool = False
+    """Newer input interrupted a trigger's turn. It ends once the handlers have screened the trigger."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenTurn(Purpose):
+    """The turn that holds the lease, or the last one if it failed."""
+
+    id: str
+    version: int
+    """The version of its first commit."""
+    slot: int
+    """The slot of its first message."""
+    steps: int = 0
+    """How many steps count against `max_steps` so far."""
+    epoch: int | None = None
+    """The version of its last takeover. A change tells the former worker that it has been replaced."""
+    takeovers: int = 0
+    orphaned: bool = False
+    """It was taken over only to make way for newer input, so the model is not asked again."""
+    admitted: bool = False
+    """The handlers have accepted its trigger."""
+    route: Literal["flow", "aside"] | None = None
+    """Whether the input moves the flow on, or is answered while the flow stays where it is."""
+    goto_at_start: str | None = _stored("detoured")
+    steps_at_goto: int | None = None
+    """`steps` when the flow last followed a `goto`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queued(Record):
+    """Input that was accepted and waits for its turn."""
+
+    update: Mapping[str, Json]
+    author: str
+    purpose: Purpose = _stored("about", MISSING, Purpose)
+    schema: int | None = None
+    """The version of the schema that its memory patch was written for."""
+    steer: bool = False
+    """It is to join the running turn."""
+    handed_over: Purpose | None = _stored("handed", record=Purpose)
+    """If set, its caller runs no turns, so any worker may take it. This adds to its `purpose`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary(Record):
+    """What the model reads in place of the messages before `slot`, apart from the ids that are `kept`."""
+
+    text: str
+    slot: int
+    kept: Sequence[str]

@@ -1,0 +1,81 @@
+"""What a tool left behind, and how its changes join the commit of its result."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from pydantic import ValidationError
+
+from stateline.log.transaction import Transaction
+from stateline.log.update import Update
+from stateline.state.errors import ConflictError, SchemaError, StateValidationError
+from stateline.state.results import UNSAVED, Result, result_value
+from stateline.state.schema import describe
+from stateline.state.values import Json, clean_text, plain
+
+REFUSALS = (StateValidationError, SchemaError)
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    result: Result
+    error: str | None = None
+    """The error without the words around it that the model reads."""
+    raised: Exception | None = None
+    returned: str = "null"
+    """The value that the tool returned, as text."""
+    is_json: bool = True
+    draft: tuple[Json, Json] | None = None
+    """`ctx.memory` before and after the tool."""
+    update: Update = field(default_factory=Update)
+    unreadable: Exception | None = None
+    """Why the tool's changes could not even be turned into JSON."""
+
+    def save(self, tx: Transaction) -> Exception | None:
+        """Make the tool's changes. If they cannot be made, note why on the commit, and return the error."""
+        tx.must_land = True
+        if self.error is not None:
+            tx.note["error"] = self.error
+        # A `goto` that is already waiting came from outside, and wins over the step in flight.
+        update = replace(self.update, goto=None) if "goto" in tx.doc else self.update
+        if dropped := self.unreadable or self._save(tx, update):
+            tx.note["dropped"] = {"paths": getattr(dropped, "paths", []), "why": explain(dropped)}
+            # Keep the tool's `goto` even so. Following the node's edges instead could ship an unpaid order.
+            with contextlib.suppress(*REFUSALS):
+                tx.update(Update(goto=update.goto))
+        return dropped
+
+    def answer(self, tx: Transaction) -> Exception | None:
+        """Like `save`, for an executor's request. The commit keeps the response for any repeat."""
+        dropped = self.save(tx)
+        try:
+            tx.note["answer"] = plain(result_value(self.returned), ()) if self.is_json else self.returned
+        except StateValidationError:  # A value past the limits stays text, or its commit could not be read.
+            tx.note["answer"] = self.returned
+        if dropped and self.error is None:
+            tx.note["error"] = f"{UNSAVED} {explain(dropped)}"
+        return dropped
+
+    def _save(self, tx: Transaction, update: Update) -> Exception | None:
+        before, mismatch, clashes = dict(tx.doc), tx.mismatch, list[str]()
+        try:
+            if self.draft:
+                memory, clashes = tx.with_draft(*self.draft)
+                if memory is not tx.doc["memory"]:
+                    tx.set_memory(memory)
+            tx.update(update)
+        except REFUSALS as error:
+            tx.doc.update(before)
+            tx.mismatch = mismatch
+            return _conflict(clashes, " The rest is not valid without it.") if clashes else error
+        return _conflict(clashes) if clashes else None
+
+
+def explain(error: Exception) -> str:
+    """An error's text for the model. Validation errors quote values, which the model must not see."""
+    if isinstance(error, ValidationError):
+        error = StateValidationError(*map(describe, error.errors()))
+    return clean_text(error.redacted if isinstance(error, StateValidationError) else str(error))[:4000]
+
+
+def _conflict(paths: list[str], more: str = "") -> ConflictError:
+    return ConflictError(f"Conflict: another writer changed {', '.join(paths)} meanwhile.{more}", paths)

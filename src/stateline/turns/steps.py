@@ -1,0 +1,131 @@
+"""The vocabulary of the state machine: effects, outcomes, and the rules that it decides by."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from stateline.turns.records import Call, Purpose, StopReason
+from stateline.turns.work import Transition, Work
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a worker does next: an `Effect` to perform, or an `Outcome` that needs none, to commit."""
+
+    counts: ClassVar[bool] = False
+    """Whether it counts against `max_steps`."""
+
+
+@dataclass(frozen=True)
+class Outcome(Step, ABC):
+    """Something that happened in a turn, and how to record it."""
+
+    @abstractmethod
+    def apply(self, t: Transition, rules: "Rules") -> None: ...
+
+
+@dataclass(frozen=True)
+class Effect(Step):
+    """Work with I/O or the user's code. The driver performs it, and it ends in an `Outcome`."""
+
+
+@dataclass(frozen=True)
+class AskModel(Effect):
+    counts = True
+    node: str | None = None
+    """The flow's prompt node that asks, if any."""
+    tools: Collection[str] | None = field(default=None, hash=False)
+    """The tools to offer, or None for all."""
+    final: bool = True
+    """A reply without calls is the turn's answer, so it must have the type that the caller asked for."""
+
+
+@dataclass(frozen=True)
+class RunTool(Effect):
+    key: str
+
+
+@dataclass(frozen=True)
+class CheckApproval(Effect):
+    """Ask the tool's approval function whether this call must wait."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class ScreenTrigger(Effect):
+    """Ask the handlers whether the turn's trigger is wanted."""
+
+
+@dataclass(frozen=True)
+class Announce(Effect):
+    """Run the handlers of a commit. The driver starts this itself, and the turn waits for it."""
+
+    version: int
+
+
+@dataclass(frozen=True)
+class Stop(Effect):
+    """Cancel the effects in flight, and end the turn."""
+
+    reason: StopReason
+
+
+@dataclass(frozen=True)
+class GiveUp(Effect):
+    """Fail the turn, because too many of its workers have died."""
+
+
+class ToolRules(Protocol):
+    """What the machine needs to know about a tool."""
+
+    @property
+    def takes_context(self) -> bool: ...
+    @property
+    def idempotent(self) -> bool: ...
+    @property
+    def approval(self) -> object: ...
+    @property
+    def approval_ttl(self) -> float | None: ...
+
+
+class Planner(Protocol):
+    """Chooses a turn's next step whenever no call is open. There is one for chat, and one for flows."""
+
+    def next_step(self, work: Work, rules: "Rules") -> Step: ...
+
+    def answered(self, t: Transition, asked: AskModel) -> None:
+        """Go on after a reply that calls no tool, in the commit of that reply."""
+
+    def start_over(self, t: Transition) -> None:
+        """Forget the plan, because the turn has used up its steps."""
+
+    def refusal(self, work: Work, key: str, call: Call) -> str | None:
+        """The result of a call that the plan no longer wants, or None if it may run."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The agent's settings that steer a turn."""
+
+    planner: Planner
+    tools: Mapping[str, ToolRules]
+    requestable: Mapping[str, ToolRules] = field(default_factory=dict)
+    """The tools that an executor's request may call, even if the model may not."""
+    max_steps: int = 25
+    advance_with_result: bool = True
+    """Whether a result's commit also starts the next call. It must not if handlers are to run between."""
+
+    def tool_of(self, call: Call) -> ToolRules | None:
+        return self.tools.get(call.tool) or (self.requestable.get(call.tool) if call.request else None)
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One claim on a branch's lease."""
+
+    token: str
+    lease_seconds: float
+    wants: Purpose = field(default_factory=Purpose)
+    """The type of answer that its caller asked for."""
