@@ -11,7 +11,7 @@ import pytest
 
 from stateline import RemoveMessage
 from stateline.server import create_app
-from stateline.server.inspector import search
+from stateline.server.inspector import routes
 from stateline.server.inspector.files import STATIC
 from tests.inspector.shop import shop
 from tests.support.serving import served
@@ -77,8 +77,8 @@ async def test_windows_cover_the_conversation_across_removals(client, agent, way
 
 
 async def test_a_search_looks_only_so_far_and_can_go_on(client, agent, monkeypatch):
-    monkeypatch.setattr(search, "BATCH", 2)
-    monkeypatch.setattr(search, "BATCHES", 2)
+    monkeypatch.setattr(routes, "SEARCH_BATCH", 2)
+    monkeypatch.setattr(routes, "SEARCH_BATCHES", 2)
     for id, owner in (("a", "Jane"), ("janet", None), *((str(n), "sam") for n in range(4))):
         await agent.sessions.create(id, owner=owner)
     first = (await client.get("/inspector/search?text=JANE", headers=OPERATOR)).json()

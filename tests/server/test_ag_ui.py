@@ -279,7 +279,7 @@ async def test_a_client_that_only_follows_a_turn_leaves_nothing_behind(agent, co
         "POST", "/ag-ui", json={"threadId": "s", "runId": "r", "messages": []}
     ) as response:
         await anext(events(response))
-        assert not app.state.service.activity._work
+        assert not app.state.service.tasks._work
     await until(lambda: not any("pump" in repr(task.get_coro()) for task in asyncio.all_tasks() - tasks))
     latch.open()
     assert (await turn).status == "done"

@@ -51,6 +51,6 @@ async def test_a_cancel_does_not_deny_the_new_sessions_call(agent, ann, monkeypa
         await agent.sessions.delete("s")
         await agent.run("/refund pen", session_id="s", owner="bob")
 
-    monkeypatch.setattr(Target, "require", require)
+    monkeypatch.setattr(Target, "check_if_match", require)
     problem(await ann.post("/sessions/s/cancel"), 404)
     assert (await agent.get_state("s")).status == "waiting"

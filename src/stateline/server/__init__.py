@@ -1,4 +1,4 @@
-"""An agent over HTTP. `app.py` puts it together; docs/http.md lists the routes."""
+"""Serves an agent over HTTP. `app.py` builds the app, and docs/http.md lists the routes."""
 
 from importlib.util import find_spec
 

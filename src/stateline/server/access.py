@@ -1,20 +1,20 @@
-"""Who is calling, and what they may do. The operator may do anything; an end user, what the policy says."""
+"""Authorisation. The operator may do anything, and an end user only what the policy allows."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 
 from stateline.server.paths import MemoryPaths
-from stateline.server.view import EVERYTHING, UserView, View
+from stateline.server.view import OPERATOR_VIEW, UserView, View
 from stateline.state.values import Json, dotted
 
 
 @dataclass(frozen=True)
 class Policy:
-    """What end users are allowed. Each field is the option of `create_app` that has its name."""
+    """What end users may do. Each field comes from an option of `create_app`."""
 
     view: UserView = field(default_factory=lambda: UserView(MemoryPaths()))
     writable: MemoryPaths = field(default_factory=MemoryPaths)
@@ -29,7 +29,7 @@ class Policy:
 class Caller:
     policy: Policy
     owner: str | None = None
-    """None for the operator."""
+    """The end user's id, or None if the caller is the operator."""
 
     @property
     def is_operator(self) -> bool:
@@ -37,11 +37,11 @@ class Caller:
 
     @property
     def view(self) -> View:
-        return EVERYTHING if self.is_operator else self.policy.view
+        return OPERATOR_VIEW if self.is_operator else self.policy.view
 
     def require(self, allowed: object, action: str) -> None:
         if not (self.is_operator or allowed):
-            _forbid(action)
+            raise HTTPException(403, f"An end user may not {action}.")
 
     def require_operator(self, action: str) -> None:
         self.require(False, action)
@@ -59,12 +59,12 @@ class Caller:
         return named if named is not None else "api" if self.is_operator else "user"
 
     def key(self, named: str | None) -> str | None:
-        """End users' keys are kept apart, so that none can use up a webhook's."""
+        """Prefix an end user's idempotency key, so that it cannot collide with a webhook's."""
         return named if named is None or self.is_operator else f"user:{named}"
 
     def check_memory(self, patch: Json) -> None:
-        if not self.is_operator and (path := next(self.policy.writable.outside(patch or {}), None)):
-            _forbid(f"write {dotted(('memory', *path)):.200}")
+        if path := next(self.policy.writable.outside(patch or {}), None):
+            self.require_operator(f"write {dotted(('memory', *path)):.200}")
 
     def check_config(self, patch: Mapping[str, Any] | None) -> None:
         for key, value in (patch or {}).items():
@@ -72,7 +72,7 @@ class Caller:
             self.require(isinstance(value, str) and value in self.policy.models, "name that model")
 
     def check_input(self, input: Json) -> None:
-        """With an id, a message could replace another."""
+        """Allow end users only plain user messages. A message with an id could replace a stored one."""
         for item in input if isinstance(input, list) else [input]:
             if isinstance(item, dict) and "role" in item:
                 plain = item["role"] == "user" and item.keys() <= {"role", "content"}
@@ -82,24 +82,23 @@ class Caller:
         for tool in tools:
             self.require(tool in self.policy.switchable, f"switch the tool {tool!r:.100}")
 
+    def may_see(self, path: str) -> bool:
+        return self.is_operator or self.policy.view.visible.covers_dotted(path)
+
     def may_decide(self, tool: str | None) -> bool:
         return self.is_operator or tool in self.policy.approvable
 
     def check_cdp(self, url: str | None) -> None:
-        self.require(not url or _is_on(url, self.policy.cdp_hosts), "name that CDP host")
+        self.require(not url or _has_allowed_host(url, self.policy.cdp_hosts), "name that CDP host")
 
 
-def _is_on(url: str, hosts: Collection[str]) -> bool:
+def _has_allowed_host(url: str, hosts: Collection[str]) -> bool:
     try:
         parts = urlsplit(url)
         host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
         address = host if parts.port is None else f"{host}:{parts.port}"
     except ValueError:
         return False
-    # Parsers disagree on user names, backslashes and blanks, so the address must be all that there is.
+    # URL parsers disagree on user names, backslashes and whitespace, so allow only a bare host and port.
     plain = url.lower().startswith(f"{parts.scheme}://{address}") and parts.netloc.lower() == address
     return plain and parts.scheme in ("ws", "wss", "http", "https") and (host in hosts or address in hosts)
-
-
-def _forbid(action: str) -> NoReturn:
-    raise HTTPException(403, f"An end user may not {action}.")

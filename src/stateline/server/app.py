@@ -1,4 +1,4 @@
-"""The ASGI apps: an agent's, and a read-only one for any store."""
+"""Builds the ASGI apps: one that serves an agent, and a read-only one for any store."""
 
 import asyncio
 import contextlib
@@ -16,15 +16,15 @@ from starlette.routing import Match
 from stateline.agent.agent import Agent
 from stateline.server import inspector, openapi
 from stateline.server.access import Policy
-from stateline.server.activity import DRAIN_SECONDS, Activity
-from stateline.server.ag_ui import route as ag_ui
-from stateline.server.auth import Door
-from stateline.server.limits import CALLER, MAX_BODY_BYTES, Gate
+from stateline.server.ag_ui import run as ag_ui
+from stateline.server.auth import Authenticator
+from stateline.server.deps import CallerDep, Service, refuse_unknown_query
+from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply
 from stateline.server.routes import reading, tools, turns, writing
-from stateline.server.routes.given import Service, TheCaller, refuse_unknown_query
+from stateline.server.tasks import DRAIN_SECONDS, TaskManager
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions, seconds
 from stateline.state.errors import SchemaError, suggest
@@ -56,28 +56,28 @@ def create_app(
         raise SchemaError(f"`create_app` takes an Agent, not {type(agent).__name__}.")
     if not (authorize is None or callable(authorize)):
         raise SchemaError("`authorize` is a function from a request to its owner.")
-    shown, written = MemoryPaths(_texts(visible, "visible")), MemoryPaths(_texts(writable, "writable"))
+    shown, written = MemoryPaths(_names(visible, "visible")), MemoryPaths(_names(writable, "writable"))
     shape = agent.sessions.ledger.versions.schema.shape
     shown.check(shape, "visible")
     written.check(shape, "writable", written=True)
     policy = Policy(
         UserView(shown, _filled_tools(agent)),
         written,
-        _tools(agent, approvable, "approvable"),
-        _tools(agent, switchable, "switchable"),
-        _texts(triggers, "triggers"),
-        _texts(models, "models"),
+        _tool_names(agent, approvable, "approvable"),
+        _tool_names(agent, switchable, "switchable"),
+        _names(triggers, "triggers"),
+        _names(models, "models"),
         _hosts(cdp_hosts, "cdp_hosts"),
     )
-    activity = Activity(seconds(drain_seconds, "drain_seconds") or 0)
+    tasks = TaskManager(seconds(drain_seconds, "drain_seconds") or 0)
     origins = [origin.removesuffix("/") for origin in _hosts(origins, "origins")]
     app = _app(
-        Service(agent.sessions, agent, activity, check_count(max_body_bytes, "max_body_bytes")),
-        Door(agent.token, authorize, policy, _hosts(hosts, "hosts"), origins),
+        Service(agent.sessions, agent, tasks, check_count(max_body_bytes, "max_body_bytes")),
+        Authenticator(agent.token, authorize, policy, _hosts(hosts, "hosts"), origins),
     )
     for routes in (writing, turns, tools):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
-    # Webhooks and chat front ends add parameters of their own.
+    # These routes accept any query parameter, because webhooks and chat front ends add their own.
     app.include_router(turns.triggers)
     app.include_router(ag_ui.router)
     return app
@@ -86,35 +86,35 @@ def create_app(
 def create_read_only_app(
     sessions: Sessions[Any], *, token: str | None = None, hosts: Iterable[str] = ()
 ) -> FastAPI:
-    """The routes that change nothing. They need no schema, so none of the code that wrote the sessions."""
-    return _app(Service(sessions, None, Activity()), Door(token, hosts=_hosts(hosts, "hosts")))
+    """Serve only the routes that read. They need neither the schema nor the code that wrote the sessions."""
+    return _app(Service(sessions, None, TaskManager()), Authenticator(token, hosts=_hosts(hosts, "hosts")))
 
 
-def _app(service: Service, door: Door) -> FastAPI:
+def _app(service: Service, auth: Authenticator) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
-        upkeep = asyncio.create_task(_upkeep(service))
+        recovery = asyncio.create_task(_run_recovery(service))
         try:
-            async with service.activity.lifespan():
-                service.activity.subscribe(upkeep)  # So that a server that is leaving takes no turn over.
+            async with service.tasks.lifespan():
+                service.tasks.cancel_on_stop(recovery)  # A stopping server must not take over more turns.
                 yield
         finally:
-            await asyncio.wait([upkeep])
+            await asyncio.wait([recovery])
 
     app = FastAPI(
         title="Stateline",
         version=version("stateline"),
         lifespan=lifespan,
-        openapi_url=None,  # Its pages load scripts from a CDN, and the document is not for end users.
+        openapi_url=None,  # FastAPI's docs pages load scripts from a CDN, and would be open to end users.
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+        exception_handlers={HTTPException: _error_response, RequestValidationError: _error_response},
     )
     app.state.service = service
-    app.add_middleware(Gate, door=door, max_body_bytes=service.max_body_bytes)
-    if door.origins:  # Outside the gate, since a browser sends no credentials with a preflight.
+    app.add_middleware(RequestMiddleware, auth=auth, max_body_bytes=service.max_body_bytes)
+    if auth.origins:  # Add CORS last so that it runs first, because a preflight has no credentials.
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=list(door.origins),
+            allow_origins=list(auth.origins),
             allow_methods=["*"],
             allow_headers=["*"],
             allow_credentials=True,
@@ -130,27 +130,27 @@ def _app(service: Service, door: Door) -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/openapi.json", include_in_schema=False)
-    async def describe(request: Request, caller: TheCaller) -> Response:
-        caller.require_operator("read the schema")  # It names the hidden fields, with their defaults.
+    async def describe(request: Request, caller: CallerDep) -> Response:
+        caller.require_operator("read the schema")  # The schema reveals hidden fields and their defaults.
         return reply(app.openapi() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
 
     return app
 
 
-async def _upkeep(service: Service) -> None:
+async def _run_recovery(service: Service) -> None:
     if service.agent:
-        async with service.agent.lifespan(drain_seconds=service.activity.drain_seconds):
+        async with service.agent.lifespan(drain_seconds=service.tasks.drain_seconds):
             await asyncio.Event().wait()
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException) and error.status_code in (404, 405):
-        error = _unrouted(request) or error
+        error = _routing_error(request) or error
     return problem_response(error, request.scope.get(CALLER))
 
 
-def _unrouted(request: Request) -> HTTPException | None:
-    """The router's own refusals name no cause, and its `Allow` has the methods of one route only."""
+def _routing_error(request: Request) -> HTTPException | None:
+    """Improve on the router's 404 and 405, which name no cause and list only one route's methods."""
 
     def takes(method: str) -> bool:
         scope = {**request.scope, "method": method}
@@ -169,15 +169,15 @@ def _filled_tools(agent: Agent[Any]) -> set[str]:
     return {node.tool_name for node in nodes if node.tool_name and node.parameters}
 
 
-def _texts(values: object, option: str) -> tuple[str, ...]:
+def _names(values: object, option: str) -> tuple[str, ...]:
     listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (None,)
     if not all(isinstance(value, str) and value for value in listed):
         raise SchemaError(f'`{option}` is a list of names, such as ["a", "b"], not {values!r:.60}.')
     return tuple(map(str, listed))
 
 
-def _tools(agent: Agent[Any], values: Iterable[str], option: str) -> tuple[str, ...]:
-    known, listed = [*agent.tools, *agent.wiring.requestable], _texts(values, option)
+def _tool_names(agent: Agent[Any], values: Iterable[str], option: str) -> tuple[str, ...]:
+    known, listed = [*agent.tools, *agent.wiring.requestable], _names(values, option)
     for name in listed:
         if name not in known:
             raise SchemaError(f"`{option}` names {name!r}, which is not a tool{suggest(name, known)}.")
@@ -185,4 +185,4 @@ def _tools(agent: Agent[Any], values: Iterable[str], option: str) -> tuple[str, 
 
 
 def _hosts(values: object, option: str) -> tuple[str, ...]:
-    return tuple(host.lower() for host in _texts(values, option))
+    return tuple(host.lower() for host in _names(values, option))

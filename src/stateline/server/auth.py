@@ -1,4 +1,4 @@
-"""Whether a request may come in at all, and as whom."""
+"""Authentication: checks a request's Host, Origin and credentials, and identifies its caller."""
 
 import hmac
 import ipaddress
@@ -21,7 +21,7 @@ _ONE_LABEL = re.compile(r"[a-z][\w-]*")
 
 
 @dataclass(frozen=True)
-class Door:
+class Authenticator:
     token: str | None = field(default=None, repr=False)
     authorize: Callable[[Any], Any] | None = None
     policy: Policy = field(default_factory=Policy)
@@ -31,7 +31,7 @@ class Door:
     def __post_init__(self) -> None:
         if self.token is not None and not (isinstance(self.token, str) and self.token.strip()):
             raise SchemaError("The token must be text, and not empty. For no token, pass None.")
-        # In any other form, an entry would never match.
+        # Reject a malformed host or origin now, because it would never match a request.
         for host in self.hosts:
             if "*" in host or host != _address(f"//[{host}]" if host.count(":") > 1 else f"//{host}")[0]:
                 raise SchemaError(f'`hosts` takes bare names, such as "agent.example", not {host!r:.100}.')
@@ -42,7 +42,7 @@ class Door:
                 )
 
     def check_address(self, request: HTTPConnection) -> None:
-        """Without a token, any page that the operator's browser opens could call, by name or by script."""
+        """Guard a server that has no token against DNS rebinding and cross-site requests."""
         if self.token is None:
             self._check_host(request)
             self._check_origin(request)
@@ -58,7 +58,7 @@ class Door:
             raise TypeError(
                 f"`authorize` must return the owner as text, or None, not {type(owner).__name__}."
             )
-        self._check_origin(request)  # A browser sends an end user's cookies along from any page.
+        self._check_origin(request)  # Browsers attach an end user's cookies to cross-site requests too.
         return Caller(self.policy, check_id(owner, "owner"))
 
     def _has_token(self, request: HTTPConnection) -> bool:
@@ -69,9 +69,9 @@ class Door:
 
     def _check_host(self, request: HTTPConnection) -> None:
         host, _ = _address("//" + request.headers.get("host", ""))
-        # A test client calls in process, and makes up a server such as "testserver". A socket has a number.
-        made_up = _ONE_LABEL.fullmatch(host) and host == (request.scope.get("server") or [None])[0]
-        if not (is_loopback(host) or made_up or host in self.hosts):
+        # Allow an in-process test client's host, such as "testserver". A real server has an IP address here.
+        in_process = _ONE_LABEL.fullmatch(host) and host == (request.scope.get("server") or [None])[0]
+        if not (is_loopback(host) or in_process or host in self.hosts):
             raise HTTPException(
                 403, f"The Host {host!r:.100} is foreign. Set a token, or list it in `hosts`."
             )

@@ -1,4 +1,4 @@
-"""What requests carry. The fields are the arguments of the Python calls, which check their contents."""
+"""Request bodies. Their fields are the arguments of the Python API, which validates their contents."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from stateline.state.values import DELETE, Json
 
 
 def _deletions(patch: Json) -> Any:
-    """JSON has no `DELETE`, and null is a value, so `{"$delete": true}` stands for it."""
+    """Replace each `{"$delete": true}` with `DELETE`. Null cannot mean deletion, since it is a value."""
     if not isinstance(patch, dict):
         return patch
     if len(patch) == 1 and patch.get("$delete") is True:
@@ -109,7 +109,7 @@ class Deny(Body):
     by: str | None = None
 
 
-def _spelt(*names: str, **options: Any) -> Any:
+def _aliased(*names: str, **options: Any) -> Any:
     return Field(validation_alias=AliasChoices(*names), **options)
 
 
@@ -117,16 +117,16 @@ _TOOL_NAME = "tool_name", "toolName", "tool", "name"
 
 
 class ToolRequest(Body):
-    tool_name: str | None = _spelt(*_TOOL_NAME, default=None)
-    session_id: str = _spelt("session_id", "sessionId")
-    tool_params: Object | None = _spelt("tool_params", "toolParams", "params", "arguments", default=None)
-    request_id: str | None = _spelt("request_id", "requestId", default=None)
-    cdp_url: str | None = _spelt("cdp_url", "cdpUrl", default=None)
+    tool_name: str | None = _aliased(*_TOOL_NAME, default=None)
+    session_id: str = _aliased("session_id", "sessionId")
+    tool_params: Object | None = _aliased("tool_params", "toolParams", "params", "arguments", default=None)
+    request_id: str | None = _aliased("request_id", "requestId", default=None)
+    cdp_url: str | None = _aliased("cdp_url", "cdpUrl", default=None)
     branch: str = "main"
 
 
 class ToolFrame(ToolRequest):
     """A request over the WebSocket, whose path names no tool."""
 
-    model_config = ConfigDict(extra="ignore")  # Clients wrap it in envelopes of their own.
-    tool_name: str = _spelt(*_TOOL_NAME)
+    model_config = ConfigDict(extra="ignore")  # Clients add envelope fields of their own.
+    tool_name: str = _aliased(*_TOOL_NAME)

@@ -1,6 +1,6 @@
-"""A branch's commits for any number of subscribers. Each commit is read and encoded once for them all.
+"""Fans a branch's commits out to its subscribers. Each commit is read and encoded once for all of them.
 
-A subscriber holds only its position. One that falls behind the few recent commits reads on from the log.
+A subscriber holds only its position. If it falls behind the recent commits, it catches up from the log.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ class Feeds:
         feed.subscribers += 1
         try:
             while True:
-                newest = await feed.beyond(after)
+                newest = await feed.wait_after(after)
                 if after + 1 in feed.recent:
                     after += 1
                     yield feed.encoded(after, view)
@@ -65,8 +65,8 @@ class _Feed:
         self._moved.set()
         self._moved = asyncio.Event()
 
-    async def beyond(self, version: int) -> int:
-        """The newest version, once it is later than that one."""
+    async def wait_after(self, version: int) -> int:
+        """Wait for a commit after that version, and return the newest version."""
         while self._version <= version:
             if self._error:
                 raise self._error

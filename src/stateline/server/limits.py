@@ -1,4 +1,4 @@
-"""The middleware before every route: it admits the caller, bounds the body, and answers for any error."""
+"""The middleware that authenticates each request, limits its body, and turns errors into responses."""
 
 import json
 from urllib.parse import unquote
@@ -9,34 +9,35 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stateline.server.auth import Door
+from stateline.server.auth import Authenticator
 from stateline.server.problems import problem_response
 from stateline.state import limits
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json, plain
 
 CALLER = "stateline.caller"
-"""Where a request's scope holds its `Caller`."""
+"""The key under which a request's scope holds its `Caller`."""
 
 MAX_BODY_BYTES = 8 * 2**20
 BYTES_PER_VALUE = 64
-"""What a JSON value counts for at least. Millions of tiny ones would take many seconds to validate."""
+"""Each JSON value counts as at least this many bytes, since millions of tiny ones are slow to validate."""
 
 
-class Gate:
-    def __init__(self, app: ASGIApp, door: Door, max_body_bytes: int) -> None:
-        self._app, self._door, self._limit = app, door, max_body_bytes
+class RequestMiddleware:
+    def __init__(self, app: ASGIApp, auth: Authenticator, max_body_bytes: int) -> None:
+        self._app, self._auth, self._limit = app, auth, max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        root = scope.get("root_path", "").replace("%", "%25")  # It must stay a prefix of the path.
+        root = scope.get("root_path", "").replace("%", "%25")  # Escape it like the path that it prefixes.
         scope, answered = {**scope, "path": _escaped_path(scope), "root_path": root}, False
 
         async def answer(message: Message) -> None:
             nonlocal answered
             answered = True
-            if message["type"] == "http.response.start":  # Or a CDN could give one user's state to the next.
+            if message["type"] == "http.response.start":
+                # Forbid caching, or a CDN could serve one user's state to another.
                 MutableHeaders(scope=message).setdefault("Cache-Control", "no-store")
             await send(message)
 
@@ -55,23 +56,23 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
         is_http = scope["type"] == "http"
-        # A socket's handshake is a GET, so `authorize` gets the same kind of request for both.
+        # A WebSocket handshake is a GET, so give `authorize` an ordinary `Request` for it too.
         request = (
             Request(scope, self._bounded(receive))
             if is_http
             else Request({**scope, "type": "http", "method": "GET"})
         )
-        self._door.check_address(request)
+        self._auth.check_address(request)
         if _is_public(scope):
             return receive
-        scope[CALLER] = await self._door.identify(request)
+        scope[CALLER] = await self._auth.identify(request)
         if not is_http:
             return receive
         declared = request.headers.get("content-length", "")
         check_size(float(declared) if declared.isdecimal() else 0, self._limit)
         if body := await request.body():
             body = to_json(parse_json(body, self._limit))
-            MutableHeaders(scope=scope)["content-type"] = "application/json"  # Whatever `curl -d` says.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` sends a form's type.
         unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
@@ -97,7 +98,7 @@ def check_size(size: float, limit: int) -> None:
 
 
 def parse_json(text: str | bytes, limit: int) -> Json:
-    """JSON that is safe to walk and to echo: not too deep or wide, with no NaN and no lone surrogate."""
+    """Parse JSON, and reject it if it is too deep, has too many values, or holds NaN or a lone surrogate."""
     try:
         value = json.loads(text)
     except RecursionError:
@@ -110,7 +111,7 @@ def parse_json(text: str | bytes, limit: int) -> Json:
 
 def _check_width(value: Json, most: int) -> None:
     values = [value]
-    for item in values:  # The list grows on the way.
+    for item in values:  # The loop appends to the list, which makes this a breadth-first walk.
         if isinstance(item, dict | list):
             values += item.values() if isinstance(item, dict) else item
             if len(values) > most:
@@ -118,7 +119,7 @@ def _check_width(value: Json, most: int) -> None:
 
 
 def _is_public(scope: Scope) -> bool:
-    """The health check, and the inspector's page and files, which hold no data."""
+    """The health check and the inspector's static files hold no data, so they need no credentials."""
     path: str = scope["path"].removeprefix(scope.get("root_path", ""))
     return scope.get("method") in ("GET", "HEAD") and (
         path in ("", "/", "/health") or path.startswith("/static/")
@@ -126,7 +127,7 @@ def _is_public(scope: Scope) -> bool:
 
 
 def _escaped_path(scope: Scope) -> str:
-    """The path with `%` and `/` still escaped within a segment, so that an id may hold them."""
+    """Return the path with `%` and `/` still escaped within each segment, so that an id may contain them."""
     raw = (scope.get("raw_path") or b"").decode("latin-1")
     segments = map(unquote, raw.split("/")) if unquote(raw) == scope["path"] else scope["path"].split("/")
     return "/".join(segment.replace("%", "%25").replace("/", "%2F") for segment in segments)

@@ -1,4 +1,4 @@
-"""Running an app on uvicorn until a signal stops it."""
+"""Runs an app on uvicorn until a signal stops it."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,11 @@ from stateline.state.errors import StatelineError
 
 STALL_SECONDS = 2
 KEEP_ALIVE_SECONDS = 620
-"""Longer than load balancers keep an idle connection. One that we close under them is a 502."""
+"""This outlasts a load balancer's idle timeout. Closing a connection that it then reuses causes a 502."""
 
 
 def bind(host: str, port: int, *, guarded: bool) -> socket.socket:
-    """A listening socket. Only an app that is `guarded` by a token may have one that others can reach."""
+    """Open a listening socket. Any address but loopback requires an app that is `guarded` by a token."""
     if re.fullmatch(r"\w+://.*|[^:]*:\d+", host):
         raise StatelineError(f"The host is an address alone, such as 127.0.0.1, not {host!r}. Use --port.")
     if not (guarded or is_loopback(host)):
@@ -33,7 +33,7 @@ def bind(host: str, port: int, *, guarded: bool) -> socket.socket:
     except (OSError, TypeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise StatelineError(f"Could not listen on {host}, port {port}: {reason}.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Its connections inherit this.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Accepted connections inherit this.
     return listener
 
 
@@ -47,23 +47,23 @@ def run(
 ) -> None:
     """Serve until SIGTERM or Ctrl-C, let running turns finish, and return.
 
-    `ready` is called once a signal would be taken that way.
+    `ready` is called once the signal handlers are installed.
     """
     service = app.state.service
-    _allow_more_files()
+    _raise_file_limit()
     config = uvicorn.Config(
         app,
         log_level="warning",
         backlog=2048,
         ws_max_size=service.max_body_bytes,
-        ws_ping_timeout=None,  # A busy socket is left unread, so its pong may be waiting there.
+        ws_ping_timeout=None,  # A busy WebSocket is not read, so its pong may go unseen.
         root_path=root_path,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        # Later than the drain, so that the turns that it cancels can tell their clients.
-        timeout_graceful_shutdown=service.activity.drain_seconds + STALL_SECONDS,
+        # Wait past the drain's deadline, so that the turns that it cancels can tell their clients.
+        timeout_graceful_shutdown=service.tasks.drain_seconds + STALL_SECONDS,
     )
     server = _Server(config)
-    # Once it has drained, uvicorn raises the signal again for the former handler, which would kill us.
+    # After draining, uvicorn raises the signal again. The default handler would then kill the process.
     former = {number: signal.signal(number, server.handle_exit) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         ready()
@@ -73,19 +73,19 @@ def run(
             signal.signal(number, handler)
 
 
-def _allow_more_files() -> None:
-    """Each connection is a file, and a process starts with room for as few as 256."""
+def _raise_file_limit() -> None:
+    """Raise the limit on open files, which may start as low as 256. Each connection takes one."""
     with contextlib.suppress(ImportError, ValueError, OSError):
-        import resource  # Windows has none.
+        import resource  # Windows lacks this module.
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        for wanted in (10_240, 65_536):  # macOS may refuse more than the first.
+        for wanted in (10_240, 65_536):  # macOS may refuse the higher limit.
             if 0 <= soft < wanted:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 class _Server(uvicorn.Server):
-    """uvicorn waits until all that it wrote has been read, so one stalled client would hold the exit."""
+    """Drops clients that have stopped reading at shutdown. Otherwise uvicorn would wait for them."""
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         dropping = asyncio.create_task(self._drop_stalled())

@@ -1,4 +1,4 @@
-"""The OpenAPI document, with the memory typed by the user's schema."""
+"""Builds the OpenAPI document, in which the memory has the user's schema."""
 
 import json
 import re
@@ -20,8 +20,8 @@ def document(app: FastAPI, schema: Schema) -> Json:
     for name in ("HTTPValidationError", "ValidationError"):
         components.pop(name, None)
     components["Problem"] = Problem.model_json_schema()
-    components |= _hoisted(memory, "Memory")
-    for name, part in _hoisted(memory, "MemoryPatch").items():
+    components |= _as_components(memory, "Memory")
+    for name, part in _as_components(memory, "MemoryPatch").items():
         components[name] = {key: value for key, value in part.items() if key != "required"}
     failure = {
         "description": "A problem",
@@ -35,8 +35,8 @@ def document(app: FastAPI, schema: Schema) -> Json:
     return api | {"security": [{"token": []}, {}]}
 
 
-def _hoisted(schema: Json, name: str) -> dict[str, Json]:
-    """A JSON Schema and its definitions as components, under names that cannot be one of ours."""
+def _as_components(schema: Json, name: str) -> dict[str, Json]:
+    """Split a JSON Schema into components. Its definitions get a prefix, so that none clashes with ours."""
     root = json.loads(re.sub(r'(?<!\\)"#/\$defs/', f'"{_COMPONENTS}{name}.', json.dumps(schema)))
     parts = {f"{name}.{key}": part for key, part in root.pop("$defs", {}).items()}
     return {name: root, **parts}

@@ -1,4 +1,4 @@
-"""A part of the memory, named by dotted paths."""
+"""Selects parts of the memory by dotted paths, for the options `visible` and `writable`."""
 
 from collections.abc import Iterable, Iterator
 
@@ -19,12 +19,15 @@ class MemoryPaths:
     def covers(self, path: Path) -> bool:
         return any(path[: len(own)] == own for own in self._paths)
 
+    def covers_dotted(self, path: str) -> bool:
+        return self.covers(tuple(path.split(".")))
+
     def leads_to(self, path: Path) -> bool:
         """Whether something below this path is covered."""
         return not path or any(own[: len(path)] == path for own in self._paths)
 
     def pick(self, value: Json, path: Path = ()) -> Json:
-        """What is covered of the value at a path. Anything but an object on the way there reads as null."""
+        """Return the covered parts of the value at `path`. An uncovered value that is no object is None."""
         if self.covers(path):
             return value
         if not isinstance(value, dict):
@@ -34,7 +37,7 @@ class MemoryPaths:
         }
 
     def outside(self, patch: Json, path: Path = ()) -> Iterator[Path]:
-        """Where a patch would write something that is not covered."""
+        """Yield each path at which the patch would write something that is not covered."""
         if self.covers(path):
             return
         if not (isinstance(patch, dict) and self.leads_to(path)):

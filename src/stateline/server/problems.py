@@ -1,13 +1,13 @@
-"""Any error as an RFC 9457 problem document, with no more in it than the caller may know."""
+"""Turns errors into RFC 9457 problem documents, leaving out what the caller may not know."""
 
 import logging
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
@@ -17,11 +17,12 @@ from stateline.state.errors import Problem, StateValidationError
 from stateline.state.values import Json, clean_text, dotted
 
 logger = logging.getLogger("stateline")
+M = TypeVar("M", bound=BaseModel)
 
 MEDIA_TYPE = "application/problem+json"
 MAX_ERRORS = 100
 
-# The status, the `code`, and what an end user reads if the error's own text could tell too much.
+# Each error's status, its `code`, and the text that end users get if its own could reveal too much.
 _KINDS: dict[type[Exception], tuple[int, str, str | None]] = {
     errors.SessionNotFoundError: (404, "session_not_found", None),
     errors.SessionExistsError: (409, "session_exists", None),
@@ -46,15 +47,15 @@ def problem(error: Exception, caller: Caller | None) -> dict[str, Json]:
     if isinstance(error, RequestValidationError):
         return _invalid(map(_field_problem, error.errors()))
     if isinstance(error, StateValidationError):
-        return _invalid(_discreet(one, user) if user else one for one in error.problems)
-    for kind, (status, code, discreet) in _KINDS.items():
+        return _invalid(_redact(one, user) if user else one for one in error.problems)
+    for kind, (status, code, redacted) in _KINDS.items():
         if isinstance(error, kind):
             if status >= 500:
                 logger.warning("%s: %s", type(error).__name__, error)
             trusted = caller and caller.is_operator
-            document = _document(status, code, discreet if discreet and not trusted else str(error))
+            document = _document(status, code, redacted if redacted and not trusted else str(error))
             if isinstance(error, errors.ConflictError):
-                document["paths"] = [path for path in error.paths if not user or _visible(path, user)]
+                document["paths"] = [path for path in error.paths if not user or user.may_see(path)]
             return document
     logger.error("A request failed: %s: %s", type(error).__name__, error, exc_info=error)
     return _document(500, "internal", "The server failed. Its log has the cause.")
@@ -66,9 +67,13 @@ def problem_response(error: Exception, caller: Caller | None) -> JSONResponse:
     return JSONResponse(document, document["status"], headers, MEDIA_TYPE)
 
 
-def invalid_fields(error: ValidationError) -> RequestValidationError:
-    """For a body that a route parses itself."""
-    return RequestValidationError([{**one, "loc": ("body", *one["loc"])} for one in error.errors()])
+def validate_body(model: type[M], body: Json) -> M:
+    """Validate a body that FastAPI did not, and fail with the error that FastAPI would raise."""
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        failures = [{**one, "loc": ("body", *one["loc"])} for one in error.errors()]
+        raise RequestValidationError(failures) from None
 
 
 def _document(status: int, code: str, detail: str) -> dict[str, Json]:
@@ -92,15 +97,10 @@ def _field_problem(error: Mapping[str, Any]) -> Problem:
     return Problem(dotted(error["loc"][1:] or error["loc"]), error["msg"])
 
 
-def _discreet(problem: Problem, user: Caller) -> Problem:
+def _redact(problem: Problem, user: Caller) -> Problem:
+    """Hide the path of a field that the user cannot access, and any text that may quote the memory."""
     root, _, path = problem.path.partition(".")
-    hidden = root == "memory" and not (
-        _visible(path, user) or user.policy.writable.covers(tuple(path.split(".")))
-    )
+    hidden = root == "memory" and not (user.may_see(path) or user.policy.writable.covers_dotted(path))
     if hidden or problem.may_quote:
         return Problem(root if hidden else problem.path, "breaks a rule of the schema")
     return problem
-
-
-def _visible(path: str, user: Caller) -> bool:
-    return user.policy.view.visible.covers(tuple(path.split(".")))

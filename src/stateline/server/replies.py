@@ -1,4 +1,4 @@
-"""What responses carry. The models only describe it, for OpenAPI; the views build it."""
+"""Response bodies. These models only describe them for OpenAPI, and `view.py` builds the JSON."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -103,14 +103,6 @@ class Commit(BaseModel):
     messages: list[Message | Removal]
     key: str | None
     note: Object
-
-
-class SessionSummary(BaseModel):
-    id: str
-    owner: str | None
-    status: Status
-    version: int
-    updated: datetime
 
 
 class TurnSummary(BaseModel):

@@ -17,11 +17,11 @@ HEARTBEAT_SECONDS = 15
 
 def event(name: str, data: Json, id: int | None = None) -> bytes:
     head = f"event: {name}\n" if id is None else f"id: {id}\nevent: {name}\n"
-    return b"%sdata: %s\n\n" % (head.encode(), unbroken(to_json(data)))
+    return b"%sdata: %s\n\n" % (head.encode(), escape_line_breaks(to_json(data)))
 
 
-def unbroken(json: bytes) -> bytes:
-    """JSON allows these in text, but clients such as httpx's `iter_lines` end a line at them."""
+def escape_line_breaks(json: bytes) -> bytes:
+    """Escape Unicode's line separators. JSON allows them, but httpx's `iter_lines` splits lines at them."""
     if not json.isascii():
         for separator in "\x85\u2028\u2029":
             json = json.replace(separator.encode(), b"\\u%04x" % ord(separator))
@@ -29,9 +29,9 @@ def unbroken(json: bytes) -> bytes:
 
 
 class EventStream(Response):
-    """It takes a chunk only when the client has room for it, and closes the source when the client leaves.
+    """Sends chunks as fast as the client reads them, and closes their source when the client disconnects.
 
-    The response begins with its first chunk or heartbeat, so a failure before that still gets its status.
+    The headers go out with the first chunk or heartbeat, so an earlier failure still gets an error status.
     """
 
     media_type = "text/event-stream"
@@ -54,7 +54,7 @@ class EventStream(Response):
         async def write(chunk: bytes, more: bool = True) -> None:
             nonlocal begun
             async with writing:
-                with contextlib.suppress(OSError):  # How some servers say that the client has left.
+                with contextlib.suppress(OSError):  # Some servers raise this once the client has gone.
                     if not begun:
                         await send(
                             {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
@@ -71,14 +71,14 @@ class EventStream(Response):
                     raise
                 await write(event("error", problem(error, scope[CALLER])))
 
-        async def left() -> None:
+        async def disconnected() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
         async with contextlib.aclosing(self._chunks):
             if self._first:
                 await write(self._first)
-            tasks = [pumping := asyncio.create_task(pump()), asyncio.create_task(left())]
+            tasks = [pumping := asyncio.create_task(pump()), asyncio.create_task(disconnected())]
             self._on_start(pumping)
             try:
                 while not await _any_ends(tasks):

@@ -1,4 +1,4 @@
-"""The branch that a request is about, once it is known to exist and to be the caller's."""
+"""The branch that a request addresses, after checking that it exists and belongs to the caller."""
 
 import contextlib
 import copy
@@ -36,7 +36,7 @@ def stale_as_412(if_match: str | int | None) -> Iterator[None]:
 class Target:
     session: Session[Any]
     row: Row
-    """As it was when the request came."""
+    """The branch's row when the request arrived."""
 
     @classmethod
     async def find(cls, session: Session[Any], caller: Caller) -> Self:
@@ -46,7 +46,7 @@ class Target:
     def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> Guarded[Any]:
         return Guarded(self.session.ref.ledger, self.row.branch, self.expected(if_match), key, digest)
 
-    def agent_if(self, agent: Agent[Any], if_match: str | None) -> Agent[Any]:
+    def guarded_agent(self, agent: Agent[Any], if_match: str | None) -> Agent[Any]:
         """Return an agent whose next call checks `If-Match` in the same transaction as its first commit."""
         if (version := self.expected(if_match)) is None:
             return agent
@@ -63,13 +63,13 @@ class Target:
 
         return await self.session.ref.ledger.readers.run(read) if after < upto else []
 
-    async def family(self) -> list[Row]:
-        """All the session's branches: `main`, then the others by name."""
+    async def branches(self) -> list[Row]:
+        """Return the rows of all the session's branches: `main`, then the others by name."""
         rows = await self.session.ref.ledger.rows(Query(self.row.branch.namespace, self.session.id))
         return sorted(rows, key=lambda row: (row.branch.name != "main", row.branch.name))
 
     async def tool_of(self, call_id: str) -> str | None:
-        """The tool of a call that is open, or that has its result."""
+        """Return the name of a call's tool, whether the call is open or finished."""
 
         def read(head: Head) -> str | None:
             if call := Work(head.doc).calls.get(call_id):
@@ -80,11 +80,11 @@ class Target:
         return await self.session.ref.read(read)
 
     def etag(self, version: int) -> str:
-        """It names the branch too, since an erased session's id may be used again."""
+        """The ETag includes the branch's id, because a new session may reuse an erased session's id."""
         return f'"{version}-{self.row.branch.id:x}"'
 
     def expected(self, if_match: str | None) -> int | None:
-        """The version that `If-Match` asks for, by ETag or by number. 0 if it can match none."""
+        """Return the version that `If-Match` names, as an ETag or a number, or 0 if nothing can match."""
         if if_match is None or if_match.strip() == "*":
             return None
         versions = [0]
@@ -94,19 +94,19 @@ class Target:
                 versions.append(int(version))
         return self.row.version if self.row.version in versions else versions[-1]
 
-    async def require(self, if_match: str | None) -> None:
-        """Refuse a request that was already stale when it came."""
+    async def check_if_match(self, if_match: str | None) -> None:
+        """Refuse the request if its `If-Match` was already stale when it arrived."""
         if self.expected(if_match) not in (None, self.row.version):
             raise HTTPException(412, STALE)
 
-    async def erase_unchanged(self, *, family: bool) -> bool:
-        """Erase the branch, or its whole `family`, if it is as it was. False if a fork stands in the way."""
+    async def erase_unchanged(self, *, whole_session: bool) -> bool:
+        """Erase the session or the branch, if unchanged. Return False if the branch's forks prevent it."""
         while True:
-            rows = await self.family()
+            rows = await self.branches()
             own = [row for row in rows if row.branch.id == self.row.branch.id]
             if not own or own[0].version != self.row.version:
                 raise HTTPException(412, STALE)
-            if not family and any(row.branch.parent == self.row.branch.id for row in rows):
+            if not whole_session and any(row.branch.parent == self.row.branch.id for row in rows):
                 return False
-            if await self.session.ref.ledger.erase(rows if family else own):
+            if await self.session.ref.ledger.erase(rows if whole_session else own):
                 return True

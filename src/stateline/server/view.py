@@ -1,4 +1,4 @@
-"""What a caller is shown. Whatever a route says about a session passes through a view."""
+"""Views filter a session for a caller. Everything that a route says about a session passes through one."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -18,7 +18,7 @@ _HARMLESS_NOTES = ("ended", "queued", "rewound")
 
 
 class View:
-    """Everything, as the operator sees it."""
+    """The operator's view, which hides nothing."""
 
     def memory(self, state: State[Any]) -> Json:
         return plain(state.memory, ("memory",))
@@ -40,17 +40,17 @@ class View:
 
     def turn(self, turn: Turn[Any]) -> Json:
         state = self.state(replace(turn.state, messages=[]))
-        del state["messages"]  # Or each reply would grow with the conversation.
+        del state["messages"]  # Leave out the transcript, so that replies do not grow with the conversation.
         return turn.to_json() | {"state": state, "pending": state["pending"]}
 
 
 class UserView(View):
-    """The conversation and the visible memory. It is the same for every end user."""
+    """The view of every end user: the conversation and the visible parts of the memory."""
 
     def __init__(self, visible: MemoryPaths, filled_tools: Collection[str] = ()) -> None:
         self.visible = visible
         self._filled_tools = filled_tools
-        """Those whose arguments a flow fills from the state."""
+        """The tools whose arguments a flow fills from the state. Their arguments are hidden."""
 
     def memory(self, state: State[Any]) -> Json:
         return self.visible.pick(super().memory(state))
@@ -104,7 +104,7 @@ class UserView(View):
         return super().turn(replace(turn, messages=self.messages(turn.messages)))
 
     def messages(self, messages: list[Any]) -> list[Any]:
-        """Without instructions and the model's reasoning. Removals pass as they are."""
+        """Drop instructions and the model's reasoning from the messages. Removals pass unchanged."""
         return [
             self._message(message) if isinstance(message, Message) else message
             for message in messages
@@ -122,4 +122,4 @@ class UserView(View):
         return replace(message, content=content, tool_calls=calls, opaque=None, extra=None)
 
 
-EVERYTHING = View()
+OPERATOR_VIEW = View()

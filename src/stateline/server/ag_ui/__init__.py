@@ -1,1 +1,1 @@
-"""AG-UI, with a session as the thread. The client resends all that it has; the session is the truth."""
+"""The AG-UI protocol. A thread is a session. The client resends its whole copy, but the session decides."""

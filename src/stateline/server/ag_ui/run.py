@@ -1,28 +1,38 @@
-"""One AG-UI run: take in what is new, then do the work and tell of it."""
+"""The AG-UI route. A run takes in what is new in the request, does the work, and streams its events."""
 
 import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any
 
 from ag_ui import core as ag
+from ag_ui.encoder import EventEncoder
+from fastapi import APIRouter, Body, Response
 
 from stateline.agent.agent import Agent
 from stateline.log.head import Head
 from stateline.log.update import digest
-from stateline.server import bodies
+from stateline.server import bodies, replies
 from stateline.server.access import Caller
-from stateline.server.ag_ui import intake
-from stateline.server.ag_ui.edits import Edits, Seen
-from stateline.server.ag_ui.interrupts import Answer, answers, interrupts
-from stateline.server.ag_ui.mirror import Mirror
-from stateline.server.problems import problem
+from stateline.server.ag_ui import incoming
+from stateline.server.ag_ui.edits import Edits, SeenState
+from stateline.server.ag_ui.outgoing import ClientSync, interrupts
+from stateline.server.bodies import Object
+from stateline.server.deps import AgentDep, CallerDep, ServiceDep
+from stateline.server.problems import problem, validate_body
 from stateline.server.routes.writing import create
+from stateline.server.sse import EventStream, escape_line_breaks
 from stateline.server.target import Target
+from stateline.server.tasks import stopped_error
 from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message
+from stateline.turns.waits import Decision
 from stateline.turns.work import Work
+
+router = APIRouter()
+
+_EXAMPLE = {"threadId": "s1", "runId": "r1", "messages": [{"id": "m1", "role": "user", "content": "Hello"}]}
 
 
 @dataclass
@@ -32,45 +42,43 @@ class Run:
     request: ag.RunAgentInput
     target: Target
     messages: list[Message]
-    answers: list[Answer]
+    decisions: list[Decision]
     retries: bool
-    """The last turn failed, and the client still awaits its answer."""
+    """Whether the last turn failed while the client still awaits its answer."""
 
     @classmethod
-    async def admit(cls, agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> Self:
-        """Check the request and save its edits. A refusal comes here, while it can still have a status."""
+    async def admit(cls, agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> "Run":
+        """Validate the request and save its edits before streaming, so that a refusal has an HTTP status."""
         if not isinstance(request.state, dict | None):
             raise StateValidationError.at("state", "must be an object")
-        target = await _thread(agent, caller, request)
+        target = await _find_or_create(agent, caller, request)
 
-        def read(head: Head) -> tuple[list[Message], list[Answer], bool]:
-            messages = intake.new_messages(head, request)
+        def read(head: Head) -> "Run":
+            messages = incoming.new_messages(head, request)
+            decisions = list(incoming.decisions(head, caller, request.resume or ()))
             unanswered = bool(request.messages) and request.messages[-1].role != "assistant"
-            return (
-                messages,
-                list(answers(head, caller, request.resume or ())),
-                unanswered and bool(Work(head.doc).failed),
-            )
+            retries = unanswered and bool(Work(head.doc).failed)
+            return cls(agent, caller, request, target, messages, decisions, retries)
 
-        messages, decided, retries = await target.session.ref.read(read)
-        await intake.save_edits(target.session, request, caller.policy)
-        return cls(agent, caller, request, target, messages, decided, retries)
+        run = await target.session.ref.read(read)
+        await incoming.save_edits(target.session, request, caller.policy)
+        return run
 
     @property
     def has_work(self) -> bool:
-        return bool(self.messages or self.answers or self.retries)
+        return bool(self.messages or self.decisions or self.retries)
 
     async def events(self) -> AsyncGenerator[ag.BaseEvent, None]:
         thread, run = self.request.thread_id, self.request.run_id
-        mirror = Mirror(self.target, self.caller.policy.view, self.messages)
+        sync = ClientSync(self.target, self.caller.policy.view, self.messages)
         yield ag.RunStartedEvent(thread_id=thread, run_id=run)
         try:
             async with contextlib.aclosing(self._work()) as progress:
-                async for event in mirror.follow({message.id for message in self.request.messages}, progress):
+                async for event in sync.follow({message.id for message in self.request.messages}, progress):
                     yield event
-            head = await self.target.session.ref.read(lambda head: head.at(mirror.version))
+            head = await self.target.session.ref.read(lambda head: head.at(sync.version))
         except Exception as error:
-            for event in mirror.close_text():
+            for event in sync.close_text():
                 yield event
             yield run_error(error, self.caller)
             return
@@ -78,30 +86,30 @@ class Run:
         yield ag.RunFinishedEvent(
             thread_id=thread,
             run_id=run,
-            result={"status": Work(head.doc).status, intake.STAMP: head.version},
+            result={"status": Work(head.doc).status, incoming.VERSION_KEY: head.version},
             outcome=ag.RunFinishedInterruptOutcome(interrupts=asked) if asked else None,
         )
 
     async def _work(self) -> AsyncGenerator[object, None]:
-        agent, id, by, owner = self.agent, self.target.session.id, self.caller.author(), self.caller.owner
-        for answer in self.answers:
-            if answer.approved:
-                yield await agent.approve(id, answer.call_id, arguments=answer.arguments, by=by, owner=owner)
+        agent, id, owner = self.agent, self.target.session.id, self.caller.owner
+        for each in self.decisions:
+            if each.approved:
+                yield await agent.approve(id, each.call, arguments=each.arguments, by=each.by, owner=owner)
             else:
-                yield await agent.deny(id, answer.call_id, reason=answer.reason, by=by, owner=owner)
+                yield await agent.deny(id, each.call, reason=each.reason, by=each.by, owner=owner)
         source: AsyncGenerator[object, None]
         if self.messages:
-            # The key makes one turn of a request that is sent again while the first still waits in the queue.
+            # With a key, a request that is resent while the first is still queued makes no second turn.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
             source = agent.stream(self.messages, session_id=id, owner=owner, key=key)
         else:
-            source = self._rejoin()
+            source = self._follow_or_retry()
         async with contextlib.aclosing(source):
             async for event in source:
                 yield event
 
-    async def _rejoin(self) -> AsyncGenerator[object, None]:
-        """Nothing is new: see the running turn to its end, or try again a question whose turn failed."""
+    async def _follow_or_retry(self) -> AsyncGenerator[object, None]:
+        """With no new message, retry the turn that failed, or follow the running turn to its end."""
         session = self.target.session
         head = await session.ref.head()
         if self.retries and Work(head.doc).failed:
@@ -120,11 +128,42 @@ def run_error(error: Exception, caller: Caller) -> ag.RunErrorEvent:
     return ag.RunErrorEvent(message=failure["detail"], code=failure["code"])
 
 
-async def _thread(agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> Target:
+async def _find_or_create(agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> Target:
     session = agent.session(check_id(request.thread_id, "threadId"))
     with contextlib.suppress(SessionNotFoundError):
         return await Target.find(session, caller)
-    memory = Edits(caller.policy.writable, synced=False).onto({}, request.state or {}, [Seen({})])
-    with contextlib.suppress(SessionExistsError):  # By another request just now, or by another owner.
+    memory = Edits(caller.policy.writable, synced=False).apply({}, request.state or {}, [SeenState({})])
+    with contextlib.suppress(SessionExistsError):  # Another request or another owner may have created it.
         await create(agent, caller, bodies.Create(id=session.id, memory=memory))
     return await Target.find(session, caller)
+
+
+@router.post("/ag-ui", response_class=Response, responses=replies.STREAMS)
+async def run_ag_ui(
+    service: ServiceDep,
+    agent: AgentDep,
+    caller: CallerDep,
+    body: Annotated[Object, Body(examples=[_EXAMPLE])],
+) -> Response:
+    """A run of the AG-UI protocol. The body is its `RunAgentInput`, and the thread is the session."""
+    run = await Run.admit(agent, caller, validate_body(ag.RunAgentInput, body))
+    if run.has_work:
+        return EventStream(_encoded(service.tasks.relay(run.events()), caller))
+    # A run that only follows a turn ends with its connection, or each page reload would leave a task behind.
+    stopped = _encode(run_error(stopped_error(), caller))
+    return EventStream(
+        _encoded(run.events(), caller), on_start=service.tasks.cancel_on_stop, if_cancelled=stopped
+    )
+
+
+async def _encoded(events: AsyncGenerator[ag.BaseEvent, None], caller: Caller) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(events):
+        try:
+            async for event in events:
+                yield _encode(event)
+        except Exception as error:  # A run reports its own failures, so this error comes from the relay.
+            yield _encode(run_error(error, caller))
+
+
+def _encode(event: ag.BaseEvent) -> bytes:
+    return escape_line_breaks(EventEncoder().encode(event).encode())

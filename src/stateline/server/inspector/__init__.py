@@ -1,17 +1,10 @@
 """The inspector: the page in `static/`, and the few routes that only it needs. See docs/inspector.md."""
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter
 
-from stateline.server.inspector import about, designer, files, messages, search
-from stateline.server.routes.given import TheCaller
+from stateline.server.inspector import files, routes
 
-
-async def _operator_only(caller: TheCaller) -> None:
-    caller.require_operator("use the inspector")
-
-
-# These change with the page, so OpenAPI does not promise them.
+# These routes change together with the page, so they are left out of the OpenAPI document.
 router = APIRouter(include_in_schema=False)
 router.include_router(files.router)
-for _routes in (about, designer, messages, search):
-    router.include_router(_routes.router, prefix="/inspector", dependencies=[Depends(_operator_only)])
+router.include_router(routes.router)

@@ -1,4 +1,4 @@
-"""The page and its files. They hold no data, so they need no token."""
+"""Serves the inspector's page and its files. They hold no data, so they need no token."""
 
 from hashlib import blake2b
 from pathlib import Path
@@ -9,7 +9,7 @@ router = APIRouter()
 
 STATIC = Path(__file__).with_name("static")
 
-# Not `mimetypes`, which on Windows may call a script plain text.
+# The types are listed here because on Windows `mimetypes` may report a script as plain text.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FILES = {file.relative_to(STATIC).as_posix(): file for file in STATIC.rglob("*") if file.suffix in _TYPES}
 _POLICY = (
@@ -21,7 +21,7 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",  # With the next line, no script can have text parsed as HTML.
+    "require-trusted-types-for 'script'",  # This and the next line stop scripts from parsing text as HTML.
     "trusted-types 'none'",
 )
 _HEADERS = {

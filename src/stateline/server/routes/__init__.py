@@ -1,1 +1,1 @@
-"""The routes. Those of `reading.py` need only sessions; the others need an agent."""
+"""The HTTP routes. Those in `reading.py` need only a `Sessions`, and the others need an agent."""

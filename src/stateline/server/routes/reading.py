@@ -1,4 +1,4 @@
-"""The routes that change nothing. They need no agent and no schema, so they serve any store."""
+"""The routes that only read. They need no agent and no schema, so they can serve any store."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -7,10 +7,11 @@ from fastapi import APIRouter, Header, Query, Response
 
 from stateline.server import replies
 from stateline.server.bodies import Object
+from stateline.server.deps import CallerDep, Last, ServiceDep, TargetDep, state_reply
 from stateline.server.replies import Page, page, reply
-from stateline.server.routes.given import Last, TheCaller, TheService, TheTarget, state_reply
 from stateline.server.sse import EventStream
 from stateline.sessions.history import json_patch
+from stateline.sessions.sessions import SessionSummary
 from stateline.state.errors import StateValidationError
 from stateline.stores.base import Status
 
@@ -20,10 +21,10 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Version = Annotated[int | None, Query(ge=0)]
 
 
-@router.get("/sessions", response_model=Page[replies.SessionSummary])
+@router.get("/sessions", response_model=Page[SessionSummary])
 async def list_sessions(
-    service: TheService,
-    caller: TheCaller,
+    service: ServiceDep,
+    caller: CallerDep,
     owner: str | None = None,
     status: Status | None = None,
     limit: Limit = 50,
@@ -37,8 +38,8 @@ async def list_sessions(
 
 @router.get("/approvals", response_model=Page[replies.Pending])
 async def list_approvals(
-    service: TheService,
-    caller: TheCaller,
+    service: ServiceDep,
+    caller: CallerDep,
     owner: str | None = None,
     limit: Limit = 50,
     after: str | None = None,
@@ -49,19 +50,19 @@ async def list_approvals(
 
 
 @router.get("/sessions/{id}", response_model=replies.State)
-async def get_state(target: TheTarget, caller: TheCaller, at: Version = None, last: Last = None) -> Response:
+async def get_state(target: TargetDep, caller: CallerDep, at: Version = None, last: Last = None) -> Response:
     return state_reply(target, caller, await target.session.get(at=at, last=last))
 
 
 @router.get("/sessions/{id}/approvals", response_model=Page[replies.Pending])
-async def list_pending(target: TheTarget, caller: TheCaller) -> Response:
+async def list_pending(target: TargetDep, caller: CallerDep) -> Response:
     return page(map(caller.view.pending, (await target.session.get(last=0)).pending))
 
 
 @router.get("/sessions/{id}/history", response_model=Page[replies.Commit])
 async def history(
-    target: TheTarget,
-    caller: TheCaller,
+    target: TargetDep,
+    caller: CallerDep,
     after: Version = None,
     before: Version = None,
     order: Literal["asc", "desc"] = "asc",
@@ -77,7 +78,7 @@ async def history(
 
 
 @router.get("/sessions/{id}/turns", response_model=Page[replies.TurnSummary])
-async def list_turns(target: TheTarget, after: Version = None, limit: Limit = 1000) -> Response:
+async def list_turns(target: TargetDep, after: Version = None, limit: Limit = 1000) -> Response:
     """The turns that began after a version, oldest first."""
     turns: list[Object] = []
     async for turn in target.session.turns(after=after or 0):
@@ -88,7 +89,7 @@ async def list_turns(target: TheTarget, after: Version = None, limit: Limit = 10
 
 
 @router.get("/sessions/{id}/diff", response_model=list[Object])
-async def diff(target: TheTarget, caller: TheCaller, a: Version = None, b: Version = None) -> Response:
+async def diff(target: TargetDep, caller: CallerDep, a: Version = None, b: Version = None) -> Response:
     """The memory's change as RFC 6902 operations. By default `b` is the newest, and `a` the one before it."""
     new = await target.session.get(at=b, last=0)
     old = await target.session.get(at=max(new.version - 1, 1) if a is None else a, last=0)
@@ -96,17 +97,17 @@ async def diff(target: TheTarget, caller: TheCaller, a: Version = None, b: Versi
 
 
 @router.get("/sessions/{id}/blame", response_model=replies.Commit | None)
-async def blame(target: TheTarget, caller: TheCaller, path: str = "", at: Version = None) -> Response:
+async def blame(target: TargetDep, caller: CallerDep, path: str = "", at: Version = None) -> Response:
     """The commit that last changed a dotted path of the memory, or null."""
-    caller.require(caller.policy.view.visible.covers(tuple(path.split("."))), "see that path")
+    caller.require(caller.may_see(path), "see that path")
     commit = await target.session.blame(path, at=at)
     return reply(commit and caller.view.commit(commit))
 
 
 @router.get("/sessions/{id}/branches", response_model=Page[replies.Branch])
-async def list_branches(target: TheTarget) -> Response:
+async def list_branches(target: TargetDep) -> Response:
     """`base` is the parent's version at the fork."""
-    rows = await target.family()
+    rows = await target.branches()
     names: dict[int | None, str] = {row.branch.id: row.branch.name for row in rows}
     return page(
         {
@@ -123,16 +124,16 @@ async def list_branches(target: TheTarget) -> Response:
 
 @router.get("/sessions/{id}/events", response_class=Response, responses=replies.STREAMS)
 async def events(
-    service: TheService,
-    target: TheTarget,
-    caller: TheCaller,
+    service: ServiceDep,
+    target: TargetDep,
+    caller: CallerDep,
     after: Version = None,
     last_event_id: Annotated[int | None, Header(ge=0, alias="Last-Event-ID")] = None,
 ) -> Response:
     """Each commit after that version, or from now on. An event's id is its commit's version."""
     start = next(version for version in (last_event_id, after, target.row.version) if version is not None)
-    if start > target.row.version:  # It would wait, and miss commits. Perhaps the session was made anew.
+    if start > target.row.version:  # The session may have been recreated, and waiting would skip commits.
         name = "after" if last_event_id is None else "Last-Event-ID"
         raise StateValidationError.at(name, f"is beyond the session's version, {target.row.version}")
     commits = service.feeds.follow(target, start, caller.view)
-    return EventStream(commits, first=b": open\n\n", on_start=service.activity.subscribe)
+    return EventStream(commits, first=b": open\n\n", on_start=service.tasks.cancel_on_stop)

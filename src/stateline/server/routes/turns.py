@@ -1,18 +1,19 @@
 """The routes that run, decide or stop a turn. A turn goes on if its client leaves."""
 
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Request, Response
+from fastapi import APIRouter, Body, Depends, Request, Response
 
+from stateline.agent.agent import Agent
 from stateline.agent.inputs import RunOptions
 from stateline.log.commit import Commit
 from stateline.runtime.turn import TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.server import bodies, replies, sse
 from stateline.server.access import Caller
+from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Name, ServiceDep, TargetDep
 from stateline.server.replies import reply
-from stateline.server.routes.given import IfMatch, Key, MatchedTarget, Name, TheAgent, TheCaller, TheService
 from stateline.server.routes.writing import check_patches
 from stateline.server.target import Target, stale_as_412
 from stateline.server.view import View
@@ -22,12 +23,22 @@ router = APIRouter()
 triggers = APIRouter()
 
 
+async def _guarded(agent: AgentDep, target: TargetDep, if_match: IfMatch = None) -> AsyncIterator[Agent[Any]]:
+    """Give the route an agent that checks `If-Match` as it commits."""
+    await target.check_if_match(if_match)
+    with stale_as_412(if_match):
+        yield target.guarded_agent(agent, if_match)
+
+
+GuardedAgent = Annotated[Agent[Any], Depends(_guarded)]
+
+
 @router.post("/sessions/{id}/turns", response_model=replies.Turn, responses=replies.STREAMS)
 async def run_turn(
     request: Request,
-    service: TheService,
-    agent: TheAgent,
-    caller: TheCaller,
+    service: ServiceDep,
+    agent: AgentDep,
+    caller: CallerDep,
     id: Name,
     body: bodies.Run,
     branch: str = "main",
@@ -35,7 +46,7 @@ async def run_turn(
     if_match: IfMatch = None,
 ) -> Response:
     """One turn, in a session that is created if it is new. `Accept: text/event-stream` streams it."""
-    caller.require(body.initial is None, "set `initial`")  # Even an empty one would displace the agent's.
+    caller.require(body.initial is None, "set `initial`")  # Even `{}` would replace the agent's `initial`.
     caller.check_input(body.input)
     check_patches(agent, caller, body)
     if "branch" in request.query_params and body.branch not in (None, branch):
@@ -52,11 +63,13 @@ async def run_turn(
         session_type=body.session_type,
     )
     if if_match is not None:
-        agent = (await Target.find(agent.session(id, options["branch"]), caller)).agent_if(agent, if_match)
+        agent = (await Target.find(agent.session(id, options["branch"]), caller)).guarded_agent(
+            agent, if_match
+        )
     if "text/event-stream" not in request.headers.get("accept", ""):
         with stale_as_412(if_match):
-            return reply(caller.view.turn(await service.activity.run(agent.run(body.input, **options))))
-    events = service.activity.relay(agent.stream(body.input, **options))
+            return reply(caller.view.turn(await service.tasks.run(agent.run(body.input, **options))))
+    events = service.tasks.relay(agent.stream(body.input, **options))
     return sse.EventStream(_encoded(events, caller.view, if_match))
 
 
@@ -81,9 +94,9 @@ async def _encoded(
 
 @triggers.post("/triggers/{name}", response_model=replies.Turn)
 async def invoke(
-    service: TheService,
-    agent: TheAgent,
-    caller: TheCaller,
+    service: ServiceDep,
+    agent: AgentDep,
+    caller: CallerDep,
     name: Name,
     body: Annotated[Any, Body()] = None,
     session_id: str | None = None,
@@ -96,76 +109,59 @@ async def invoke(
     turn = agent.invoke(
         name, body, session_id=session_id, branch=branch, owner=caller.owner_for(owner), key=caller.key(key)
     )
-    return reply(caller.view.turn(await service.activity.run(turn)))
+    return reply(caller.view.turn(await service.tasks.run(turn)))
 
 
 @router.post("/sessions/{id}/cancel")
 async def cancel(
-    agent: TheAgent,
-    target: MatchedTarget,
-    caller: TheCaller,
-    body: bodies.Cancel | None = None,
-    if_match: IfMatch = None,
+    agent: GuardedAgent, target: TargetDep, caller: CallerDep, body: bodies.Cancel | None = None
 ) -> dict[str, bool]:
     """Stop the running turn, and deny what is pending."""
     session, turn = target.session, body.turn if body else None
-    agent = target.agent_if(agent, if_match)
-    with stale_as_412(if_match):
-        return {
-            "cancelled": await agent.cancel(session.id, turn=turn, branch=session.branch, owner=caller.owner)
-        }
+    return {"cancelled": await agent.cancel(session.id, turn=turn, branch=session.branch, owner=caller.owner)}
 
 
 @router.post("/sessions/{id}/approvals/{call_id}/approve", response_model=replies.Turn)
 async def approve(
-    service: TheService,
-    agent: TheAgent,
-    target: MatchedTarget,
-    caller: TheCaller,
+    service: ServiceDep,
+    agent: GuardedAgent,
+    target: TargetDep,
+    caller: CallerDep,
     call_id: Name,
     body: bodies.Approve | None = None,
-    if_match: IfMatch = None,
 ) -> Response:
     body, session = body or bodies.Approve(), target.session
     await _check_decision(target, caller, call_id)
     caller.require(body.arguments is None, "change a call's arguments")
     caller.check_cdp(body.cdp_url)
-    by = caller.author(body.by)
-    turn = target.agent_if(agent, if_match).approve(
+    turn = agent.approve(
         session.id,
         call_id,
         arguments=body.arguments,
-        by=by,
+        by=caller.author(body.by),
         branch=session.branch,
         cdp_url=body.cdp_url,
         owner=caller.owner,
     )
-    with stale_as_412(if_match):
-        return reply(caller.view.turn(await service.activity.run(turn)))
+    return reply(caller.view.turn(await service.tasks.run(turn)))
 
 
 @router.post("/sessions/{id}/approvals/{call_id}/deny", response_model=replies.Turn)
 async def deny(
-    service: TheService,
-    agent: TheAgent,
-    target: MatchedTarget,
-    caller: TheCaller,
+    service: ServiceDep,
+    agent: GuardedAgent,
+    target: TargetDep,
+    caller: CallerDep,
     call_id: Name,
     body: bodies.Deny | None = None,
-    if_match: IfMatch = None,
 ) -> Response:
     body, session = body or bodies.Deny(), target.session
     await _check_decision(target, caller, call_id)
-    turn = target.agent_if(agent, if_match).deny(
-        session.id,
-        call_id,
-        reason=body.reason,
-        by=caller.author(body.by),
-        branch=session.branch,
-        owner=caller.owner,
+    by = caller.author(body.by)
+    turn = agent.deny(
+        session.id, call_id, reason=body.reason, by=by, branch=session.branch, owner=caller.owner
     )
-    with stale_as_412(if_match):
-        return reply(caller.view.turn(await service.activity.run(turn)))
+    return reply(caller.view.turn(await service.tasks.run(turn)))
 
 
 async def _check_decision(target: Target, caller: Caller, call_id: str) -> None:

@@ -4,28 +4,17 @@ from collections.abc import Awaitable
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, Request, Response
+from fastapi import APIRouter, Body, Depends, Request, Response
 
 from stateline.agent.agent import Agent
 from stateline.log.update import Update, digest
 from stateline.models import open_model
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
-from stateline.server.routes.given import (
-    IfMatch,
-    Key,
-    Last,
-    MatchedTarget,
-    Name,
-    TheAgent,
-    TheCaller,
-    TheTarget,
-    TheWriter,
-    state_reply,
-)
+from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Last, Name, TargetDep, state_reply
 from stateline.server.target import Target, stale_as_412
 from stateline.sessions import sessions
-from stateline.sessions.session import Session
+from stateline.sessions.session import Guarded, Session
 from stateline.sessions.state import State
 from stateline.state.errors import ModelError, StateValidationError
 from stateline.state.limits import check_id
@@ -34,13 +23,26 @@ from stateline.state.values import new_id
 router = APIRouter()
 
 
+async def _writer(
+    request: Request, target: TargetDep, caller: CallerDep, if_match: IfMatch = None, key: Key = None
+) -> Guarded[Any]:
+    """Give the route a session that checks `If-Match` and `Idempotency-Key` as it commits."""
+    if key is None:
+        return target.guarded(if_match)
+    asked = digest(request.scope["route"].name, await request.json() if await request.body() else None)
+    return target.guarded(if_match, caller.key(key), asked)
+
+
+WriterDep = Annotated[Guarded[Any], Depends(_writer)]
+
+
 @router.post("/sessions", status_code=201, response_model=replies.State)
 async def create_session(
-    request: Request, agent: TheAgent, caller: TheCaller, body: bodies.Create | None = None, key: Key = None
+    request: Request, agent: AgentDep, caller: CallerDep, body: bodies.Create | None = None, key: Key = None
 ) -> Response:
     session = await create(agent, caller, body or bodies.Create.model_validate({}), caller.key(key))
     response = state_reply(await Target.find(session, caller), caller, await session.get(at=1), 201)
-    root = quote(request.scope["root_path"], safe="/%")  # The gate has escaped its `%`.
+    root = quote(request.scope["root_path"], safe="/%")  # The middleware has already escaped any `%`.
     response.headers["Location"] = f"{root}/sessions/{quote(session.id, safe='')}"
     return response
 
@@ -51,7 +53,7 @@ async def create(
     caller.require_unset(body, "messages", "metadata", "ttl")
     check_patches(agent, caller, body)
     owner = sessions.check_owner(caller.owner_for(body.owner))
-    # A key is kept in its session's log, so a repeat must arrive at the same id.
+    # An idempotency key is stored in its session's log, so derive the id from it for a repeat to find.
     unnamed = new_id() if key is None else digest(owner, check_id(key, "key"))
     session = agent.session(unnamed if body.id is None else body.id)
     await sessions.create(
@@ -75,7 +77,7 @@ def check_patches(
             raise StateValidationError.at(name, "cannot be deleted whole: delete its keys")
     caller.check_memory(body.memory)
     caller.check_config(body.config)
-    # Stored unchecked, a misspelt model would fail each later turn as if its provider were down.
+    # Check the model's name now. A misspelt one would fail every later turn as if its provider were down.
     if isinstance(model := (body.config or {}).get("model"), str) and model != agent.model.name:
         try:
             open_model(model)
@@ -85,9 +87,9 @@ def check_patches(
 
 @router.patch("/sessions/{id}", response_model=replies.State)
 async def update_state(
-    agent: TheAgent,
-    target: TheTarget,
-    caller: TheCaller,
+    agent: AgentDep,
+    target: TargetDep,
+    caller: CallerDep,
     body: bodies.Update,
     if_match: IfMatch = None,
     key: Key = None,
@@ -98,7 +100,7 @@ async def update_state(
     check_patches(agent, caller, body)
     expect = target.expected(if_match)
     if expect == target.row.version and body.expect not in (None, expect):
-        expect = None  # Both must hold, and it is the body's that does not.
+        expect = None  # `If-Match` holds, so let the write fail on the body's `expect` instead.
     write = target.session.update(
         memory=body.memory,
         messages=body.messages,
@@ -109,107 +111,108 @@ async def update_state(
         key=caller.key(body.key if key is None else key),
         author=caller.author(body.author),
     )
-    return await _written(target, caller, write, last, expect)
+    return await _write_reply(target, caller, write, last, expect)
 
 
 @router.put("/sessions/{id}/memory", response_model=replies.State)
 async def set_memory(
-    target: TheTarget,
-    writer: TheWriter,
-    caller: TheCaller,
+    target: TargetDep,
+    writer: WriterDep,
+    caller: CallerDep,
     memory: Annotated[bodies.Memory, Body()],
     author: str = "api",
     last: Last = None,
 ) -> Response:
     """Replace the memory, bypassing reducers."""
     caller.require_operator("replace the memory")
-    return await _written(target, caller, writer.set(memory, author=author), last, writer.expect)
+    return await _write_reply(target, caller, writer.set(memory, author=author), last, writer.expect)
 
 
 @router.delete("/sessions/{id}", status_code=204)
 async def delete_session(
-    agent: TheAgent, target: MatchedTarget, caller: TheCaller, if_match: IfMatch = None
+    agent: AgentDep, target: TargetDep, caller: CallerDep, if_match: IfMatch = None
 ) -> None:
     """Erase the session and all its branches."""
+    await target.check_if_match(if_match)
     caller.require_operator("erase a session")
     if target.session.branch != "main":
         raise StateValidationError.at("branch", "to erase one branch, DELETE /sessions/{id}/branches/{name}")
     if target.expected(if_match) is None:
         await agent.sessions.delete(target.session.id)
     else:
-        await target.erase_unchanged(family=True)
+        await target.erase_unchanged(whole_session=True)
 
 
 @router.post("/sessions/{id}/tools/enable", response_model=replies.State)
 async def enable_tools(
-    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Switch, last: Last = None
+    target: TargetDep, writer: WriterDep, caller: CallerDep, body: bodies.Switch, last: Last = None
 ) -> Response:
     caller.check_switch(body.names)
     write = writer.enable_tools(body.names, author=caller.author(body.author))
-    return await _written(target, caller, write, last, writer.expect)
+    return await _write_reply(target, caller, write, last, writer.expect)
 
 
 @router.post("/sessions/{id}/tools/disable", response_model=replies.State)
 async def disable_tools(
-    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Switch, last: Last = None
+    target: TargetDep, writer: WriterDep, caller: CallerDep, body: bodies.Switch, last: Last = None
 ) -> Response:
     caller.check_switch(body.names)
     write = writer.disable_tools(body.names, author=caller.author(body.author))
-    return await _written(target, caller, write, last, writer.expect)
+    return await _write_reply(target, caller, write, last, writer.expect)
 
 
 @router.post("/sessions/{id}/rewind", response_model=replies.State)
 async def rewind(
-    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Rewind, last: Last = None
+    target: TargetDep, writer: WriterDep, caller: CallerDep, body: bodies.Rewind, last: Last = None
 ) -> Response:
     caller.require_operator("rewind a session")
     write = writer.rewind(body.version, author=caller.author(body.author))
-    return await _written(target, caller, write, last, writer.expect)
+    return await _write_reply(target, caller, write, last, writer.expect)
 
 
 @router.post("/sessions/{id}/merge", response_model=replies.State)
 async def merge(
-    target: TheTarget, writer: TheWriter, caller: TheCaller, body: bodies.Merge, last: Last = None
+    target: TargetDep, writer: WriterDep, caller: CallerDep, body: bodies.Merge, last: Last = None
 ) -> Response:
     """Merge the memory of the body's branch into that of the query's."""
     caller.require_operator("merge a branch")
     write = writer.merge(body.branch, author=caller.author(body.author))
-    return await _written(target, caller, write, last, writer.expect)
+    return await _write_reply(target, caller, write, last, writer.expect)
 
 
 @router.post("/sessions/{id}/branches", status_code=201, response_model=replies.State)
 async def fork(
-    target: TheTarget, caller: TheCaller, body: bodies.Fork, if_match: IfMatch = None, last: Last = None
+    target: TargetDep, caller: CallerDep, body: bodies.Fork, if_match: IfMatch = None, last: Last = None
 ) -> Response:
     caller.require_operator("fork a session")
     source = target.guarded(if_match)
-    return await _created(caller, source.fork(body.name, at=body.at), last, source.expect)
+    return await _branch_reply(caller, source.fork(body.name, at=body.at), last, source.expect)
 
 
 @router.post("/sessions/{id}/rebase", status_code=201, response_model=replies.State)
 async def rebase(
-    target: TheTarget, caller: TheCaller, body: bodies.Rebase, if_match: IfMatch = None, last: Last = None
+    target: TargetDep, caller: CallerDep, body: bodies.Rebase, if_match: IfMatch = None, last: Last = None
 ) -> Response:
     caller.require_operator("rebase a branch")
     source = target.guarded(if_match)
-    return await _created(caller, source.rebase(body.onto, name=body.name), last, source.expect)
+    return await _branch_reply(caller, source.rebase(body.onto, name=body.name), last, source.expect)
 
 
 @router.delete("/sessions/{id}/branches/{name}", status_code=204)
 async def delete_branch(
-    agent: TheAgent, target: TheTarget, caller: TheCaller, name: Name, if_match: IfMatch = None
+    agent: AgentDep, target: TargetDep, caller: CallerDep, name: Name, if_match: IfMatch = None
 ) -> None:
     """`If-Match` is about the branch that is erased."""
     caller.require_operator("erase a branch")
     if if_match is not None and name != "main":
-        doomed = await Target.find(agent.session(target.session.id, name), caller)
-        await doomed.require(if_match)
-        if doomed.expected(if_match) is not None and await doomed.erase_unchanged(family=False):
+        branch = await Target.find(agent.session(target.session.id, name), caller)
+        await branch.check_if_match(if_match)
+        if branch.expected(if_match) is not None and await branch.erase_unchanged(whole_session=False):
             return
-    await target.session.delete_branch(name)  # It explains why `main` or a fork's parent must stay.
+    await target.session.delete_branch(name)  # This raises for `main`, or for a branch that has forks.
 
 
-async def _created(
+async def _branch_reply(
     caller: Caller, create: Awaitable[Session[Any]], last: int | None, expect: int | None
 ) -> Response:
     with stale_as_412(expect):
@@ -217,10 +220,10 @@ async def _created(
     return state_reply(await Target.find(session, caller), caller, await session.get(last=last), 201)
 
 
-async def _written(
+async def _write_reply(
     target: Target, caller: Caller, write: Awaitable[State[Any]], last: int | None, expect: int | None
 ) -> Response:
     with stale_as_412(expect):
         state = await write
-    # Read again, so that the messages load off the loop, and only as many as are wanted.
+    # Read the state again, so that only the wanted messages are loaded, and not on the event loop.
     return state_reply(target, caller, await target.session.get(at=state.version, last=last))

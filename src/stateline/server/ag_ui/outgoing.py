@@ -1,6 +1,6 @@
-"""The events that keep a client equal to a session.
+"""Builds the AG-UI events that keep a client in sync with a session.
 
-They come from the log, so they hold other writers' commits too, and a reply whose text was not streamed.
+The events come from the log, so they include other writers' commits and replies that were not streamed.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -12,32 +12,43 @@ from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import PAGE
 from stateline.runtime.turn import TextDelta, Turn
-from stateline.server.ag_ui.intake import STAMP
-from stateline.server.ag_ui.messages import outgoing
+from stateline.server.access import Caller
+from stateline.server.ag_ui.incoming import VERSION_KEY
 from stateline.server.target import Target
 from stateline.server.view import UserView
 from stateline.sessions.history import json_patch
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.values import Json
+from stateline.turns.work import Work
+
+_ANSWER = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean"},
+        "arguments": {"type": "object"},
+        "reason": {"type": "string"},
+    },
+    "required": ["approved"],
+}
 
 
-class Mirror:
+class ClientSync:
     def __init__(self, target: Target, view: UserView, sent: Sequence[Message]) -> None:
         self._target, self._view = target, view
         self.version = 0
         self._memory: Json = {}
         self._unstored = {message.id: message for message in sent}
-        """The client's new messages, until their turn begins."""
-        self._first: set[str] = set()
-        """The messages that were stored when the run began."""
+        """The client's new messages that are not yet committed."""
+        self._initial: set[str] = set()
+        """The ids of the messages that were stored when the run began."""
         self._stored: set[str] = set()
         self._streamed: set[str] = set()
-        self._open: str | None = None
-        self._drifted = False
-        """The transcript has changed in a way that only a snapshot can tell."""
+        self._open_text: str | None = None
+        self._needs_snapshot = False
+        """Whether the transcript has changed in a way that only a snapshot can express."""
 
     async def follow(self, held: set[str], progress: AsyncIterator[object]) -> AsyncIterator[ag.BaseEvent]:
-        """For a client that holds those messages: snapshots, and then the changes as work goes on."""
+        """Yield snapshots for a client that has the messages in `held`, and then each change."""
         async for event in self._begin(held):
             yield event
         async for step in progress:
@@ -45,9 +56,8 @@ class Mirror:
                 for event in self._text(step):
                     yield event
             elif isinstance(step, Commit | Head | Turn):
-                async for event in self._reach(
-                    step.state.version if isinstance(step, Turn) else step.version
-                ):
+                version = step.state.version if isinstance(step, Turn) else step.version
+                async for event in self._catch_up(version):
                     yield event
         async for event in self._end():
             yield event
@@ -56,29 +66,29 @@ class Mirror:
         state = await self._target.session.get()
         self.version, self._memory = state.version, self._view.memory(state)
         stored = self._view.messages(state.messages)
-        self._first = {message.id for message in stored}
-        self._stored = set(self._first)
+        self._initial = {message.id for message in stored}
+        self._stored = set(self._initial)
         yield ag.StateSnapshotEvent(snapshot=self._memory)
         self._unstored = {id: message for id, message in self._unstored.items() if id not in self._stored}
         if self._unstored and not self._stored <= held:
-            # A client keeps its own order and appends what it lacks, so its new message must make way.
+            # A client appends the messages that it lacks, so take its new ones away first to keep them last.
             yield self._snapshot(stored)
         yield self._snapshot([*stored, *self._unstored.values()])
 
     def _text(self, delta: TextDelta) -> Iterator[ag.BaseEvent]:
-        if self._open != delta.message_id:
+        if self._open_text != delta.message_id:
             yield from self.close_text()
-            self._open = delta.message_id
+            self._open_text = delta.message_id
             self._streamed.add(delta.message_id)
             yield ag.TextMessageStartEvent(message_id=delta.message_id, role="assistant")
         yield ag.TextMessageContentEvent(message_id=delta.message_id, delta=delta.text)
 
     def close_text(self) -> Iterator[ag.BaseEvent]:
-        if self._open:
-            yield ag.TextMessageEndEvent(message_id=self._open)
-            self._open = None
+        if self._open_text:
+            yield ag.TextMessageEndEvent(message_id=self._open_text)
+            self._open_text = None
 
-    async def _reach(self, version: int) -> AsyncIterator[ag.BaseEvent]:
+    async def _catch_up(self, version: int) -> AsyncIterator[ag.BaseEvent]:
         while self.version < version:
             commits = await self._target.commits(self.version, min(self.version + PAGE, version))
             self.version = commits[-1].version
@@ -95,20 +105,20 @@ class Mirror:
     async def _end(self) -> AsyncIterator[ag.BaseEvent]:
         for event in self.close_text():
             yield event
-        if self._drifted or self._streamed - self._stored:
+        if self._needs_snapshot or self._streamed - self._stored:
             state = await self._target.session.get(at=self.version)
             messages = self._view.messages(state.messages)
-            yield self._snapshot(list(takewhile(lambda message: message.id in self._first, messages)))
-            yield self._snapshot(messages)  # After the cut, so that the client takes this order.
+            yield self._snapshot(list(takewhile(lambda message: message.id in self._initial, messages)))
+            yield self._snapshot(messages)  # The client appends what the first snapshot cut, in this order.
 
     def _message(self, message: Message | RemoveMessage) -> Iterator[ag.BaseEvent]:
         id, known = message.id, message.id in self._stored
         self._stored.add(id)
         if self._unstored.pop(id, None):
             return
-        self._drifted |= bool(self._unstored)  # It comes before what the client has put last.
+        self._needs_snapshot |= bool(self._unstored)  # This message precedes those that the client has last.
         if known or isinstance(message, RemoveMessage) or message.role == "user":
-            self._drifted = True
+            self._needs_snapshot = True
             return
         if message.role == "tool":
             call = message.tool_call_id or ""
@@ -116,7 +126,7 @@ class Mirror:
             return
         if message.text and id not in self._streamed:
             yield from self._text(TextDelta(id, message.text))
-        if self._open == id:
+        if self._open_text == id:
             yield from self.close_text()
         for made in message.tool_calls:
             yield ag.ToolCallStartEvent(tool_call_id=made.id, tool_call_name=made.name, parent_message_id=id)
@@ -124,7 +134,49 @@ class Mirror:
             yield ag.ToolCallEndEvent(tool_call_id=made.id)
 
     def _snapshot(self, messages: Sequence[Message]) -> ag.BaseEvent:
-        shown = [outgoing(message) for message in messages]
+        shown = [_to_ag_ui(message) for message in messages]
         if shown:
-            shown[-1].metadata = {STAMP: self.version}
+            shown[-1].metadata = {VERSION_KEY: self.version}
         return ag.MessagesSnapshotEvent(messages=shown)
+
+
+def _to_ag_ui(message: Message) -> ag.Message:
+    if message.role == "user":
+        parts = message.content if isinstance(message.content, list) else None
+        content = [shown for part in parts for shown in _to_ag_ui_part(part)] if parts else message.text
+        return ag.UserMessage(id=message.id, content=content)
+    if message.role == "tool":
+        return ag.ToolMessage(id=message.id, content=message.text, tool_call_id=message.tool_call_id or "")
+    calls = [ag.ToolCall.model_validate(call.to_openai()) for call in message.tool_calls]
+    return ag.AssistantMessage(id=message.id, content=message.text or None, tool_calls=calls or None)
+
+
+def _to_ag_ui_part(part: Json) -> Iterator[Json]:
+    if part["type"] == "text":
+        yield ag.TextPart(text=part["text"])
+    elif part["type"] == "image_url":
+        yield ag.ImagePart(source=_source(str(part["image_url"].get("url"))))
+    elif part["type"] == "file" and "file_data" in part["file"]:
+        yield ag.DocumentPart(source=_source(str(part["file"]["file_data"])))
+
+
+def _source(url: str) -> ag.DataSource | ag.UrlSource:
+    kind, inline, data = url.removeprefix("data:").partition(";base64,")
+    return ag.DataSource(mime_type=kind, value=data) if inline else ag.UrlSource(value=url)
+
+
+def interrupts(head: Head, caller: Caller) -> list[ag.Interrupt]:
+    """List only the calls that the caller may decide, since a client blocks until it has answered each."""
+    work = Work(head.doc)
+    return [
+        ag.Interrupt(
+            id=call.id,
+            reason="tool_call",
+            message=f"Approve the call of {call.tool}?",
+            tool_call_id=work.calls[call.id].provider_id,
+            response_schema=_ANSWER,
+            expires_at=call.expires.isoformat() if call.expires else None,
+        )
+        for call in work.pending(head.log.branch.session, head.log.branch.name)
+        if caller.may_decide(call.tool)
+    ]

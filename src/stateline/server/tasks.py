@@ -1,4 +1,4 @@
-"""What a server has under way, and how that ends: work is finished, and subscriptions are closed."""
+"""The tasks that a server has running. At shutdown, work gets time to finish and subscriptions do not."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ T = TypeVar("T")
 DRAIN_SECONDS = 30
 
 
-class Activity:
+class TaskManager:
     def __init__(self, drain_seconds: float = DRAIN_SECONDS) -> None:
         self.drain_seconds = drain_seconds
         self._work: set[asyncio.Task[Any]] = set()
@@ -26,7 +26,7 @@ class Activity:
         self._overdue = False
 
     def start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        """In a task of its own, so that it outlives the request."""
+        """Run the work in its own task, so that it goes on if the client disconnects."""
         task = asyncio.create_task(work)
         self._work.add(task)
         task.add_done_callback(self._forget)
@@ -37,14 +37,14 @@ class Activity:
     def _forget(self, task: "asyncio.Task[Any]") -> None:
         self._work.discard(task)
         if not task.cancelled():
-            task.exception()  # The client may have left. A failed turn is in the session's log.
+            task.exception()  # Stop asyncio from logging it. A failed turn is already in the session's log.
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         await asyncio.wait([task := self.start(work)])
         return _result(task)
 
     async def relay(self, source: AsyncIterator[T]) -> AsyncGenerator[T, None]:
-        """The items of a source that runs to its end, whether or not they are read."""
+        """Yield the source's items. The source runs to its end even if the reader stops early."""
         items: asyncio.Queue[tuple[T] | None] = asyncio.Queue()
         wanted = True
 
@@ -63,8 +63,8 @@ class Activity:
         finally:
             wanted = False
 
-    def subscribe(self, task: "asyncio.Task[Any]") -> None:
-        """Have a task that would never end cancelled when the server stops."""
+    def cancel_on_stop(self, task: "asyncio.Task[Any]") -> None:
+        """Cancel an endless task, such as a subscription, as soon as the server begins to stop."""
         self._subscriptions.add(task)
         task.add_done_callback(self._subscriptions.discard)
         if self._deadline is not None:
@@ -72,11 +72,11 @@ class Activity:
 
     def stop(self) -> None:
         if self._deadline is None:
-            self._deadline = asyncio.get_running_loop().call_later(self.drain_seconds, self._give_up)
+            self._deadline = asyncio.get_running_loop().call_later(self.drain_seconds, self._cancel_work)
             for task in self._subscriptions:
                 task.cancel()
 
-    def _give_up(self) -> None:
+    def _cancel_work(self) -> None:
         self._overdue = True
         for task in self._work:
             task.cancel()
@@ -89,17 +89,14 @@ class Activity:
                 yield
         finally:
             self.stop()
-            await self._drain()
-
-    async def _drain(self) -> None:
-        while self._work:
-            await asyncio.wait(self._work)
-        if self._deadline:
-            self._deadline.cancel()
+            while self._work:
+                await asyncio.wait(self._work)
+            if self._deadline:
+                self._deadline.cancel()
 
     @contextlib.contextmanager
     def _stopping_on_signal(self) -> Iterator[None]:
-        """A server ends the lifespan only after its last connection, which a subscriber never closes."""
+        """Stop on the signal itself. The lifespan ends only after the subscribers' connections close."""
         loop, on_main = asyncio.get_running_loop(), threading.current_thread() is threading.main_thread()
         handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         chained = {number: handler for number, handler in handlers.items() if on_main and callable(handler)}
@@ -117,11 +114,11 @@ class Activity:
                 signal.signal(number, handler)
 
 
-def stopping() -> HTTPException:
+def stopped_error() -> HTTPException:
     return HTTPException(503, "The server stopped before this was finished. Read the session again.")
 
 
 def _result(task: "asyncio.Task[T]") -> T:
     if task.cancelled():
-        raise stopping()
+        raise stopped_error()
     return task.result()

@@ -1,4 +1,4 @@
-"""What a route is given: the server's parts, the caller, and the session that its path names."""
+"""The routes' FastAPI dependencies: the service, the caller, and the branch that the path names."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,18 +8,16 @@ from urllib.parse import unquote
 from fastapi import Depends, Header, Path, Query
 from fastapi.dependencies.models import Dependant
 from pydantic import AfterValidator
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from stateline.agent.agent import Agent
-from stateline.log.update import digest
 from stateline.server.access import Caller
-from stateline.server.activity import Activity
 from stateline.server.feeds import Feeds
 from stateline.server.limits import CALLER, MAX_BODY_BYTES
 from stateline.server.replies import reply
 from stateline.server.target import Target
-from stateline.sessions.session import Guarded
+from stateline.server.tasks import TaskManager
 from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import State
 from stateline.state.errors import StateValidationError, suggest
@@ -27,12 +25,12 @@ from stateline.state.errors import StateValidationError, suggest
 
 @dataclass(frozen=True)
 class Service:
-    """What one app serves. It is `app.state.service`."""
+    """The parts of one app, which it keeps in `app.state.service`."""
 
     sessions: Sessions[Any]
     agent: Agent[Any] | None
     """None if the app is read-only."""
-    activity: Activity
+    tasks: TaskManager
     max_body_bytes: int = MAX_BODY_BYTES
     feeds: Feeds = field(default_factory=Feeds)
 
@@ -43,7 +41,7 @@ IfMatch = Annotated[str | None, Header(alias="If-Match")]
 Key = Annotated[str | None, Header(alias="Idempotency-Key")]
 
 
-# These are async only so that FastAPI does not send each to a thread.
+# These dependencies are async only because FastAPI would run a plain function on a thread.
 async def _service(request: HTTPConnection) -> Any:
     return request.app.state.service
 
@@ -60,27 +58,13 @@ async def _target(request: HTTPConnection, id: Name, branch: str = "main") -> Ta
     return await Target.find(request.app.state.service.sessions.open(id, branch), request.scope[CALLER])
 
 
-async def _matched(target: Annotated[Target, Depends(_target)], if_match: IfMatch = None) -> Target:
-    await target.require(if_match)
-    return target
-
-
-async def _guarded(
-    request: Request, target: Annotated[Target, Depends(_target)], if_match: IfMatch = None, key: Key = None
-) -> Guarded[Any]:
-    if key is None:
-        return target.guarded(if_match)
-    asked = digest(request.scope["route"].name, await request.json() if await request.body() else None)
-    return target.guarded(if_match, request.scope[CALLER].key(key), asked)
-
-
 async def refuse_unknown_query(request: HTTPConnection) -> None:
-    """A write that ignored `?brnch=` or `?expect=` would land on `main`, or without its condition."""
-    # An end user's query may be for `authorize`.
+    """Reject unknown query parameters, or a write with `?brnch=` would silently go to `main`."""
+    # End users are exempt, because `authorize` may read parameters of its own.
     if request.scope["type"] == "http" and request.query_params and request.scope[CALLER].is_operator:
         known = sorted(set(_query_names(request.scope["route"].dependant)))
         for name in request.query_params:
-            if name not in known and name != "last":  # It only shortens a reply.
+            if name not in known and name != "last":  # Ignoring `last` only makes a reply longer.
                 hint = suggest(name, known) or f" (it takes {', '.join(known) or 'none'})"
                 raise StateValidationError.at(name, f"is not a query parameter of this route{hint}")
 
@@ -91,14 +75,10 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
         yield from _query_names(inner)
 
 
-TheService = Annotated[Service, Depends(_service)]
-TheAgent = Annotated[Agent[Any], Depends(_agent)]
-TheCaller = Annotated[Caller, Depends(_caller)]
-TheTarget = Annotated[Target, Depends(_target)]
-MatchedTarget = Annotated[Target, Depends(_matched)]
-"""One that had the version of `If-Match` when the request came."""
-TheWriter = Annotated[Guarded[Any], Depends(_guarded)]
-"""Its commit checks `If-Match` and `Idempotency-Key`."""
+ServiceDep = Annotated[Service, Depends(_service)]
+AgentDep = Annotated[Agent[Any], Depends(_agent)]
+CallerDep = Annotated[Caller, Depends(_caller)]
+TargetDep = Annotated[Target, Depends(_target)]
 
 
 def state_reply(target: Target, caller: Caller, state: State[Any], status: int = 200) -> Response:

@@ -1,0 +1,117 @@
+"""Extracts what is new from a client's request: messages, answers to interrupts, and state edits."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ag_ui import core as ag
+
+from stateline.log.head import Head
+from stateline.runtime.model_step import may_be_reply_of
+from stateline.server.access import Caller, Policy
+from stateline.server.ag_ui.edits import Edits, SeenState, possible_bases
+from stateline.sessions.session import Session
+from stateline.state.changes import apply
+from stateline.state.errors import StateValidationError
+from stateline.state.javascript import restored
+from stateline.state.messages import Message, as_message
+from stateline.state.values import Json, Path, dotted, same
+from stateline.turns.waits import Decision
+from stateline.turns.work import Work
+
+VERSION_KEY = "statelineVersion"
+"""The key, in a message's metadata or in `forwardedProps`, of a version that the client has received."""
+
+
+def new_messages(head: Head, request: ag.RunAgentInput) -> list[Message]:
+    """Return the user messages that the session has never had, so that a removed one stays removed."""
+    said = {m.id: (index, m) for index, m in enumerate(request.messages) if isinstance(m, ag.UserMessage)}
+    known, work = head.log.last_edits(said, head.version), Work(head.doc)
+    return [
+        _from_ag_ui(message, ("messages", index))
+        for id, (index, message) in said.items()
+        # Skip a message with the id of a reply or result that is still to come, since the two would collide.
+        if id not in known and id not in work.calls and not may_be_reply_of(id, work.turn_id)
+    ]
+
+
+async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: Policy) -> None:
+    if not (policy.writable and request.state):
+        return
+    versions, visible = session.ref.ledger.versions, policy.view.visible
+
+    def read(head: Head) -> tuple[Edits, Sequence[SeenState]]:
+        since = _synced_at(head, request)
+        start = head.at(since or 1)
+        doc = start.doc
+        # A tab that was opened before a migration holds the memory in its unmigrated form.
+        seen = [SeenState(visible.pick(doc["memory"] if versions.behind(doc) else versions.memory(start)))]
+        for entry in head.log.scan(start.version, head.version):
+            doc = apply(doc, entry.changes)
+            shown = visible.pick(doc["memory"])
+            if (doc["schema"] == versions.stamp or versions.behind(doc)) and not same(shown, seen[-1].value):
+                seen.append(SeenState(shown, entry.author == "user"))
+        return Edits(policy.writable, synced=bool(since)), possible_bases(request.state, seen)
+
+    edits, seen = await session.ref.read(read)
+
+    def edited(previous: object) -> Json:
+        now = versions.schema.dump(previous)
+        states = [*seen, SeenState(visible.pick(now))]
+        return edits.apply(now, restored(request.state, (state.value for state in states)), states)
+
+    await session.set(edited, author="user")
+
+
+def _synced_at(head: Head, request: ag.RunAgentInput) -> int:
+    """Return the newest version whose state the client must have received, or 0."""
+    holders = [request.forwarded_props, *(message.metadata for message in request.messages)]
+    reported = [holder.get(VERSION_KEY) for holder in holders if isinstance(holder, dict)]
+    versions = [number for number in reported if type(number) is int and 0 < number <= head.version]
+    # A commit's state is sent before its messages, so a whole message proves that the client got that state.
+    # Partial text proves nothing, because it is streamed before the commit.
+    heard = {m.id: m.content or "" for m in request.messages if m.role in ("assistant", "tool")}
+    newest = dict(list(heard.items())[-8:])
+    whole = [id for id, (_, message) in head.locate(newest).items() if message.text == newest[id]]
+    return max([0, *versions, *head.log.last_edits(whole, head.version).values()])
+
+
+def decisions(head: Head, caller: Caller, entries: Sequence[ag.ResumeEntry]) -> Iterator[Decision]:
+    """Yield the client's decisions. Skip any for a call that has expired or was decided elsewhere."""
+    pending = Work(head.doc).waiting
+    for index, entry in enumerate(entries):
+        if not (call := pending.pop(entry.interrupt_id, None)) or (call.expires or math.inf) <= time.time():
+            continue
+        caller.require(caller.may_decide(call.tool), "decide that call")
+        said = entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}
+        approved = entry.status == "resolved" and said.get("approved")
+        if not isinstance(approved, bool):
+            raise StateValidationError.at(f"resume.{index}.payload.approved", "must be true or false")
+        arguments = said.get("arguments")
+        caller.require(arguments is None, "change a call's arguments")
+        yield Decision(entry.interrupt_id, approved, caller.author(), arguments, said.get("reason"))
+
+
+def _from_ag_ui(message: ag.UserMessage, path: Path) -> Message:
+    content: Json = message.content
+    if isinstance(content, list):
+        content = [_from_ag_ui_part(part, (*path, "content", index)) for index, part in enumerate(content)]
+    return as_message({"id": message.id, "role": "user", "content": content}, path)
+
+
+def _from_ag_ui_part(part: object, path: Path) -> Json:
+    match part:
+        case ag.TextPart():
+            return {"type": "text", "text": part.text}
+        case ag.ImagePart(source=ag.UrlSource() as source):
+            return {"type": "image_url", "image_url": {"url": source.value}}
+        case ag.ImagePart(source=ag.DataSource() as data):
+            return {"type": "image_url", "image_url": {"url": _data_url(data)}}
+        case ag.DocumentPart(source=ag.DataSource() as data):
+            return {"type": "file", "file": {"filename": "document", "file_data": _data_url(data)}}
+    raise StateValidationError.at(dotted(path), "must be text, an image, or a document with its data")
+
+
+def _data_url(source: ag.DataSource) -> str:
+    return f"data:{source.mime_type};base64,{source.value}"
