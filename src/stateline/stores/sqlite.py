@@ -14,11 +14,11 @@ from stateline.state.errors import StoreError
 from stateline.stores.base import Row, Write
 from stateline.stores.sql import INDEXES, SQLStore, batches, pending_migrations
 from stateline.stores.sqlite_connection import Connection
+from stateline.stores.sqlite_erase import delete_branches, wipe_file
 
 Work = Callable[[sqlite3.Connection], object]
 
 _APPLICATION_ID = 0x53544C4E  # "STLN"
-_MAX_BRANCHES_TO_REWRITE = 2000
 _MIGRATIONS = [
     (
         f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -71,16 +71,6 @@ class SQLiteStore(SQLStore):
         sql = "UPDATE branches SET lease_until = {now} + ? WHERE id = ? AND holder = ?"
         self._transact(lambda db: [_run(db, sql, (leases[lease], *lease)) for lease in leases])
 
-    @staticmethod
-    def _delete_rows(db: sqlite3.Connection, rows: Sequence[Row]) -> None:
-        for row in rows:
-            sql = "DELETE FROM branches WHERE id = ? AND version = ? RETURNING id"
-            if not _run(db, sql, (row.branch.id, row.version)):
-                raise Refused
-            _run(db, "DELETE FROM marks WHERE branch = ?", [row.branch.id])
-        if any(_run(db, "SELECT id FROM branches WHERE parent = ? LIMIT 1", [row.branch.id]) for row in rows):
-            raise Refused
-
     def poll(self, branches: Sequence[int], wait: float) -> dict[int, int]:
         time.sleep(wait)
         sql = "SELECT id, version FROM branches WHERE id IN ({})"
@@ -89,56 +79,14 @@ class SQLiteStore(SQLStore):
 
     def erase(self, rows: Sequence[Row]) -> bool:
         def work(db: sqlite3.Connection) -> None:
-            self._delete_rows(db, rows)
-            self._rewrite_branches(db)
-            # Blank the commits instead of deleting them. A delete makes SQLite move nearby rows between
-            # pages, which leaves stale copies that `secure_delete` would miss when those rows are erased.
-            size = "SELECT total(length(body) + ifnull(length(snapshot), 0)) FROM commits WHERE branch = ?"
-            blank = "UPDATE commits SET branch = NULL, body = x'', snapshot = NULL WHERE branch = ?"
-            for row in rows:
-                _run(db, f"UPDATE stateline SET blanked = blanked + ({size})", [row.branch.id])
-                _run(db, blank, [row.branch.id])
+            if not delete_branches(db, rows):
+                raise Refused
 
         if not self._transact(work):
             return False
         with self._as_store_errors(), self._writer.lock:
-            self._vacuum_if_due(self._writer.get())
-            self._truncate_wal(self._writer.get())
+            wipe_file(self._writer.get(), self.path, self._timeout)
         return True
-
-    @staticmethod
-    def _rewrite_branches(db: sqlite3.Connection) -> None:
-        """Rewrite the table if it is small, to wipe the stale copies of ids and owners from its pages."""
-        if not _run(db, "SELECT 1 FROM branches LIMIT 1 OFFSET ?", [_MAX_BRANCHES_TO_REWRITE]):
-            rows = _run(db, "SELECT * FROM branches", ())
-            _run(db, "DELETE FROM branches", ())
-            for row in rows:
-                _run(db, f"INSERT INTO branches VALUES ({', '.join('?' * len(row))})", row)
-
-    @staticmethod
-    def _vacuum_if_due(db: sqlite3.Connection) -> None:
-        """Run VACUUM once a third of the file is erased data, which bounds the waste and spreads the cost."""
-        size = "(SELECT page_count * page_size FROM pragma_page_count, pragma_page_size)"
-        if db.execute(f"SELECT blanked * 3 > {size} FROM stateline").fetchone()[0]:
-            # The delete leaves stale copies. Set the count high, so that if VACUUM fails, each erase retries.
-            db.execute("UPDATE stateline SET blanked = 1 << 60")
-            db.execute("DELETE FROM commits WHERE branch IS NULL")
-            db.execute("VACUUM")
-            db.execute("UPDATE stateline SET blanked = 0")
-
-    def _truncate_wal(self, db: sqlite3.Connection) -> None:
-        deadline = time.monotonic() + min(self._timeout, 3)
-        db.execute("PRAGMA busy_timeout = 200")  # A waiting checkpoint blocks other writers.
-        try:
-            while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise StoreError(
-                        f"The session is deleted, but an open reader keeps its text in {self.path}-wal."
-                        " Close the reader and delete again."
-                    )
-                time.sleep(0.01)
-        finally:
-            db.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
 
     def close(self) -> None:
         self._reader.close()
