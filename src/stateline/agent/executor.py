@@ -132,10 +132,13 @@ class _Execution:
             if not tool.idempotent:
                 await finish(asyncio.ensure_future(self._answer(ToolOutput(Result("unknown", ""), _UNKNOWN))))
             raise
+        return await finish(asyncio.ensure_future(self._answer_or_keep(output)))
+
+    async def _answer_or_keep(self, output: ToolOutput) -> ToolResponse:
         try:
-            return await finish(asyncio.ensure_future(self._answer(output)))
+            return await self._answer(output)
         except StoreError:  # The effect has happened, so keep its answer for a repeat of the request.
-            spec.ledger.keep_trying(lambda: self._answer(output))
+            self._spec.ledger.keep_trying(lambda: self._answer(output))
             raise
 
     async def _response_to_repeat(self, start: Entry) -> ToolResponse | None:

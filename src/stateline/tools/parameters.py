@@ -102,7 +102,7 @@ class Typed:
                 raise ArgumentError(((), f"{error.error_count()} values do not fit the schema")) from None
             details = error.errors(include_url=False, include_context=False, include_input=False)
             raise ArgumentError(*map(self._problem, details[: _SHOWN + 1])) from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise ArgumentError(((), f"a validator raised {type(error).__name__}: {error}")) from error
         # pydantic reads the text "nan" as a float, which then passes any guard such as `amount > 100`.
         if paths := list(islice(_not_finite(validated, value, ()), _SHOWN + 1)):
@@ -124,21 +124,31 @@ def _not_finite(value: object, given: Json, path: Path) -> Iterator[Path]:
             yield path
     elif isinstance(value, BaseModel):
         for name in value.model_fields_set:
-            yield from _not_finite(getattr(value, name), None, (*path, name))
-    elif dataclasses.is_dataclass(value):
-        yield from _not_finite(
-            {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}, given, path
-        )
+            sent_field = given.get(name) if isinstance(given, dict) else None
+            yield from _not_finite(getattr(value, name), sent_field, (*path, name))
+    elif defaults := _defaults(value):
+        items = {name: getattr(value, name, None) for name in defaults}
+        yield from _not_finite({k: None if v is defaults[k] else v for k, v in items.items()}, given, path)
     elif isinstance(value, Mapping):
         sent = given if isinstance(given, dict) else {}
         has_aliases = not sent.keys() <= value.keys()  # Then the defaults cannot be told from what was sent.
         for key, item in value.items():
-            if key in sent or has_aliases or given is None:
+            yield from _not_finite(key, None, path)
+            if key in sent or has_aliases or not isinstance(given, dict):
                 yield from _not_finite(item, sent.get(key), (*path, key))
     elif isinstance(value, Collection) and not isinstance(value, str | bytes):
         sent_items = given if isinstance(given, list) and len(given) == len(value) else [None] * len(value)
         for index, (item, sent_item) in enumerate(zip(value, sent_items, strict=True)):
             yield from _not_finite(item, sent_item, (*path, index))
+
+
+def _defaults(value: Any) -> dict[str, object]:
+    """The fields of a dataclass or a named tuple, each with its default. Any other value has none."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: field.default for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict.fromkeys(value._fields) | getattr(value, "_field_defaults", {})
+    return {}
 
 
 def _unknown(path: Path, known: Sequence[str]) -> tuple[Path, str]:
