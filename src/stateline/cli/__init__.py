@@ -1,4 +1,4 @@
-"""The command line. `app.py` lists the commands; this runs one, and turns its failure into one line."""
+"""The command line. `app.py` lists the commands, and `main` runs one and prints any failure as one line."""
 
 import contextlib
 import os
@@ -26,14 +26,14 @@ def main(args: Sequence[str] | None = None) -> int:
     except StatelineError as error:
         output.error(str(error))
     except OSError as error:
-        _drop_unwritten()
+        _discard_stdout()
         if not isinstance(error, BrokenPipeError):
             output.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     return 1
 
 
-def _drop_unwritten() -> None:
-    """Python flushes stdout again as it exits, and would print that failure too."""
+def _discard_stdout() -> None:
+    """Discard output that cannot be written, or Python would flush it at exit and print a second error."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -1,23 +1,10 @@
-"""The list of commands. A new one is a function in the module for its job, and a line here."""
+"""The list of commands. To add one, write its function in the module for its job and register it here."""
 
 from typing import Annotated
 
 import typer
 
-from stateline.cli import (
-    approvals,
-    branches,
-    browse,
-    chat,
-    check,
-    demo,
-    erase,
-    history,
-    inspect,
-    serve,
-    transfer,
-    worker,
-)
+from stateline.cli import browse, chat, check, demo, edit, history, serve, transfer, worker
 from stateline.cli.options import STORE_HELP, Name
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -34,14 +21,14 @@ def root(
 ) -> None:
     """Talk to agents, and look into their sessions. New here? Run: stateline demo"""
     if version:
-        from importlib import metadata  # It would slow every command.
+        from importlib import metadata  # This import would slow every command's start.
 
         typer.echo(f"stateline {metadata.version('stateline')}")
         raise typer.Exit
     if ctx.invoked_subcommand is None:
         typer.echo(ctx.get_help())
-    else:  # Given before the command, these become the defaults of its own options.
-        names = [name] if name and ctx.invoked_subcommand == "check" else name  # It takes several.
+    else:  # Options given before the command become the defaults of the command's own options.
+        names = [name] if name and ctx.invoked_subcommand == "check" else name  # `check` takes a list.
         given = {key: value for key, value in (("store", store), ("name", names)) if value is not None}
         ctx.default_map = {ctx.invoked_subcommand: given}
 
@@ -49,18 +36,18 @@ def root(
 app.command("demo")(demo.demo)
 app.command("chat")(chat.chat)
 app.command("serve")(serve.serve)
-app.command("inspect")(inspect.inspect)
+app.command("inspect")(serve.inspect)
 app.command("sessions")(browse.list_sessions)
-app.command("approvals")(approvals.approvals)
+app.command("approvals")(browse.approvals)
 app.command("show")(browse.show)
 app.command("log")(browse.log)
 app.command("diff")(history.diff)
 app.command("blame")(history.blame)
-app.command("fork")(branches.fork)
-app.command("rewind")(branches.rewind)
+app.command("fork")(edit.fork)
+app.command("rewind")(edit.rewind)
 app.command("import")(transfer.import_file)
 app.command("export")(transfer.export)
-app.command("delete")(erase.delete)
-app.command("prune")(erase.prune)
+app.command("delete")(edit.delete)
+app.command("prune")(edit.prune)
 app.command("check")(check.check)
 app.command("worker")(worker.worker)

@@ -1,9 +1,9 @@
-"""The commands that read: `sessions`, `show` and `log`."""
+"""The commands that read: `sessions`, `approvals`, `show` and `log`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.cells import cell_len, set_cell_size
@@ -14,11 +14,12 @@ from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Owner, Sto
 from stateline.cli.output import Part
 from stateline.log.commit import Commit
 from stateline.sessions.check import parents_first
-from stateline.sessions.sessions import Sessions, SessionSummary
+from stateline.sessions.sessions import Page, Sessions, SessionSummary
 from stateline.sessions.state import State
-from stateline.state.changes import Change
 from stateline.state.messages import Message
 from stateline.stores import Query
+
+T = TypeVar("T")
 
 _SCREENFUL = 50
 
@@ -35,7 +36,7 @@ def list_sessions(
 ) -> None:
     """List sessions, latest activity first."""
     with open_sessions(store, name) as sessions:
-        summaries = _summaries(sessions, owner=owner, status=status)
+        summaries = _all_pages(sessions.list, owner=owner, status=status)
         if as_json:
             output.json_array(summary.to_json() for summary in islice(summaries, limit))
         elif shown := list(islice(summaries, limit or (_SCREENFUL if sys.stdout.isatty() else None))):
@@ -46,6 +47,23 @@ def list_sessions(
             output.say(f"No such sessions in the namespace {sessions.name!r}.")
         else:
             output.say(no_sessions(sessions))
+
+
+def approvals(owner: Owner = None, store: Store = None, name: Name = None, as_json: AsJson = False) -> None:
+    """List the tool calls that await a decision."""
+    with open_sessions(store, name) as sessions:
+        calls = list(_all_pages(sessions.approvals, owner=owner))
+    if as_json:
+        output.json_array(call.to_json() for call in calls)
+        return
+    for call in calls:
+        expires = f" · expires {render.when(call.expires)}" if call.expires else ""
+        output.say((call.session_id, "cyan"), (f"  branch {call.branch} · call {call.id}{expires}", "dim"))
+        output.row(["  "], (f"{call.tool} ", "yellow"), render.value(call.arguments))
+    if calls:
+        output.note("To decide, open the session with: chat AGENT --session ID [--branch NAME]")
+    else:
+        output.say(f"Nothing awaits approval in the namespace {sessions.name!r}.")
 
 
 def show(
@@ -89,14 +107,14 @@ def log(
             _print_commit(commit, full)
 
 
-def _summaries(sessions: Sessions, **filters: Any) -> Iterator[SessionSummary]:
-    yield from (page := run_sync(sessions.list(limit=500, **filters)))
+def _all_pages(fetch: Callable[..., Coroutine[Any, Any, Page[T]]], **filters: Any) -> Iterator[T]:
+    yield from (page := run_sync(fetch(limit=500, **filters)))
     while page.next:
-        yield from (page := run_sync(sessions.list(limit=500, after=page.next, **filters)))
+        yield from (page := run_sync(fetch(limit=500, after=page.next, **filters)))
 
 
 def _print_table(summaries: Sequence[SessionSummary]) -> None:
-    # Not Rich's table, which would cut or fold an id that the user needs to copy.
+    # The columns are aligned here because Rich's table would cut or wrap an id that the user needs to copy.
     owned = any(summary.owner for summary in summaries)
     rows = [("SESSION", "VERSION", "STATUS", "UPDATED", "OWNER" * owned)]
     rows += [(s.id, str(s.version), s.status, render.when(s.updated), s.owner or "") for s in summaries]
@@ -152,14 +170,10 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
             yield from render.lines(message, full=full)
         else:
             yield [(f"message {message.id} removed", "dim")]
-    yield from (
-        render.change(change, full=full) for change in commit.changes if not _is_blank(commit, change)
-    )
+    for change in commit.changes:
+        # Skip the empty config and metadata that every new session sets.
+        if commit.version > 1 or change.value != {} or change.path == ("memory",):
+            yield render.change(change, full=full)
     for key, note in commit.note.items():
         if key in ("error", "dropped", "decision") or (full and key != "ended"):
             yield [(f"{key}: {note if isinstance(note, str) else render.value(note)}", "dim")]
-
-
-def _is_blank(commit: Commit, change: Change) -> bool:
-    """Every session starts by setting its empty config and metadata, which is no news."""
-    return commit.version == 1 and change.value == {} and change.path != ("memory",)

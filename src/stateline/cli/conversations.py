@@ -1,4 +1,4 @@
-"""Finding the conversations in a JSON file, whichever way it lays them out."""
+"""Finds the conversations in a JSON file, in any of the layouts that `import` accepts."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -10,14 +10,14 @@ from stateline.state.values import Json, Path
 
 
 def conversations(file: JsonFile) -> Iterator[Conversation]:
-    """Each one, checked. An error names its line and path."""
+    """Yield each conversation, validated. An error names its line and path."""
     seen: dict[str, tuple[Conversation, int, Path]] = {}
     for conversation, place, path in _located(file):
         first, first_place, first_path = seen.setdefault(conversation.id, (conversation, place, path))
         if first is not conversation and not conversation.is_in(first.messages, first.metadata):
-            line = file.line(_find(file, first_place, first_path))
+            line = file.line(file.find(first_place, first_path))
             problem = f"the id {first.id!r} has other content on line {line}"
-            raise file.error(_find(file, place, path), "", problem)
+            raise file.error(file.find(place, path), "", problem)
         yield conversation
     if not seen:
         raise StatelineError(f"{file.source} holds no conversations.")
@@ -29,27 +29,27 @@ def _located(file: JsonFile) -> Iterator[tuple[Conversation, int, Path]]:
             yield _transcript(file, dict(values))
             continue
         for place, value in values:
-            for path, item in _unwrapped(value):
+            for path, item in _items(value):
                 if _is_commit(item):
                     problem = "is a commit from `log --json`. To move a session, use `export --format log`"
-                    raise file.error(_find(file, place, path), "", problem)
+                    raise file.error(file.find(place, path), "", problem)
                 try:
                     yield Conversation.of(item, path), place, path
                 except StateValidationError as error:
-                    raise _explained(file, place, *error.problems[0][:2]) from None
+                    raise _error_at(file, place, *error.problems[0][:2]) from None
 
 
 def _transcript(file: JsonFile, messages: dict[int, Json]) -> tuple[Conversation, int, Path]:
-    """Messages that stand one to a line are one conversation."""
+    """Read consecutive lines that each hold a message as one conversation."""
     places = list(messages)
     try:
         return Conversation.of(list(messages.values())), places[0], ()
     except StateValidationError as error:
         index, _, path = error.paths[0].partition(".")
-        raise _explained(file, places[int(index)], path, error.problems[0].text) from None
+        raise _error_at(file, places[int(index)], path, error.problems[0].text) from None
 
 
-def _unwrapped(value: Json) -> list[tuple[Path, Json]]:
+def _items(value: Json) -> list[tuple[Path, Json]]:
     if isinstance(value, list) and not any(map(_is_message, value)):
         return [((index,), item) for index, item in enumerate(value)]
     return [((), value)]
@@ -60,13 +60,9 @@ def _is_message(value: Json) -> bool:
 
 
 def _is_commit(value: Json) -> bool:
-    """It has `messages` too, so each one would become a session."""
+    """Recognise a commit from `log --json`. It has `messages`, so it would pass for a conversation."""
     return isinstance(value, dict) and value.keys() >= {"version", "author", "turn", "changes", "messages"}
 
 
-def _find(file: JsonFile, place: int, path: Path) -> int:
-    return file.find(place, [str(step) for step in path])
-
-
-def _explained(file: JsonFile, place: int, path: str, problem: str) -> StatelineError:
+def _error_at(file: JsonFile, place: int, path: str, problem: str) -> StatelineError:
     return file.error(file.find(place, path.split(".")), path, problem)

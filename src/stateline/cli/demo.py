@@ -13,11 +13,9 @@ import typer
 from stateline.agent.agent import Agent
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import hints, history, output, render
-from stateline.cli.dialogue import Dialogue
-from stateline.cli.inspect import show
+from stateline.cli.chat import Chat
 from stateline.cli.options import Name, Store
-from stateline.cli.passwords import without_password
-from stateline.cli.serve import Port
+from stateline.cli.serve import Port, serve_inspector
 from stateline.models import Model
 from stateline.sessions.session import Session
 from stateline.state.errors import SessionExistsError, StateValidationError, missing_extra
@@ -47,23 +45,23 @@ def demo(
     store = _STORE if store is None else store
     agent = support_agent(_script() if model is None else model, store, "default" if name is None else name)
     try:
-        # First, so that a missing extra or a busy port costs no tour.
+        # Bind the port first, so that a missing extra or a busy port fails before the tour.
         with _listen(port) if inspect else contextlib.nullcontext() as listener:
-            dialogue = Dialogue(agent, _new_session(agent))
-            _introduce(dialogue.session.id, store, model)
-            _tour(dialogue, live=model is not None)
+            chat = Chat(agent, _new_session(agent))
+            _introduce(chat.session.id, store, model)
+            _tour(chat, live=model is not None)
             if listener:
-                _inspect(agent, dialogue.session.id, listener, live=model is not None)
+                _inspect(agent, chat.session.id, listener, live=model is not None)
     finally:
         run_sync(agent.close())
     if not store.endswith(":memory:"):
-        _suggest(dialogue.session.id, store, name)
-    if dialogue.failed:
+        _suggest(chat.session.id, store, name)
+    if chat.failed:
         raise typer.Exit(1)
 
 
 def _model_by_key() -> str | None:
-    """A key that happens to be set must not stop the demo for want of an extra."""
+    """Choose a live model by the API keys that are set. Fall back to the script if its extra is missing."""
     model = next((live for key, live in _MODELS.items() if os.environ.get(key, "").strip()), None)
     if model == _MODELS["ANTHROPIC_API_KEY"] and not find_spec("anthropic"):
         output.note(str(missing_extra("Chatting with ANTHROPIC_API_KEY", "anthropic")))
@@ -86,7 +84,7 @@ def _script() -> Model:
 
 
 def _new_session(agent: Agent[Any]) -> str:
-    """The first free id, so that no session of the user's, or of an earlier run, is written to."""
+    """Create a session with the first unused id, so that the demo never writes to an existing one."""
     numbers = count(1)
     while True:
         with contextlib.suppress(SessionExistsError):
@@ -101,21 +99,21 @@ def _introduce(id: str, store: str, model: str | None) -> None:
         output.row(render.label(""), "The tools, the memory and the database are real.")
     else:
         output.row(render.label("model"), f"{model}, live. Ctrl-D or /exit ends the chat.")
-    output.row(render.label("session"), f"{id}, in {without_password(store)}")
+    output.row(render.label("session"), f"{id}, in {output.without_password(store)}")
 
 
-def _tour(dialogue: Dialogue, *, live: bool) -> None:
-    lines, session = dialogue.keyboard.messages() if live else _customer(), dialogue.session
+def _tour(chat: Chat, *, live: bool) -> None:
+    lines, session = chat.keyboard.messages() if live else _customer(), chat.session
     _step("1. A turn", "Tools write to a typed memory. Each change is saved with the tool's result.")
     if live:
         output.say((f"Try: {_CUSTOMER[0]}\n", "dim"))
-    dialogue.talk(islice(lines, 1))
+    chat.talk(islice(lines, 1))
     upgraded = _outside_update(session)
     _refused_write(session)
     _step("4. The conversation goes on", "The refund tool reads the tier that billing set.")
     if live:
         output.say((f"Try: {_CUSTOMER[1]}\n", "dim"))
-    dialogue.talk(lines)
+    chat.talk(lines)
     state = run_sync(session.get())
     _step(f"5. The memory, at version {state.version}", "Every earlier version is kept too.")
     render.tree(state.memory.model_dump())
@@ -172,7 +170,7 @@ def _step(title: str, lesson: str) -> None:
 
 
 def _listen(port: int) -> socket.socket:
-    from stateline.server import listen  # It needs an extra, and is slow to import.
+    from stateline.server import listen  # The server needs an extra, and is slow to import.
 
     return listen.bind("127.0.0.1", port, guarded=False)
 
@@ -185,7 +183,7 @@ def _inspect(agent: Agent[Any], id: str, listener: socket.socket, *, live: bool)
         reply = "My script has ended. To chat, run the demo with --model."
         agent.model = FunctionModel(lambda _: reply, name=agent.model.name)
     output.say()
-    show(create_app(agent), listener, browse=True, page=f"#session={id}")
+    serve_inspector(create_app(agent), listener, browse=True, page=f"#session={id}")
 
 
 def _suggest(id: str, store: str, name: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The demo's agent: support for a small shop. It uses only the public API, as yours would."""
+"""The demo's agent, which gives support for a small shop. It uses only the public API."""
 
 from typing import Annotated, Any, Literal
 

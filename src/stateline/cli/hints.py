@@ -1,4 +1,4 @@
-"""Commands to suggest, spelt so that they work when pasted into the shell that ran this one."""
+"""Spells the commands that we suggest, so that they work when pasted into the user's shell."""
 
 import os
 import shlex
@@ -7,17 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stateline.cli.passwords import without_password
+from stateline.cli.output import without_password
 
 
 def command(*words: str, store: str | None = None, name: str | None = None) -> str:
     line = [*_program(), *words]
-    line += (
-        []
-        if store is None or store == os.environ.get("STATELINE_STORE")
-        else ["--store", without_password(store)]
-    )
-    line += [] if name is None else ["--name", name]
+    if store is not None and store != os.environ.get("STATELINE_STORE"):
+        line += ["--store", without_password(store)]
+    if name is not None:
+        line += ["--name", name]
     return subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
 
 

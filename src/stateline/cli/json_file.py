@@ -1,4 +1,4 @@
-"""A file of JSON values, one after another, that can say on which line each part stands."""
+"""Reads a file of consecutive JSON values, and finds the line of any part for error messages."""
 
 import json
 import re
@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from stateline.state.errors import StatelineError
 from stateline.state.values import Json
 
-# What people leave between values: commas, the marks of joined files, comments and Markdown's fences.
+# This is skipped between values: commas, byte-order marks from joined files, comments and Markdown fences.
 _GAP = re.compile(r"(?:[\s,\ufeff\u200b\x1a]+|(?:#|//).*|```\w*)*")
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
 def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    if len(members := dict(pairs)) < len(pairs):  # Python would silently keep the last.
+    if len(members := dict(pairs)) < len(pairs):  # `json` would silently keep the last duplicate.
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"an object has the key {key!r:.80} twice")
     return members
@@ -24,13 +24,13 @@ _read = json.JSONDecoder(object_pairs_hook=_object).raw_decode
 
 
 class JsonFile:
-    """JSON Lines, one JSON document, or several. A place in it is an offset into its text."""
+    """A file of JSON Lines, or of one or more JSON documents. A place is an offset into its text."""
 
     def __init__(self, text: str, source: str) -> None:
         self.text, self.source = text, source
 
     def values(self) -> Iterator[tuple[int, Json]]:
-        """Each outermost value, after its place."""
+        """Yield the place and the value of each top-level value."""
         end = 0
         while (start := self._skip(_GAP, end)) < len(self.text):
             try:
@@ -43,10 +43,10 @@ class JsonFile:
                 raise self.error(start, "", str(error).partition(";")[0]) from None
             yield start, value
 
-    def find(self, place: int, path: Sequence[str]) -> int:
-        """The place of what `path` names within the value at `place`, or of the nearest thing that exists."""
+    def find(self, place: int, path: Sequence[str | int]) -> int:
+        """Return the place of `path` within the value at `place`, or of its nearest ancestor that exists."""
         for step in path:
-            member = next((at for key, at in self._members(place) if key == step), None)
+            member = next((at for key, at in self._members(place) if key == str(step)), None)
             if member is None:
                 break
             place = member
@@ -83,12 +83,7 @@ class JsonFile:
             cause = "a comma must not come before the bracket"
         elif self.text[error.pos] in "#/":
             cause = "a value cannot hold the comment"
-        # A line that was cut short is noticed only on the next.
-        begun = (
-            f", in the value that starts on line {first}"
-            if (first := self.line(start)) < error.lineno
-            else ""
-        )
-        return self.error(
-            error.pos, "", f"is not JSON: {cause[0].lower()}{cause[1:]} at column {error.colno}{begun}"
-        )
+        problem = f"is not JSON: {cause[0].lower()}{cause[1:]} at column {error.colno}"
+        if (first := self.line(start)) < error.lineno:  # The parser notices a truncated line on the next one.
+            problem += f", in the value that starts on line {first}"
+        return self.error(error.pos, "", problem)

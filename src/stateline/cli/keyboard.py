@@ -1,4 +1,4 @@
-"""Lines from the user, typed or piped."""
+"""Reads the user's input, typed or piped."""
 
 import contextlib
 import importlib
@@ -14,11 +14,11 @@ class Keyboard:
     def __init__(self) -> None:
         self.typed = sys.stdin.isatty()
         if self.typed:
-            with contextlib.suppress(ImportError):  # It gives `input` editing and history.
+            with contextlib.suppress(ImportError):  # Importing readline gives `input` editing and history.
                 importlib.import_module("readline")
 
     def read(self, *prompt: Part) -> str | None:
-        """The next line, or None at the end."""
+        """Return the next line, or None at the end of the input."""
         if not self.typed:
             return decode(data, "stdin").text.strip() if (data := sys.stdin.buffer.readline()) else None
         try:
@@ -28,14 +28,14 @@ class Keyboard:
             return None
 
     def answer(self, *prompt: Part) -> str | None:
-        """`read`, but a piped line is echoed, so that the output reads as if it was typed."""
+        """Read a line, and echo it if it was piped, so that the output looks as if it was typed."""
         line = self.read(*prompt)
         if line is not None and not self.typed:
             output.say(*prompt, line)
         return line
 
     def messages(self) -> Iterator[str]:
-        """What the user says, until the end of input or /exit."""
+        """Yield the user's messages until the input ends or they type /exit."""
         while (line := self.read(*render.label("you"))) not in (None, "/exit", "/quit"):
             if line:
                 if not self.typed:
@@ -44,5 +44,5 @@ class Keyboard:
                 output.say()
 
 
-def agrees(answer: str | None) -> bool:
+def is_yes(answer: str | None) -> bool:
     return (answer or "").lower() in ("y", "yes")

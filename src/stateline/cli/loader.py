@@ -1,4 +1,4 @@
-"""From `module:attribute` or `file.py:attribute` to the user's agent."""
+"""Loads the user's agent from `module:attribute` or `file.py:attribute`."""
 
 import importlib
 import importlib.util
@@ -19,7 +19,7 @@ AgentSpec = Annotated[str, typer.Argument(metavar="AGENT", help="module:attribut
 
 
 def load_agent(spec: str, store: str | None = None, name: str | None = None) -> Agent[Any]:
-    """The agent, moved to `store` and `name` if they are given."""
+    """Import the agent, and point it at `store` and `name` if they are given."""
     source, _, attribute = spec.rpartition(":")
     if not source or not attribute.isidentifier():
         raise StatelineError(f"AGENT is module:attribute or file.py:attribute, not {spec!r}.")
@@ -42,7 +42,7 @@ def _module(source: str) -> ModuleType:
     if not is_file and (source.startswith(".") or {"/", "\\", ":"} & set(source)):
         hint = f" (did you mean {source}.py?)" if os.path.isfile(f"{source}.py") else ""
         raise StatelineError(f"{source!r} is neither a module's name nor a .py file{hint}.")
-    sys.path.insert(0, os.getcwd())  # As under `python -m`; an installed command lacks it.
+    sys.path.insert(0, os.getcwd())  # `python -m` puts this on the path, but an installed command does not.
     try:
         return _run_file(Path(source).resolve()) if is_file else importlib.import_module(source)
     except Exception as error:
@@ -52,8 +52,8 @@ def _module(source: str) -> ModuleType:
 
 
 def _run_file(path: Path) -> ModuleType:
-    sys.path.insert(0, str(path.parent))  # As for a script, so that it finds its neighbours.
-    # Pydantic looks a model's module up by name, but a file named types.py must not displace Python's.
+    sys.path.insert(0, str(path.parent))  # Let the file import its neighbours, as a script can.
+    # Pydantic needs the module in `sys.modules`, but a file such as types.py must not replace Python's.
     name = f"_agent_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
@@ -63,6 +63,6 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def _where(error: Exception) -> str:
-    """The line of the user's module that failed. A syntax error names its own."""
+    """Name the line of the user's module that failed. A syntax error's text already includes its line."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

@@ -21,7 +21,7 @@ from stateline.state.values import Json
 FORMAT = 1
 
 Line = TypeVar("Line", bound="_Line")
-_Points = dict[int, tuple[Doc, int]]
+_States = dict[int, tuple[Doc, int]]
 """A branch's document and next message slot, by version."""
 
 
@@ -48,7 +48,7 @@ class _Branch(_Line):
 
 
 class _Commit(_Line):
-    """`check.entry_of` knows the types of the rest."""
+    """`check.entry_of` validates the fields that are typed as `Any` here."""
 
     version: Count
     time: AwareDatetime
@@ -87,14 +87,14 @@ def _session_lines(backup: Backup) -> Iterator[dict[str, Json]]:
 
 
 def _crc(line: dict[str, Json]) -> str:
-    """Of the values and not their spelling, so that an editor may reformat the file."""
+    """Checksum the line's values and not its text, so that an editor may reformat the file."""
     text = json.dumps(line, sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    from_json(text.encode())  # What is nested too deeply for this could be stored, but never read.
+    from_json(text.encode())  # Reject nesting so deep that it could be stored but never read back.
     return f"{zlib.crc32(text.encode()):08x}"
 
 
 def recognises(file: JsonFile) -> bool:
-    """A log that has lost its header counts too, so that the error says so."""
+    """Whether the file is a log. One that lacks its header counts too, so that the error can say so."""
     _, first = next(file.values(), (0, None))
     return isinstance(first, dict) and (
         "stateline_log" in first or ("crc" in first and "messages" not in first)
@@ -102,7 +102,7 @@ def recognises(file: JsonFile) -> bool:
 
 
 def backups(file: JsonFile) -> Iterator[Backup]:
-    """Each session, replayed to check it. An error names its line."""
+    """Yield each session, after replaying it to validate it. An error names its line."""
     reader = _Reader(file)
     try:
         yield from reader.backups()
@@ -117,10 +117,10 @@ class _Reader:
         self._values = file.values()
         self._next = next(self._values, None)
         self.place = 0
-        """Of the line that was taken last."""
+        """The offset of the line that was read last."""
 
     def backups(self) -> Iterator[Backup]:
-        while self._next:  # Exports may be joined.
+        while self._next:  # A file may hold several exports, one after another.
             found = self._peek("stateline_log")
             if type(found) is int and found > FORMAT:
                 self.place = self._next[0]
@@ -137,19 +137,19 @@ class _Reader:
         line = self._take(_Session, "a session or the end")
         id = check_id(line.session, "session")
         owner = None if line.owner is None else check_id(line.owner, "owner")
-        points: dict[str | None, _Points] = {None: {0: ({}, 0)}}
-        return Backup(id, owner, line.ttl, [self._branch(id, points) for _ in range(line.branches)])
+        states: dict[str | None, _States] = {None: {0: ({}, 0)}}
+        return Backup(id, owner, line.ttl, [self._branch(id, states) for _ in range(line.branches)])
 
-    def _branch(self, session: str, points: dict[str | None, _Points]) -> BranchLog:
+    def _branch(self, session: str, states: dict[str | None, _States]) -> BranchLog:
         line = self._take(_Branch, f"a branch of {session!r}")
-        name, inherited = check_id(line.branch, "branch"), points.get(line.parent, {})
-        if name in points:
+        name, inherited = check_id(line.branch, "branch"), states.get(line.parent, {})
+        if name in states:
             raise Damage(f"the branch {name!r} comes twice")
         if (name == "main") != (line.parent is None):
             raise Damage("every branch but main has a parent")
         if line.base not in inherited or not (line.base or (name == "main" and line.commits)):
             raise Damage(f"no branch above has a version {line.base} for {name!r} to start from")
-        own = points[name] = {version: point for version, point in inherited.items() if version <= line.base}
+        own = states[name] = {version: state for version, state in inherited.items() if version <= line.base}
         entries = []
         for version in range(line.base + 1, line.base + line.commits + 1):
             entry, (doc, end) = self._commit(version, name), own[version - 1]
@@ -164,7 +164,7 @@ class _Reader:
         line = self._take(_Commit, wanted)
         if line.version != version:
             raise Damage(f"expected {wanted}, not {line.version}")
-        # No nonce is needed to tell whose append landed, as nobody else knows the new branch's id.
+        # The nonce can be empty. It tells racing writers apart, and no other writer knows this new branch.
         return check.entry_of(version, vars(line) | {"time": line.time.timestamp(), "nonce": ""})
 
     def _peek(self, key: str) -> Json:
@@ -174,7 +174,7 @@ class _Reader:
         if not self._next:
             raise Damage(f"the file is cut short after this line: expected {wanted}")
         self.place, line = self._next
-        if self._peek(next(iter(kind.model_fields))) is None:  # Its first key tells a line's kind.
+        if self._peek(next(iter(kind.model_fields))) is None:  # A line's first key identifies its kind.
             raise Damage(f"expected {wanted}")
         stated = line.pop("crc", None)
         try:

@@ -1,4 +1,4 @@
-"""What the commands share: their arguments, and the sessions that those name."""
+"""The options that the commands share, and the opening of the sessions that they name."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ STORE_HELP = "The database: a path or a URL. Also STATELINE_STORE."
 
 
 def as_typed(value: str | None) -> str | None:
-    """In an ASCII locale, Python leaves the UTF-8 of an argument undecoded."""
+    """Decode an argument as UTF-8, which Python does not do in an ASCII locale."""
     if value and any("\udc80" <= char <= "\udcff" for char in value):
         return os.fsencode(value).decode(errors="replace")
     return value
@@ -37,10 +37,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @contextlib.contextmanager
-def open_sessions(store: str | None, name: str | None, *, create: bool = False) -> Iterator[Sessions]:
-    """With no schema, so none of the user's code is needed, and no cache, as each session is read once."""
+def open_sessions(
+    store: str | None, name: str | None, *, create: bool = False, cache_bytes: int = 0
+) -> Iterator[Sessions]:
+    """Open without a schema, so that no user code is needed. Most commands read once and need no cache."""
     opened = open_store(DEFAULT_STORE if store is None else store, create=create)
-    sessions: Sessions = Sessions(store=opened, name="default" if name is None else name, cache_bytes=0)
+    name = "default" if name is None else name
+    sessions: Sessions = Sessions(store=opened, name=name, cache_bytes=cache_bytes)
     try:
         yield sessions
     except SessionNotFoundError as error:
@@ -56,7 +59,7 @@ def is_empty(sessions: Sessions) -> bool:
 
 
 def no_sessions(sessions: Sessions) -> str:
-    """The usual cause is an agent that has a `name`."""
+    """Say that the namespace is empty and list the others. The usual cause is a forgotten `--name`."""
     return f"No sessions in the namespace {sessions.name!r}. {other_namespaces(sessions)}".rstrip()
 
 

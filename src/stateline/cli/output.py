@@ -1,4 +1,4 @@
-"""The only way out to the terminal. Stored text is untrusted, so all of it is made inert here."""
+"""All terminal output goes through here. Stored text is untrusted, so control characters are escaped."""
 
 import codecs
 import contextlib
@@ -14,29 +14,31 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from stateline.cli.passwords import without_password
-
 T = TypeVar("T")
 Part = str | tuple[str, str]
 """Text, or text and its style."""
 
-# Control characters but tab and line feed, Unicode's line separators, and what reorders text on screen.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# These get escaped: control characters except tab and line feed, line separators, and bidirectional controls.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ASCII = {"→": "->", "←": "<-", "…": "...", "·": "-", "›": ">", "─": "-"}
+
+_PASSWORD_PARAMETER = re.compile(r"\b(?:ssl)?password=(?:'[^']*'|[^&\s]*)&?", re.IGNORECASE)
+# Match to the last "@", since people leave "@", "/" and spaces unescaped. A URL read as a path has one slash.
+_PASSWORD_IN_URL = re.compile(r"(postgres[\w+]*:/+[^:/\s]*):.*@|(\w:/+[^:/\s]*):\S*@", re.IGNORECASE)
 
 _out, _err = Console(), Console(stderr=True)
 
 
 @contextlib.contextmanager
 def prepared() -> Iterator[None]:
-    """For the length of a command: no character fails to print, and the library's warnings are inert too."""
+    """Set up output for one command, so that any character prints and logged warnings are escaped too."""
     global _out, _err
     codecs.register_error("stateline", _substitute)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="stateline")
     _out, _err = Console(), Console(stderr=True)
-    logger, handler = logging.getLogger("stateline"), _Warnings(logging.WARNING)
+    logger, handler = logging.getLogger("stateline"), _WarningHandler(logging.WARNING)
     logger.addHandler(handler)
     try:
         yield
@@ -46,12 +48,12 @@ def prepared() -> Iterator[None]:
 
 
 def say(*parts: Part, end: str = "\n") -> None:
-    """A line that is never wrapped, so that it can be copied."""
+    """Print a line without wrapping it, so that it can be copied."""
     _out.print(_text(parts), end=end, soft_wrap=True)
 
 
 def row(label: Sequence[Part], *parts: Part) -> None:
-    """A label, with text hanging beside it. Only a terminal gets it wrapped, so that `grep` finds phrases."""
+    """Print text indented beside a label. It wraps only on a terminal, so that `grep` finds phrases."""
     head, body = _text(label), _text(parts)
     room = max(_out.width - head.cell_len, 20)
     lines = body.wrap(_out, room) if _out.is_terminal else body.split(allow_blank=True)
@@ -60,7 +62,7 @@ def row(label: Sequence[Part], *parts: Part) -> None:
     _out.print(head + Text("\n" + " " * head.cell_len).join(lines), soft_wrap=True)
 
 
-class Flow:
+class StreamedRow:
     """A `row` whose text arrives in pieces. A word is held back until it is known to fit the line."""
 
     def __init__(self, label: Sequence[Part]) -> None:
@@ -70,7 +72,7 @@ class Flow:
 
     def write(self, text: str) -> None:
         *words, self._held = re.split(r"(?<=\S)(?=\s)", self._held + text)
-        if not self._held.isascii() or len(self._held) > 40:  # Some scripts put no space between words.
+        if not self._held.isascii() or len(self._held) > 40:  # Some languages put no space between words.
             words, self._held = [*words, self._held], ""
         for word in words:
             self._put(word)
@@ -94,7 +96,7 @@ def heading(title: str) -> None:
 
 
 def prompt(*parts: Part) -> str:
-    """The text for `input`, which needs colour codes marked to know the line's width."""
+    """Render a prompt for `input`. Colour codes are marked so that readline can measure its width."""
     with _out.capture() as captured:
         say(*parts, end="")
     if "readline" not in sys.modules:
@@ -110,12 +112,25 @@ def error(text: str) -> None:
     _err.print(_text([("Error: ", "bold red"), without_password(" ".join(text.split("\n")))]), soft_wrap=True)
 
 
+def without_password(text: str) -> str:
+    """Remove database passwords. Unlike a masked URL, the result still works with PGPASSWORD or ~/.pgpass."""
+    return _PASSWORD_IN_URL.sub(r"\1\2@", _PASSWORD_PARAMETER.sub("", text))
+
+
+def result(as_json: bool, data: object, *parts: Part) -> None:
+    """Print a command's result, either as JSON or as a line for people."""
+    if as_json:
+        json_line(data)
+    else:
+        say(*parts)
+
+
 def json_line(value: object) -> None:
     sys.stdout.write(_json(value) + "\n")
 
 
 def json_array(values: Iterable[object]) -> None:
-    """One JSON document, written an item at a time."""
+    """Print one JSON array, an item at a time."""
     opening = "["
     for value in values:
         sys.stdout.write(f"{opening}\n{_json(value)}")
@@ -125,7 +140,7 @@ def json_array(values: Iterable[object]) -> None:
 
 @contextlib.contextmanager
 def progress(items: Iterable[T], verb: str) -> Iterator[Iterable[T]]:
-    """The items, with a bar on stderr while they are used, if that is a terminal."""
+    """Show a progress bar on stderr while the items are iterated, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield items
         return
@@ -137,18 +152,18 @@ def progress(items: Iterable[T], verb: str) -> Iterator[Iterable[T]]:
 
 
 def _text(parts: Iterable[Part]) -> Text:
-    """Rich reads markup and emoji codes in a `str`, but not in a `Text`."""
+    """Escape the parts into a `Text`. In a plain `str`, Rich would interpret markup and emoji codes."""
     text = Text()
     for part in parts:
         words, style = (part, "") if isinstance(part, str) else part
-        text.append(_ACTIVE.sub(lambda found: ascii(found[0])[1:-1], words.replace("\r\n", "\n")), style)
+        text.append(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], words.replace("\r\n", "\n")), style)
     return text
 
 
 def _json(value: object) -> str:
-    """JSON files are UTF-8, so in any other locale only ASCII reads back the same."""
+    """Escape non-ASCII characters unless the output is UTF-8, which is what JSON readers expect."""
     text = json.dumps(value, ensure_ascii=not _out.encoding.startswith("utf"))
-    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _substitute(error: UnicodeError) -> tuple[str, int]:
@@ -157,6 +172,6 @@ def _substitute(error: UnicodeError) -> tuple[str, int]:
     return "".join(_ASCII.get(char) or ascii(char)[1:-1] for char in chars), error.end
 
 
-class _Warnings(logging.Handler):
+class _WarningHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(self.format(record))  # With its traceback, which only a fault in code is logged with.
+        note(self.format(record))  # This includes the traceback, which is logged only for bugs.

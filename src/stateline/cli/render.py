@@ -1,4 +1,4 @@
-"""How messages, changes and values read on a terminal."""
+"""Formats messages, changes and values for a terminal."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -33,18 +33,18 @@ def value(json_value: Json, *, full: bool = True) -> str:
 
 
 def one_line(name: str) -> str:
-    """A key of the memory may be a user's text, and must not pass for a line of its own."""
+    """Escape line breaks and tabs, because a memory key may be user input that imitates a line of output."""
     return name.replace("\n", "\\n").replace("\t", "\\t")
 
 
 def brief(text: str) -> str:
-    """One short line of it."""
+    """Shorten the text to one line."""
     line = " ".join(text[: 10 * _BRIEF].split())
     return line if len(line) <= _BRIEF and len(text) <= 10 * _BRIEF else line[: _BRIEF - 1] + "…"
 
 
 def content(message: Message) -> str:
-    """Its text, with a mention of each image or file."""
+    """Return the message's text, with a placeholder for each image or file."""
     parts = message.content if isinstance(message.content, list) else [{"type": "text", "text": message.text}]
     text = "\n".join(p[p["type"]] if p["type"] in ("text", "refusal") else f"<{p['type']}>" for p in parts)
     return text + " <cut off>" * message.interrupted
@@ -55,7 +55,7 @@ def call(made: ToolCall, *, full: bool = False) -> list[Part]:
 
 
 def lines(message: Message, *, full: bool) -> Iterator[list[Part]]:
-    """What it says, then each call that it makes."""
+    """Yield a line for the message's text, and one for each of its tool calls."""
     text = content(message) if full else brief(content(message))
     if message.role == "tool":
         yield [("← ", "yellow"), (text or "<empty>", "dim")]
@@ -73,7 +73,7 @@ def change(made: Change, *, full: bool = False) -> list[Part]:
 
 
 def tree(values: Mapping[str, Json]) -> None:
-    """An object as a line for each dotted path."""
+    """Print an object with one line for each dotted path."""
     found = [(one_line(dotted(path)), leaf) for path, leaf in leaves(values)]
     width = min(max((len(path) for path, _ in found), default=0), 32)
     for path, leaf in found:

@@ -1,27 +1,17 @@
 """The commands that move sessions in and out: `import` and `export`."""
 
-import enum
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Literal, get_args
 
 import typer
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.cli import log_file, output, render
+from stateline.cli import log_file, options, output, render
 from stateline.cli.conversations import conversations
 from stateline.cli.json_file import JsonFile
-from stateline.cli.options import (
-    AsJson,
-    Name,
-    Store,
-    as_typed,
-    is_empty,
-    no_sessions,
-    open_sessions,
-    other_namespaces,
-)
+from stateline.cli.options import AsJson, Name, Store, as_typed, open_sessions
 from stateline.sessions import archive, backup
 from stateline.sessions.archive import Conversation
 from stateline.sessions.backup import Backup
@@ -33,11 +23,6 @@ _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive. Unpack it first",
     b"SQLite format 3\0": "a database. Import what `export --format log` prints for it",
 }
-
-
-class Format(enum.StrEnum):
-    openai = "openai"
-    log = "log"
 
 
 def import_file(
@@ -74,10 +59,7 @@ def import_file(
                 raise
     for id in ids["conflict"]:
         output.error(f"Session {id!r} exists with other content, and was left as it is.")
-    if as_json:
-        output.json_line(ids)
-    else:
-        output.say(_summary(ids, "session" if is_log else "conversation"))
+    output.result(as_json, ids, _summary(ids, "session" if is_log else "conversation"))
     if ids["conflict"]:
         raise typer.Exit(1)
 
@@ -87,8 +69,8 @@ def export(
         str | None, typer.Argument(metavar="[ID]", help="One session; else all.", callback=as_typed)
     ] = None,
     format: Annotated[
-        Format, typer.Option(help="openai: the messages. log: everything, as a backup.")
-    ] = Format.openai,
+        Literal["openai", "log"], typer.Option(help="openai: the messages. log: everything, as a backup.")
+    ] = "openai",
     branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="The branch, if not main.", callback=as_typed)
     ] = None,
@@ -99,17 +81,17 @@ def export(
     ] = False,
 ) -> None:
     """Print sessions as JSON Lines, which import reads back."""
-    if format is Format.log and branch is not None:
+    if format == "log" and branch is not None:
         raise typer.BadParameter("a log holds every branch", param_hint="--branch")
     branch = "main" if branch is None else branch
     damaged: list[DamageError] = []
     with open_sessions(store, name) as sessions:
-        if id is None and is_empty(sessions):  # Or an empty backup would pass for a whole one.
-            output.note(no_sessions(sessions))
-        elif id is None and name is None and (others := other_namespaces(sessions)):
+        if id is None and options.is_empty(sessions):  # Warn, or an empty backup would look complete.
+            output.note(options.no_sessions(sessions))
+        elif id is None and name is None and (others := options.other_namespaces(sessions)):
             output.note(f"Exporting only the namespace {sessions.name!r}. {others}")
         lines: Iterable[object]
-        if format is Format.log:
+        if format == "log":
             lines = log_file.lines(
                 backup.back_up_all(sessions, damaged.append) if id is None else [backup.back_up(sessions, id)]
             )

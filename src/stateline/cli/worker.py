@@ -1,4 +1,4 @@
-"""The `worker` command, and the options of any command that reaches Temporal."""
+"""The `worker` command, and the Temporal options that it shares with `serve`."""
 
 import asyncio
 import contextlib
@@ -39,12 +39,12 @@ def worker(
     name: Name = None,
 ) -> None:
     """Run the turns that Temporal hands out. Without it, only recover and prune."""
-    need_temporal(
+    require_temporal(
         temporal, temporal_namespace=temporal_namespace, task_queue=task_queue, concurrency=concurrency
     )
     agent = load_agent(spec, store, name)
     if temporal is None:
-        job = _keep_up(agent, drain_seconds)
+        job = _run_recovery(agent, drain_seconds)
     else:
         from stateline.temporal import run_worker
 
@@ -56,32 +56,32 @@ def worker(
             concurrency=concurrency or 100,
             drain_seconds=drain_seconds,
         )
-    with _telling_news():
+    with _logging_info():
         asyncio.run(_until_signalled(agent, job))
 
 
-def need_temporal(temporal: str | None, **options: object) -> None:
+def require_temporal(temporal: str | None, **options: object) -> None:
     for name, value in options.items():
         if temporal is None and value is not None:
             raise typer.BadParameter(f"--{name.replace('_', '-')} needs --temporal")
 
 
 @contextlib.contextmanager
-def _telling_news() -> Iterator[None]:
-    """Every command prints the library's warnings. This one also says when it starts and stops."""
-    level, news = logger.level, logging.StreamHandler()
-    news.addFilter(lambda record: record.levelno == logging.INFO)
+def _logging_info() -> Iterator[None]:
+    """Print the library's INFO records too, which say when the worker starts and stops."""
+    level, handler = logger.level, logging.StreamHandler()
+    handler.addFilter(lambda record: record.levelno == logging.INFO)
     logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.addHandler(news)
+    logger.addHandler(handler)
     try:
         yield
     finally:
-        logger.removeHandler(news)
+        logger.removeHandler(handler)
         logger.setLevel(level)
 
 
-async def _keep_up(agent: Agent[Any], drain_seconds: float) -> None:
-    await agent.sessions.list(limit=1)  # A wrong store fails now, and not once a second in the log.
+async def _run_recovery(agent: Agent[Any], drain_seconds: float) -> None:
+    await agent.sessions.list(limit=1)  # Fail now if the store does not open, instead of logging retries.
     async with agent.lifespan(drain_seconds=drain_seconds):
         logger.info("Recovering and pruning the sessions of %r.", agent.name)
         await asyncio.Event().wait()
