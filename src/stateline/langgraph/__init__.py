@@ -1,4 +1,4 @@
-"""An agent as a LangGraph graph. It is a view: the session's log is the only state."""
+"""Presents an agent as a LangGraph graph. The graph keeps no state: it reads and writes the session's log."""
 
 from stateline.state.errors import missing_extra
 

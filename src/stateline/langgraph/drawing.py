@@ -1,4 +1,4 @@
-"""An agent's steps as a graph that LangChain can draw."""
+"""Describes an agent's steps as a graph that LangChain can draw."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""LangGraph's protocol for graphs. Each blocking method waits for its async twin."""
+"""Implements LangGraph's protocol for graphs. Each blocking method runs its async counterpart."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing
@@ -13,11 +13,11 @@ from langgraph.types import GraphOutput, StateSnapshot, StateUpdate
 
 from stateline.agent.agent import Agent
 from stateline.blocking import iter_sync, run_sync
-from stateline.langgraph import reads, writes
-from stateline.langgraph.call import Call
+from stateline.langgraph import writes
 from stateline.langgraph.drawing import drawing
-from stateline.langgraph.parts import INTERRUPT, shaped
-from stateline.langgraph.thread import Thread
+from stateline.langgraph.invocation import Invocation
+from stateline.langgraph.stream import INTERRUPT, format_part
+from stateline.langgraph.thread import Thread, get_state, history
 from stateline.langgraph.turns import Result
 from stateline.state.errors import StateValidationError, suggest
 
@@ -45,7 +45,7 @@ class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
     async def aget_state(
         self, config: RunnableConfig | None = None, *, subgraphs: bool = False
     ) -> StateSnapshot:
-        return await reads.get_state(self._thread(config))
+        return await get_state(self._thread(config))
 
     def get_state_history(
         self, config: RunnableConfig | None = None, **options: Any
@@ -60,7 +60,7 @@ class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[StateSnapshot]:
-        return reads.history(self._thread(config), filter or {}, before, limit)
+        return history(self._thread(config), filter or {}, before, limit)
 
     def update_state(self, config: RunnableConfig, values: Any, as_node: str | None = None) -> RunnableConfig:
         return run_sync(self.aupdate_state(config, values, as_node))
@@ -95,7 +95,7 @@ class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
         if stream_mode != "values":
             parts = self.astream(input, config, stream_mode=stream_mode, version=version, **options)
             return [part async for part in parts]
-        result = await Call(self.agent, input, self._config(config), **options).result()
+        result = await Invocation(self.agent, input, self._config(config), **options).result()
         if version == "v2":
             return GraphOutput(result.values, result.interrupts)
         return result.values | ({INTERRUPT: list(result.interrupts)} if result.interrupts else {})
@@ -113,8 +113,8 @@ class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
         version: str | None = "v1",
         **options: Any,
     ) -> AsyncIterator[Any]:
-        """Closing it early cancels the turn."""
-        call = Call(self.agent, input, self._config(config), **options)
+        """Stream a turn. Closing the stream early cancels the turn."""
+        call = Invocation(self.agent, input, self._config(config), **options)
         default = "values" if call.parent.task else "updates"  # A parent takes the last part as the output.
         several = not isinstance(stream_mode, str | None)
         modes = [stream_mode or default] if isinstance(stream_mode, str | None) else stream_mode
@@ -122,7 +122,7 @@ class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
             if mode not in _MODES:
                 text = f"must be one of {', '.join(_MODES)}, not {mode!r:.40}{suggest(mode, _MODES)}"
                 raise StateValidationError.at("stream_mode", text)
-        form = partial(shaped, several=several, subgraphs=bool(subgraphs), v2=version == "v2")
+        form = partial(format_part, several=several, subgraphs=bool(subgraphs), v2=version == "v2")
         async with aclosing(call.events(modes)) as events:
             async for part in events:
                 if not isinstance(part, Result):

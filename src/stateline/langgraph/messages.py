@@ -1,4 +1,4 @@
-"""Messages on their way to LangChain and back."""
+"""Converts messages to and from LangChain's classes."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -47,10 +47,10 @@ def _parsed(arguments: str) -> dict[str, Any] | str:
     return parsed if isinstance(parsed, dict) else arguments
 
 
-def listed(given: object) -> list[Any]:
-    """Whatever LangGraph's `add_messages` takes, as messages that the core takes."""
+def as_message_list(given: object) -> list[Any]:
+    """Normalise anything that LangGraph's `add_messages` accepts into a list of messages."""
     if isinstance(given, Overwrite):
-        return [RemoveMessage(REMOVE_ALL_MESSAGES), *listed(given.value)]
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *as_message_list(given.value)]
     items = [] if given is None else given if isinstance(given, list) else [given]
     return [_message(item, index) for index, item in enumerate(items)]
 
@@ -63,17 +63,17 @@ def _message(item: Any, index: int) -> object:
     except (ValueError, TypeError, KeyError, NotImplementedError) as error:
         reason = str(error).partition("\n")[0]
         raise StateValidationError.at(f"messages.{index}", reason[:300], may_quote=True) from error
-    message.id = message.id or new_id()  # In place, as in `add_messages`, so that a resent one is known.
+    message.id = message.id or new_id()  # Like `add_messages`, set it in place, so that a resend has it too.
     return message
 
 
 def same_message(stored: Message | None, given: Edit) -> bool:
-    """Whether it is the stored message, apart from what LangChain's form cannot carry."""
+    """Whether `given` equals the stored message, ignoring what LangChain's classes cannot carry."""
     return stored is not None and (stored == given or as_message(to_langchain(stored)) == given)
 
 
 def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None) -> list[Edit]:
-    """The messages to write: not those that were only read and sent back."""
+    """Return the messages to write, leaving out those that were read and sent back unchanged."""
     result: list[Edit] = []
     removed = False
     for message in given:
@@ -84,7 +84,7 @@ def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None)
         elif removed or any(earlier.id == message.id for earlier in result):
             result.append(stored[message.id])
     for key, call in Work(doc).waiting.items() if doc else ():
-        if any(_overrules(message, key, call, stored) for message in result):
+        if any(_alters_call(message, key, call, stored) for message in result):
             raise ConflictError(
                 f"The call {key!r} awaits approval, and a message can neither change nor answer it."
                 " Resume with a dict of `approved` and its new `arguments`, or a `reason` for denying it."
@@ -92,8 +92,8 @@ def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None)
     return result
 
 
-def _overrules(message: Edit, key: str, call: Call, stored: Collection[str]) -> bool:
-    """LangGraph runs a call as its message has it. Here it would still run as it was asked for."""
+def _alters_call(message: Edit, key: str, call: Call, stored: Collection[str]) -> bool:
+    """Whether the message edits or answers a waiting call, which would still run as first requested."""
     if not isinstance(message, Message):
         return False
     if message.id == reply_of(key):

@@ -1,34 +1,40 @@
-"""The agent as a node of another graph.
+"""Runs the agent as a node of another graph.
 
-A parent passes its state, not an update: all the messages it has, and its copy of the memory. So only what
-it has changed is written. The last message handed back is stamped with the version that the parent saw.
+A parent passes its whole state and not an update: all its messages, and its copy of the memory. Only what
+it has changed is written. To tell what that is, the last message returned carries the session's version.
 """
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from langchain_core.messages import BaseMessage
+from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
+from pydantic import AfterValidator
 
-from stateline.langgraph.interrupts import ask
-from stateline.langgraph.messages import Edit, listed, same_message, to_langchain
-from stateline.langgraph.reads import Values, values
-from stateline.langgraph.turns import Result, Run, Verdict
-from stateline.langgraph.writes import KEYS, Write, is_patch, whole_memory
+from stateline.langgraph.messages import Edit, as_message_list, same_message, to_langchain
+from stateline.langgraph.thread import Thread, Values, interrupt_value, values
+from stateline.langgraph.turns import Answer, Result, TurnRunner, Verdict
+from stateline.langgraph.writes import KEYS, StateWrite, commit, is_patch, whole_memory
 from stateline.log.commit import Entry
 from stateline.log.head import Head
+from stateline.log.transaction import Transaction
 from stateline.log.update import Update, digest, initial_memory
+from stateline.runtime.submissions import checked_arguments
 from stateline.runtime.turn import Turn
 from stateline.sessions.history import entries
 from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.limits import check_id
 from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
 from stateline.state.values import Json, same
+from stateline.tools.tool import Tool
 from stateline.turns.admission import Ticket
 from stateline.turns.records import reply_of
-from stateline.turns.work import Work
+from stateline.turns.work import Pending, Work
 
 logger = logging.getLogger("stateline")
 
@@ -37,20 +43,19 @@ _LOOK_BACK = 16
 
 
 class NodeRun:
-    """A parent runs a node again after an interrupt or an error, so each step here is safe to repeat."""
+    """Each step here is idempotent, because a parent runs a node again after an interrupt or an error."""
 
-    def __init__(self, run: Run, task: str, state: Any) -> None:
+    def __init__(self, run: TurnRunner, task: str, state: Any) -> None:
         self._run, self._key = run, f"langgraph:{digest(task)}"
         if isinstance(state, str | list | BaseMessage):
-            raise StateValidationError.at(
-                "values", f"must be a dict of {', '.join(KEYS)}, not {type(state).__name__}"
-            )
+            text = f"must be a dict of {', '.join(KEYS)}, not {type(state).__name__}"
+            raise StateValidationError.at("values", text)
         given = {k: state.get(k) if isinstance(state, Mapping) else getattr(state, k, None) for k in KEYS}
         if state and not run.agent.flows and all(value is None for value in given.values()):
-            raise StateValidationError.at(
-                "messages", "is not in the node's input, so there is nothing to answer"
-            )
-        self._memory, self._goto, self._messages = given["memory"], given["goto"], listed(given["messages"])
+            text = "is not in the node's input, so there is nothing to answer"
+            raise StateValidationError.at("messages", text)
+        self._memory, self._goto = given["memory"], given["goto"]
+        self._messages = as_message_list(given["messages"])
         self._edits = Update.of(messages=self._messages).messages
 
     async def call(self) -> Result:
@@ -59,32 +64,31 @@ class NodeRun:
         first = await run.thread.offload(head.log.keyed, self._key, head.version) if head else None
         if not first:
             write = await run.thread.offload(self._changes, head)
-            first = await run.thread.offload(self._earlier_try, head, write) if head else None
+            first = await run.thread.offload(self._earlier_attempt, head, write) if head else None
         turn = await (self._follow(first) if first else run.start(write, head, self._key))
         sent = {message.id for _, message in first.edits} if first else set()
         made = {message.id for message in turn.messages} - sent
         asked: set[str] = set()
-        # A call's id starts with its message's. Calls that earlier input left waiting are not this node's.
+        # Ask only about calls from this run's messages, and not those that earlier input left waiting.
         while call := next((c for c in turn.pending if reply_of(c.id) in made and c.id not in asked), None):
             asked.add(call.id)
-            turn = await self._decide(call.id, await ask(run.thread, self._key, call), turn)
+            turn = await self._decide(call.id, await _ask_parent(run.thread, self._key, call), turn)
             made |= {message.id for message in turn.messages}
-        if any(call.id in asked for call in turn.pending):  # Closed with no turn, so its result came later.
+        if any(call.id in asked for call in turn.pending):  # The call was closed without a turn, so reread.
             turn = replace(turn, state=await run.session.get())
         return Result(await run.session.ref.read(lambda head: self._output(head, turn, made | asked)))
 
     async def _decide(self, call: str, answer: bool | Verdict, asking: Turn[Any]) -> Turn[Any]:
         """If the call was decided elsewhere, cancelled or expired meanwhile, that outcome stands."""
+        ref = self._run.session.ref
         try:
             return await self._run.decide(call, answer)
         except ConflictError as error:
-            head = await self._run.session.ref.head()
+            head = await ref.head()
             if call in Work(head.doc).waiting:
                 raise
-            logger.warning("Session %r: the parent's answer came too late. %s", self._run.session.id, error)
-        async for entry in entries(
-            self._run.session.ref.ledger, head.log, asking.state.version, head.version
-        ):
+            logger.warning("Session %r: the parent's answer came too late. %s", ref.session, error)
+        async for entry in entries(ref.ledger, head.log, asking.state.version, head.version):
             if entry.note.get("decision", {}).get("call") == call:
                 return await self._follow(entry)
         return asking
@@ -92,61 +96,61 @@ class NodeRun:
     async def _follow(self, first: Entry) -> Turn[Any]:
         return await self._run.client().submit(lambda *_: Ticket.of(first))
 
-    def _changes(self, head: Head | None) -> Write:
-        schema, seen = self._run.versions.schema, head and head.at(self._seen(head))
+    def _changes(self, head: Head | None) -> StateWrite:
+        schema, seen = self._run.versions.schema, head and head.at(self._stamped_version(head))
         base = self._run.versions.memory(seen) if seen else initial_memory(schema, self._run.agent.initial)
         if self._memory is None or is_patch(self._memory):
             memory = patched(base, self._memory or {}, MEMORY, schema.shape, reduce=False)
         else:
             memory = whole_memory(self._memory, schema)
-        goto = None if seen and self._goto == seen.doc.get("goto") else self._goto or None
-        messages = self._news(head, seen) if head and seen else self._edits
-        # A node that failed handed nothing back, so the parent still holds what was written then.
+        goto = None if seen and self._goto == Work(seen.doc).goto else self._goto or None
+        messages = self._new_messages(head, seen) if head and seen else self._edits
+        # After a failed run the parent resends the values that were already written, so skip those.
         sent = self._digests(memory)
-        again = {path for path, mark in _unanswered(head).items() if sent.get(path) == mark}
+        again = {path for path, mark in _unanswered_digests(head).items() if sent.get(path) == mark}
         memory = memory | {name: value for name, value in base.items() if f"memory.{name}" in again}
         update = replace(Update.of(goto=None if "goto" in again else goto), messages=messages)
-        write = Write(update, key=f"{self._key}:state", note={"_sent": sent})
-        # With no stamp to compare against, even a memory that changes nothing must be known again later.
-        unchanged = same(base, memory) and (self._memory is None or (head and self._seen(head)))
+        write = StateWrite(update, key=f"{self._key}:state", note={"_sent": sent})
+        # Without a stamp, commit even an unchanged memory, so that a retry can find its digests.
+        unchanged = same(base, memory) and (self._memory is None or (head and self._stamped_version(head)))
         return write if unchanged else replace(write, whole=memory, base=base)
 
     def _digests(self, memory: Json) -> dict[str, str]:
-        """Of the `goto`, and of each field of the memory that the parent gave."""
+        """Digest the `goto` and each memory field that the parent gave."""
         given = (self._memory or {}) if self._memory is None or is_patch(self._memory) else memory
         fields = {f"memory.{name}": Update.of({name: value}).digest() for name, value in given.items()}
         return {"goto": digest(self._goto), **fields}
 
-    def _earlier_try(self, head: Head, write: Write) -> Entry | None:
-        """The commit that took this same input in, if its turn failed or waits.
+    def _earlier_attempt(self, head: Head, write: StateWrite) -> Entry | None:
+        """Find the commit that already accepted this input, if its turn failed or is waiting.
 
         A parent may run the node again under another task's id, as after its own `update_state`.
         """
-        news = write.update.messages or write.update.goto or not same(write.base, write.whole)
-        if news or not self._edits or not (Work(head.doc).failed or Work(head.doc).waiting):
+        is_new = write.update.messages or write.update.goto or not same(write.base, write.whole)
+        if is_new or not self._edits or not (Work(head.doc).failed or Work(head.doc).waiting):
             return None
         version = head.log.first_edit(self._edits[-1].id, head.version)
         entry = head.log.entry(version) if version else None
         return entry if entry and entry.turn and entry.author == "user" else None
 
-    def _seen(self, head: Head) -> int | None:
+    def _stamped_version(self, head: Head) -> int | None:
         return max((_stamp(message, head) for message in self._messages), default=0) or None
 
-    def _news(self, head: Head, seen: Head) -> list[Edit]:
-        """The messages that the parent added or edited. Its stale copies undo no edit and no removal."""
+    def _new_messages(self, head: Head, seen: Head) -> list[Edit]:
+        """Return the messages that the parent added or edited. Its stale copies undo no edit or removal."""
         now, then = ({message.id: message for message in at.messages()} for at in (head, seen))
         removed = head.log.last_edits([m.id for m in self._edits if m.id not in now], head.version)
-        retold = _retold(self._edits, list(now.values()))
+        repeated = _count_repeated(self._edits, list(now.values()))
         return [
             message
             for index, message in enumerate(self._edits)
             if message.id not in removed
-            and (message.id in now or index >= retold)
+            and (message.id in now or index >= repeated)
             and not same_message(then.get(message.id), message)
         ]
 
     def _output(self, head: Head, turn: Turn[Any], made: set[str]) -> Values:
-        """The parent's own messages, as the session now has them, and then the new ones."""
+        """Build the node's output: the parent's messages as they are now stored, and then the new ones."""
         stored = {message.id: message for message in turn.state.messages}
         messages: dict[str, BaseMessage] = {}
         for given, edit in zip(self._messages, self._edits, strict=True):
@@ -162,8 +166,8 @@ class NodeRun:
         return values(replace(turn.state, messages=[])) | {"messages": result}
 
 
-def _unanswered(head: Head | None) -> dict[str, str]:
-    """The digests of the parent's last state, unless a turn has handed an answer back since."""
+def _unanswered_digests(head: Head | None) -> dict[str, str]:
+    """Return the digests of the state that the parent last sent, unless a turn has answered it since."""
     for entry in head.log.scan_back(head.version, _LOOK_BACK) if head else ():
         if "_sent" in entry.note:
             return dict(entry.note["_sent"])
@@ -173,15 +177,16 @@ def _unanswered(head: Head | None) -> dict[str, str]:
 
 
 def _stamp(message: object, head: Head) -> int:
-    """The version of this branch that was handed back with the message, or 0."""
+    """Return the version of this branch that the message was stamped with, or 0."""
     version = getattr(message, "response_metadata", {}).get(_STAMP, {}).get(str(head.log.branch.id))
     return version if isinstance(version, int) and 0 < version <= head.version else 0
 
 
-def _retold(given: Sequence[Edit], stored: Sequence[Message]) -> int:
-    """How many messages retell the conversation up to a reply, for clients that keep text but no ids."""
-    count, theirs = 0, [(index, m) for index, m in enumerate(given) if isinstance(m, Message) and _spoken(m)]
-    for (index, message), ours in zip(theirs, filter(_spoken, stored), strict=False):
+def _count_repeated(given: Sequence[Edit], stored: Sequence[Message]) -> int:
+    """Count the leading messages that repeat the stored text up to a reply. Some clients keep no ids."""
+    count = 0
+    theirs = [(index, m) for index, m in enumerate(given) if isinstance(m, Message) and _is_chat_text(m)]
+    for (index, message), ours in zip(theirs, filter(_is_chat_text, stored), strict=False):
         if (message.role, message.text) != (ours.role, ours.text):
             break
         if message.role == "assistant":
@@ -189,5 +194,53 @@ def _retold(given: Sequence[Edit], stored: Sequence[Message]) -> int:
     return count
 
 
-def _spoken(message: Message) -> bool:
+def _is_chat_text(message: Message) -> bool:
     return message.role in ("user", "assistant") and bool(message.text) and not message.tool_calls
+
+
+async def _ask_parent(thread: Thread, task: str, call: Pending) -> bool | Verdict:
+    """Interrupt the parent graph until it gives an answer that is meant for this call.
+
+    When a node runs again, LangGraph hands the last `Command(resume=…)` to its next interrupt, whatever that
+    asks. So skip any answer that predates the question or names another call, or it could approve this one.
+    """
+    key = f"langgraph:{digest(task, call.id)}:asked"
+    shown = await thread.session.ref.read(lambda head: head.log.keyed(key, head.version))
+    answer_type = _answer_type(call, thread.agent.tools.get(call.tool))
+    passed = 0
+
+    def note_shown(tx: Transaction) -> None:
+        if not tx.repeats(key, ""):
+            tx.note["_passed"] = passed
+
+    while True:
+        early = not shown or passed < shown.note["_passed"]
+        schema = Answer if early else answer_type
+        try:
+            answer: bool | Verdict = interrupt(interrupt_value(call), response_schema=schema)
+        except GraphInterrupt:
+            if not shown:
+                await commit(thread, note_shown)
+            raise
+        if not early and _is_for(call, answer):
+            return answer
+        passed += 1
+
+
+def _is_for(call: Pending, answer: bool | Verdict) -> bool:
+    return isinstance(answer, bool) or answer.id in (None, call.id)
+
+
+def _answer_type(call: Pending, tool: Tool | None) -> Any:
+    """Validate within the answer's type, because LangGraph stores and replays any answer that fits it."""
+
+    def check(answer: bool | Verdict) -> bool | Verdict:
+        if isinstance(answer, Verdict) and _is_for(call, answer):
+            check_id(answer.by, "by")
+            if answer.approved:
+                checked_arguments(call.arguments if answer.arguments is None else answer.arguments, tool)
+        elif answer is True:
+            checked_arguments(call.arguments, tool)
+        return answer
+
+    return Annotated[Answer, AfterValidator(check)]

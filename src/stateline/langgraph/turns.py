@@ -1,4 +1,4 @@
-"""One call of the graph: new input, the answers to its interrupts, or the rest of a turn."""
+"""Runs the turn for a graph's input: new messages, the answers to interrupts, or None to continue."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from stateline.agent.agent import client, send
 from stateline.agent.inputs import RunOptions
 from stateline.langgraph.messages import edits
-from stateline.langgraph.reads import Values, interrupts, values
-from stateline.langgraph.thread import Thread
-from stateline.langgraph.writes import Write, commit
+from stateline.langgraph.thread import Thread, Values, interrupts, values
+from stateline.langgraph.writes import StateWrite, commit
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
@@ -34,7 +33,7 @@ class Verdict(BaseModel):
     reason: str | None = None
     by: str = "api"
     id: str | None = None
-    """The call that it is meant for. It then decides no other."""
+    """The id of the call that this answers. If it is set, the answer decides no other call."""
 
 
 Answer: Any = bool | Verdict
@@ -47,7 +46,7 @@ class Result:
     interrupts: tuple[Interrupt, ...] = ()
 
 
-class Run:
+class TurnRunner:
     def __init__(self, thread: Thread, deps: Any, channel: Channel | None) -> None:
         self.thread, self.agent, self.session = thread, thread.agent, thread.session
         self.versions, self._deps, self._channel = self.agent.sessions.ledger.versions, deps, channel
@@ -55,7 +54,7 @@ class Run:
     async def call(self, input: Any) -> Result:
         head = await self.thread.head()
         if head and self.thread.version not in (None, head.version):
-            await self.thread.offload(head.at, self.thread.version)  # It may not exist at all.
+            await self.thread.offload(head.at, self.thread.version)  # This raises if it does not exist.
             raise ConflictError(
                 f"Checkpoint {self.thread.version} is not the newest, which is {head.version}. To go on from"
                 " it, fork it with `update_state(config, None)` and run the config that this returns."
@@ -63,17 +62,16 @@ class Run:
         if isinstance(input, Command):
             turn = await self._command(input)
         elif input is None:
-            turn = await self._go_on()
+            turn = await self._continue()
         else:
-            turn = await self.start(Write.of(input, self.versions.schema), head)
+            turn = await self.start(StateWrite.of(input, self.versions.schema), head)
         state = turn.state if turn else await self.session.get()
         return Result(await self.thread.offload(values, state), interrupts(state))
 
-    async def start(self, write: Write, head: Head | None, key: str | None = None) -> Turn[Any]:
+    async def start(self, write: StateWrite, head: Head | None, key: str | None = None) -> Turn[Any]:
         update = write.update
-        stored = (
-            {m.id: m for m in await self.thread.offload(head.messages)} if head and update.messages else {}
-        )
+        messages = await self.thread.offload(head.messages) if head and update.messages else []
+        stored = {message.id: message for message in messages}
         said = Update(messages=edits(update.messages, stored, head.doc if head else None))
         options: RunOptions = {"session_id": self.session.id, "branch": self.session.branch}
 
@@ -84,7 +82,7 @@ class Run:
 
         if write.whole is None and update.goto is None:
             options["memory"] = update.memory
-        else:  # A turn's input can carry neither.
+        else:  # A turn's input cannot carry a whole memory or a `goto`, so commit those first.
             await commit(self.thread, prepare)
         options |= {"key": key, "deps": self._deps}
         return await send(self.agent, Input(new_id(), said), said.messages, None, options, self._channel)
@@ -104,14 +102,14 @@ class Run:
 
     async def _command(self, command: Command[Any]) -> Turn[Any] | None:
         answers = {} if command.resume is None else await self._answers(command.resume)
-        write = Write.of(command.update, self.versions.schema)
+        write = StateWrite.of(command.update, self.versions.schema)
         if goto := command.goto:
             goto = goto[0] if isinstance(goto, list | tuple) and len(goto) == 1 else goto
             write = replace(write, update=replace(write.update, goto=Update.of(goto=goto).goto))
         if command.update or command.goto:
             await commit(self.thread, lambda tx: write.apply(tx, self.agent.initial))
         turns = [await self.decide(call, answer) for call, answer in answers.items()]
-        return turns[-1] if turns else await self._go_on()
+        return turns[-1] if turns else await self._continue()
 
     async def _answers(self, resume: object) -> dict[str, bool | Verdict]:
         waiting = [call.id for call in (await self.session.get(last=0)).pending]
@@ -128,12 +126,12 @@ class Run:
             text = "must be True, False, or a dict of `approved` and any of `id`, `arguments`, `reason`, `by`"
             raise StateValidationError.at("resume", text) from None
 
-    async def _go_on(self) -> Turn[Any] | None:
+    async def _continue(self) -> Turn[Any] | None:
         """Finish an open turn, follow a `goto`, or answer a message that has no reply."""
         if turn := await self.client().resume():
             return turn
         state = await self.session.get(last=1)
         last = state.messages[0].role if state.messages and not state.pending else None
-        # A flow may well end on a tool's result, and to start it over would run its tools again.
+        # A flow may end on a tool's result, so that is no reason to restart it and run its tools again.
         due = last == "user" or (state.goto if self.agent.flows else last == "tool")
-        return await self.start(Write(Update()), None) if due else None
+        return await self.start(StateWrite(Update()), None) if due else None

@@ -1,4 +1,4 @@
-"""LangGraph's updates as commits."""
+"""Commits LangGraph's state updates to a session."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +9,8 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Overwrite, StateUpdate
 
-from stateline.langgraph.messages import edits, listed
-from stateline.langgraph.reads import WholeMemory
-from stateline.langgraph.thread import Thread
+from stateline.langgraph.messages import as_message_list, edits
+from stateline.langgraph.thread import Thread, WholeMemory
 from stateline.log import writer
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update, initial_memory
@@ -28,14 +27,14 @@ KEYS = ("memory", "messages", "goto")
 
 
 @dataclass(frozen=True)
-class Write:
+class StateWrite:
     update: Update
     whole: Json = None
-    """A memory that was read, and so has been through its reducers already."""
+    """A whole memory to store without reducers, since it was read from a state that had applied them."""
     base: Json = None
     """The memory that `whole` began as, if that is known. Then only what differs is written."""
     key: str | None = None
-    """By which its memory and `goto` are written only once."""
+    """An idempotency key, so that the memory and `goto` are written only once."""
     note: Mapping[str, Json] = field(default_factory=dict)
 
     @classmethod
@@ -47,7 +46,7 @@ class Write:
         for key in values.keys() - {*KEYS, "__interrupt__"}:
             raise StateValidationError.at(str(key), f"is not one of {', '.join(KEYS)}{suggest(key, KEYS)}")
         memory, goto = values.get("memory"), values.get("goto")
-        update = Update.of(None, listed(values.get("messages")), goto)
+        update = Update.of(None, as_message_list(values.get("messages")), goto)
         if memory is None or is_patch(memory):
             for key in (key for key, value in (memory or {}).items() if isinstance(value, Overwrite)):
                 raise StateValidationError.at(f"memory.{key}", "`Overwrite` takes only the whole memory")
@@ -87,24 +86,24 @@ def whole_memory(memory: object, schema: Schema) -> Json:
 
 def _stored(tx: Transaction) -> dict[str, Message]:
     held = {message.id: message for message in tx.head.messages()}
-    # `find` also tells what this transaction's earlier steps wrote.
+    # `find` also returns the messages that this transaction's earlier steps wrote.
     written = {id: found and found[1] for id, found in tx.find(()).items()}
     return {id: message for id, message in (held | written).items() if message}
 
 
 async def commit(thread: Thread, intent: Callable[[Transaction], None]) -> int:
-    """The version after the write. As in LangGraph, the first write makes the thread."""
+    """Commit the intent and return the new version. As in LangGraph, the first write creates the thread."""
     ref = thread.session.ref
     new = partial(ref.ledger.new_session, ref.session, None, ref.ledger.ttl) if ref.name == "main" else None
     return (await writer.write(ref, intent, new=new)).head.version
 
 
 async def update_state(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
-    """A commit for each superstep, and all of them or none. At an old checkpoint they go to a new branch."""
+    """Atomically make one commit for each superstep. At an old checkpoint, make them on a new branch."""
     if not supersteps or not all(supersteps):
         raise StateValidationError.at("updates", "must be a list of lists, none of them empty")
     schema = thread.agent.sessions.ledger.versions.schema
-    steps = [[_authored(StateUpdate(*update), schema) for update in step] for step in supersteps]
+    steps = [[_author_and_write(StateUpdate(*update), schema) for update in step] for step in supersteps]
 
     def intent(tx: Transaction) -> None:
         if thread.version not in (None, tx.head.version):
@@ -126,8 +125,8 @@ async def update_state(thread: Thread, supersteps: Sequence[Sequence[StateUpdate
         raise
 
 
-def _authored(update: StateUpdate, schema: Schema) -> tuple[str, Write]:
+def _author_and_write(update: StateUpdate, schema: Schema) -> tuple[str, StateWrite]:
     values: Any = update.values
     if isinstance(values, Mapping) and values.get("goto", "") is None:
         values = {**values, "goto": DELETE}
-    return check_id(update.as_node or "api", "as_node"), Write.of(values, schema)
+    return check_id(update.as_node or "api", "as_node"), StateWrite.of(values, schema)

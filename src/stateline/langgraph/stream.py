@@ -1,4 +1,4 @@
-"""A turn's events as the parts of a LangGraph stream."""
+"""Converts a turn's events into the parts of a LangGraph stream."""
 
 from collections.abc import AsyncIterator, Collection
 from typing import Any
@@ -7,19 +7,18 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 
 from stateline.langgraph.messages import to_langchain
-from stateline.langgraph.reads import Values, values
-from stateline.langgraph.thread import Thread
+from stateline.langgraph.thread import Thread, Values, values
 from stateline.langgraph.turns import Result
 from stateline.log.commit import Commit
 from stateline.runtime.turn import Progress, TextDelta
 from stateline.state.messages import Message
 
 INTERRUPT = "__interrupt__"
-Part = tuple[str, Any]
+StreamPart = tuple[str, Any]
 """A stream mode, and its payload."""
 
 
-class Parts:
+class StreamConverter:
     def __init__(self, thread: Thread, modes: Collection[str]) -> None:
         self._thread, self._modes = thread, modes
         self._node: str | None = None
@@ -27,15 +26,14 @@ class Parts:
         self._streamed: set[str] = set()
         self._values: Values | None = None
 
-    async def of(self, event: Progress | Result) -> list[Part]:
+    async def parts(self, event: Progress | Result) -> list[StreamPart]:
         return [part async for part in self._all(event) if part[0] in self._modes]
 
-    async def _all(self, event: Progress | Result) -> AsyncIterator[Part]:
+    async def _all(self, event: Progress | Result) -> AsyncIterator[StreamPart]:
         if isinstance(event, TextDelta):
             self._streamed.add(event.message_id)
-            yield self._message(
-                AIMessageChunk(content=event.text, id=event.message_id), self._node or "agent"
-            )
+            chunk = AIMessageChunk(content=event.text, id=event.message_id)
+            yield self._message(chunk, self._node or "agent")
         elif isinstance(event, Commit):
             async for part in self._commit(event):
                 yield part
@@ -46,14 +44,12 @@ class Parts:
             elif event.values != self._values:
                 yield "values", event.values
 
-    async def _commit(self, commit: Commit) -> AsyncIterator[Part]:
+    async def _commit(self, commit: Commit) -> AsyncIterator[StreamPart]:
         session = self._thread.session
         if not self._version and self._thread.agent.flows:
             self._node = (await session.get(at=commit.version, last=0)).node
-        node, self._version = (
-            self._node or ("tools" if commit.author.startswith("tool:") else "agent"),
-            commit.version,
-        )
+        node = self._node or ("tools" if commit.author.startswith("tool:") else "agent")
+        self._version = commit.version
         self._node = next((change.value for change in commit.changes if change.path == ("node",)), self._node)
         changed = {change.path[0] for change in commit.changes} & {"memory", "goto"}
         if commit.version == 1 or not (changed or commit.messages):
@@ -80,13 +76,13 @@ class Parts:
         ]
         return AIMessageChunk(content="", id=message.id, tool_call_chunks=calls) if calls else None
 
-    def _message(self, message: BaseMessage, node: str) -> Part:
+    def _message(self, message: BaseMessage, node: str) -> StreamPart:
         about = {"langgraph_node": node, "langgraph_step": self._version - 1}
         return "messages", (message, about | {"thread_id": self._thread.session.id})
 
 
-def shaped(part: Part, ns: tuple[str, ...], *, several: bool, subgraphs: bool, v2: bool) -> Any:
-    """A part in the form that the caller's options ask for."""
+def format_part(part: StreamPart, ns: tuple[str, ...], *, several: bool, subgraphs: bool, v2: bool) -> Any:
+    """Give a part the shape that the caller's stream options ask for."""
     mode, data = part
     if v2 and mode == "values":
         rest = {key: value for key, value in data.items() if key != INTERRUPT}
