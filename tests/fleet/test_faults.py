@@ -11,16 +11,16 @@ from temporalio.client import Client
 from stateline import StatelineError, StateValidationError
 from stateline.server import create_app
 from stateline.temporal import TemporalError, connect, run_worker
-from stateline.temporal.activity import Shift
+from stateline.temporal.activity import BranchRunner
 from tests.durability.audit import audit
 from tests.fleet.site import Gate, idle, queued, stop, unsignalled, until
 
 
 @pytest.fixture
-def shifts(monkeypatch):
-    """Those that this process's workers have begun. One is `leaving` once it has been told to stop."""
-    begun, work = [], Shift.work
-    monkeypatch.setattr(Shift, "work", lambda shift: begun.append(shift) or work(shift))
+def runners(monkeypatch):
+    """Those that this process's workers have begun. One is `stopping` once it has been told to stop."""
+    begun, work = [], BranchRunner.work
+    monkeypatch.setattr(BranchRunner, "work", lambda runner: begun.append(runner) or work(runner))
     return begun
 
 
@@ -73,27 +73,27 @@ async def test_an_outage_is_a_clear_error_and_loses_no_turn(private_site):
     assert await audit(agent, site.journal) == []
 
 
-async def test_a_turn_outlives_its_activity(site, shifts):
+async def test_a_turn_outlives_its_activity(site, runners):
     site.worker(site.agent(pause=(gate := Gate("book"))))
     agent = await site.caller(site.agent(lease_seconds=2))  # The caller's lease sets the heartbeat.
     first = asyncio.create_task(agent.run("a: book", session_id="s"))
     await gate.reached.wait()
     await (await site.workflow("s")).terminate()
     second = asyncio.create_task(agent.run("b: book", session_id="s"))
-    await until(lambda: shifts[0].leaving and len(shifts) > 1)  # A failed heartbeat cancels the activity.
+    await until(lambda: runners[0].stopping and len(runners) > 1)  # A failed heartbeat cancels the activity.
     gate.open.set()
     assert [turn.status for turn in await asyncio.gather(first, second)] == ["done", "done"]
     assert (await agent.get_state("s")).memory.done == ["a.book", "b.book"]
 
 
-async def test_a_stopping_worker_finishes_its_turn_and_begins_no_other(site, shifts):
+async def test_a_stopping_worker_finishes_its_turn_and_begins_no_other(site, runners):
     worker = site.worker(site.agent(pause=(gate := Gate("book"))), drain_seconds=60)
     agent = await site.caller()
     first, second = (asyncio.create_task(agent.run(f"{m}: book", session_id="s")) for m in "ab")
     await gate.reached.wait()
     await queued(agent, "s", 2)
     worker.cancel()
-    await until(lambda: shifts[0].leaving)
+    await until(lambda: runners[0].stopping)
     gate.open.set()
     await asyncio.wait([worker])
     assert ((await first).status, site.journal.effects()) == ("done", ["a.book"])

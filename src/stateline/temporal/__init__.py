@@ -1,4 +1,4 @@
-"""Turns on a fleet of workers. Temporal says which worker sees to a branch; the log holds all the rest."""
+"""Runs turns on Temporal workers. Temporal picks the worker for a branch, and the log holds all the state."""
 
 from stateline.state.errors import TemporalError, missing_extra
 

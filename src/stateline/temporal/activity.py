@@ -20,21 +20,19 @@ from stateline.turns.work import Work
 
 logger = logging.getLogger("stateline")
 
-TURNS_PER_SHIFT = 20
+TURNS_PER_ACTIVITY = 20
 """An activity ends after this many turns, because signals pile up in the history for as long as it runs."""
 
 
-class Shift:
-    """One activity's work on a branch."""
+class BranchRunner:
+    """Runs one branch's turns for the length of one activity."""
 
     def __init__(self, agent: Agent[Any], target: Target) -> None:
         # A worker runs turns itself, even if its agent is also connected as a caller.
         job = Job(agent.session(target.session, target.branch).ref, agent.deps)
-        self._client, self._ledger = (
-            Client(replace(spec_of(agent), dispatch=None), job),
-            agent.sessions.ledger,
-        )
-        self.leaving = False
+        self._client = Client(replace(spec_of(agent), dispatch=None), job)
+        self._ledger = agent.sessions.ledger
+        self.stopping = False
         """Once this is set, no further turn is claimed."""
 
     async def work(self) -> float | None:
@@ -43,7 +41,7 @@ class Shift:
         turns = 0
         with self._ledger.subscriptions.follow(head) as commits:
             while Work(head.doc).status == "running":
-                if self.leaving or turns == TURNS_PER_SHIFT:
+                if self.stopping or turns == TURNS_PER_ACTIVITY:
                     return 0
                 if is_free:
                     (head, driver), _ = await run_next(self._client)
@@ -59,8 +57,8 @@ class Shift:
             await self._client.write(lambda t: give_up(t, worker.token, new_id()))
 
 
-class Shifts:
-    """A worker's shifts. Each has a task of its own, since its turn must outlive a cancelled activity.
+class Activities:
+    """A worker's activity. Each run has its own task, so that its turn outlives a cancelled activity.
 
     Temporal cancels an activity whose heartbeats came late, as they do when a tool blocks the event loop or
     Temporal is down. The lease is still held then, so the retry waits for the turn to end.
@@ -68,27 +66,27 @@ class Shifts:
 
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent, self._closing = agent, False
-        self._running: dict[asyncio.Task[float | str | None], Shift] = {}
+        self._running: dict[asyncio.Task[float | str | None], BranchRunner] = {}
 
     @activity.defn(name=ACTIVITY)
     async def drain(self, target: Target) -> float | None:
         if self._closing:
             return 0
-        shift = Shift(self._agent, target)
-        task = asyncio.create_task(self._work(shift, target))
-        self._running[task] = shift
+        runner = BranchRunner(self._agent, target)
+        task = asyncio.create_task(self._work(runner, target))
+        self._running[task] = runner
         task.add_done_callback(self._running.pop)
         try:
             while not (await asyncio.wait([task], timeout=target.heartbeat_seconds / 4))[0]:
                 activity.heartbeat()
         finally:
-            shift.leaving = True
+            runner.stopping = True
         outcome = 0 if task.cancelled() else task.result()
         if isinstance(outcome, str):
             raise ApplicationError("See the worker's log.", type=outcome)
         return outcome
 
-    async def _work(self, shift: Shift, target: Target) -> float | str | None:
+    async def _work(self, runner: BranchRunner, target: Target) -> float | str | None:
         """After an error, return only its class's name for Temporal, since its text may quote a user."""
         try:
             if target.agent != self._agent.name:
@@ -96,7 +94,7 @@ class Shifts:
                     f"It belongs to the agent {target.agent!r}, and this worker runs {self._agent.name!r}."
                     " Give each agent a task queue of its own."
                 )
-            return await shift.work()
+            return await runner.work()
         except SessionNotFoundError:
             logger.warning("Session %r was erased, or this worker has another store.", target.session)
             return None
@@ -106,16 +104,16 @@ class Shifts:
             return kind
 
     async def close(self, seconds: float) -> None:
-        """Begin no further turn. Those that do not end in time are left to other workers."""
+        """Start no more turns. Leave those that do not end in time to other workers."""
         self._closing = True
-        for shift in self._running.values():
-            shift.leaving = True
+        for runner in self._running.values():
+            runner.stopping = True
         try:
             if self._running:
                 await asyncio.wait(self._running, timeout=seconds)
         finally:
             late = dict(self._running)
-            await asyncio.gather(*(shift.give_up() for shift in late.values()), return_exceptions=True)
+            await asyncio.gather(*(runner.give_up() for runner in late.values()), return_exceptions=True)
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)

@@ -23,7 +23,7 @@ from stateline.temporal.workflow import WAKE, WORKFLOW, Target
 
 _ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}")
 _ID_LENGTH = 255  # This is the width of the column in Temporal's SQL databases.
-_LEAST_HEARTBEAT_SECONDS = 2
+_MIN_HEARTBEAT_SECONDS = 2
 
 
 class Options(TypedDict, total=False):
@@ -36,12 +36,12 @@ class Options(TypedDict, total=False):
 
 async def connect(agent: Agent[Any], temporal: str | Client, **options: Unpack[Options]) -> None:
     """From now on, the agent hands its turns to the workers. `temporal` is HOST:PORT, or a client."""
-    agent.wiring.dispatch = (await Fleet.open(agent, temporal, options)).wake
+    agent.wiring.dispatch = (await Connection.open(agent, temporal, options)).wake
 
 
 @dataclass(frozen=True)
-class Fleet:
-    """One agent's workers, as Temporal reaches them."""
+class Connection:
+    """One agent's Temporal client, with the task queue of its workers."""
 
     client: Client
     agent: str
@@ -50,21 +50,21 @@ class Fleet:
     timeout: float
 
     @classmethod
-    async def open(cls, agent: Agent[Any], temporal: str | Client, options: Options) -> "Fleet":
+    async def open(cls, agent: Agent[Any], temporal: str | Client, options: Options) -> "Connection":
         if not isinstance(agent, Agent):
             raise SchemaError(f"The first argument is an Agent, not {type(agent).__name__}.")
         for unknown in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"There is no option {unknown!r}{suggest(unknown, Options.__annotations__)}")
         queue = options.get("task_queue")
-        queue = _fitted("stateline", agent.name) if queue is None else check_id(queue, "task_queue")
+        queue = _temporal_name("stateline", agent.name) if queue is None else check_id(queue, "task_queue")
         if not (timeout := seconds(options.get("timeout", 10), "timeout")):
             raise StateValidationError.at("timeout", "must be more than 0")
         given = {k: v for k, v in options.items() if k in ("namespace", "api_key", "tls") and v is not None}
         if given.get("api_key") == "":  # Even an empty key would turn TLS on.
             del given["api_key"]
         client = await _client(temporal, given, timeout)
-        # A dead worker's turn cannot move before its lease lapses, so an earlier alarm gains nothing.
-        return cls(client, agent.name, queue, max(agent.lease_seconds, _LEAST_HEARTBEAT_SECONDS), timeout)
+        # A dead worker's turn cannot move until its lease lapses, so a shorter heartbeat would not help.
+        return cls(client, agent.name, queue, max(agent.lease_seconds, _MIN_HEARTBEAT_SECONDS), timeout)
 
     async def wake(self, session: str, branch: str) -> None:
         """Signal the branch's workflow, and start it if it is not running."""
@@ -72,7 +72,7 @@ class Fleet:
             f" The work of session {session!r} is stored, and runs once Temporal is back."
             " To wait for its turn, send again with the same `key`."
         )
-        async with _bounded(self.client.service_client.config.target_host, self.timeout, advice):
+        async with _temporal_errors(self.client.service_client.config.target_host, self.timeout, advice):
             await self.client.start_workflow(
                 WORKFLOW,
                 Target(self.agent, session, branch, self.heartbeat_seconds),
@@ -83,7 +83,7 @@ class Fleet:
 
 
 async def _client(temporal: object, given: dict[str, Any], timeout: float) -> Client:
-    """A client that has reached its namespace."""
+    """Connect, unless given a client, and check that the namespace can be reached."""
     if isinstance(temporal, Client):
         if given:
             raise StateValidationError.at(min(given), "is the client's own setting")
@@ -94,9 +94,9 @@ async def _client(temporal: object, given: dict[str, Any], timeout: float) -> Cl
         raise StateValidationError.at("temporal", "must be HOST:PORT, such as localhost:7233")
     if "namespace" in given:
         check_id(given["namespace"], "namespace")
-    async with _bounded(address, timeout):
+    async with _temporal_errors(address, timeout):
         if not isinstance(temporal, Client):
-            # Compose and Helm pass on an unset variable as an empty one, which the SDK would take as meant.
+            # Drop empty variables. Compose and Helm pass unset ones as empty, and the SDK would use them.
             env = {
                 name: value for name, value in os.environ.items() if name.startswith("TEMPORAL_") and value
             }
@@ -109,7 +109,7 @@ async def _client(temporal: object, given: dict[str, Any], timeout: float) -> Cl
 
 
 @contextlib.asynccontextmanager
-async def _bounded(address: str, timeout: float, advice: str = "") -> AsyncIterator[None]:
+async def _temporal_errors(address: str, timeout: float, advice: str = "") -> AsyncIterator[None]:
     where = f"Temporal at {address}"
     try:
         async with asyncio.timeout(timeout):
@@ -123,10 +123,10 @@ async def _bounded(address: str, timeout: float, advice: str = "") -> AsyncItera
 
 
 def workflow_id(agent: str, session: str, branch: str = "main") -> str:
-    return _fitted("stateline", agent, session, branch)
+    return _temporal_name("stateline", agent, session, branch)
 
 
-def _fitted(*parts: str) -> str:
+def _temporal_name(*parts: str) -> str:
     """Join the parts into a unique name. If it is too long, its end is replaced by a hash."""
     name = "/".join(quote(part, safe="") for part in parts)
     if len(name) > _ID_LENGTH:

@@ -1,4 +1,4 @@
-"""A process's life as one of an agent's workers."""
+"""Runs a process as one of an agent's Temporal workers."""
 
 import asyncio
 import logging
@@ -14,13 +14,13 @@ from stateline.runtime.recovery import Upkeep
 from stateline.sessions.sessions import seconds
 from stateline.state.errors import StateValidationError, TemporalError
 from stateline.state.limits import check_count
-from stateline.temporal.activity import Shifts
-from stateline.temporal.client import Fleet, Options
+from stateline.temporal.activity import Activities
+from stateline.temporal.client import Connection, Options
 from stateline.temporal.workflow import BranchWorkflow
 
 logger = logging.getLogger("stateline")
 
-_GOODBYE_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 
 
 async def run_worker(
@@ -39,35 +39,35 @@ async def run_worker(
     for name, value in (("recover_seconds", recover_seconds), ("prune_seconds", prune_seconds)):
         if not seconds(value, name):
             raise StateValidationError.at(name, "must be more than 0")
-    fleet, shifts = await Fleet.open(agent, temporal, options), Shifts(agent)
+    connection, activities = await Connection.open(agent, temporal, options), Activities(agent)
     await agent.sessions.list(limit=1)  # Fail now if the store cannot be reached, before taking any work.
     worker = Worker(
-        fleet.client,
-        task_queue=fleet.task_queue,
+        connection.client,
+        task_queue=connection.task_queue,
         workflows=[BranchWorkflow],
-        activities=[shifts.drain],
-        # The sandbox would import the whole package anew for each workflow. A test replays this one in it.
+        activities=[activities.drain],
+        # The sandbox would reimport the package for each workflow, so only a replay test uses it.
         workflow_runner=UnsandboxedWorkflowRunner(),
-        # With many more, an overloaded worker holds tasks until they time out, and then gets them again.
+        # With a much higher limit, an overloaded worker holds tasks until they time out and are redelivered.
         max_concurrent_workflow_tasks=8,
         max_concurrent_activities=concurrency,
-        max_heartbeat_throttle_interval=timedelta(seconds=fleet.heartbeat_seconds / 4),
-        # How long a workflow waits for the worker that last had it, which may be dead.
+        max_heartbeat_throttle_interval=timedelta(seconds=connection.heartbeat_seconds / 4),
+        # A workflow waits only briefly for the worker that last ran it, because that worker may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-        graceful_shutdown_timeout=timedelta(seconds=drain_seconds + _GOODBYE_SECONDS),
+        graceful_shutdown_timeout=timedelta(seconds=drain_seconds + _SHUTDOWN_SECONDS),
     )
     polling = asyncio.create_task(worker.run())
-    logger.info("Running the turns of %r from the task queue %r.", agent.name, fleet.task_queue)
+    logger.info("Running the turns of %r from the task queue %r.", agent.name, connection.task_queue)
     try:
         async with Upkeep(
-            agent.sessions, partial(client, agent), recover_seconds, prune_seconds, 0, fleet.wake
+            agent.sessions, partial(client, agent), recover_seconds, prune_seconds, 0, connection.wake
         ):
             await asyncio.wait([polling])
     finally:
         stopping = asyncio.create_task(worker.shutdown())
         try:
-            await shifts.close(drain_seconds)
-            await asyncio.wait([polling], timeout=_GOODBYE_SECONDS)  # Temporal may be out of reach.
+            await activities.close(drain_seconds)
+            await asyncio.wait([polling], timeout=_SHUTDOWN_SECONDS)  # Temporal may be out of reach.
         finally:
             stopping.cancel()
             polling.cancel()

@@ -14,7 +14,7 @@ from temporalio.common import RetryPolicy
 WORKFLOW, ACTIVITY, WAKE = "stateline.branch", "stateline.drain", "wake"
 
 MAX_EVENTS = 200
-"""A history that has grown past this starts afresh."""
+"""The workflow continues as new once its history has more events than this."""
 
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.2), maximum_interval=timedelta(seconds=10))
 
@@ -39,7 +39,7 @@ class BranchWorkflow:
     @workflow.run
     async def run(self, target: Target) -> None:
         while True:
-            self._woken = False  # The activity reads the log after this, so it finds what any signal meant.
+            self._woken = False  # Earlier signals are not lost, since the activity reads the log after this.
             rest: float | None = await workflow.execute_activity(
                 ACTIVITY,
                 target,
