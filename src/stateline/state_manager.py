@@ -1,4 +1,4 @@
-"""Sessions and drafts by thread id, in the shape of ART's state manager."""
+"""Offers sessions and drafts by thread id, with the interface of ART's state manager."""
 
 import logging
 import warnings
@@ -66,10 +66,10 @@ class StateManager(Generic[M]):
         self.sessions, self.strategy = sessions, strategy
         self._ledger, self._cache_size = sessions.ledger, check_count(cache_size, "cache_size", least=1)
         self._contexts: dict[str, ThreadContext[M]] = {}
-        """The least recently loaded first."""
+        """The cached contexts, least recently loaded first."""
 
     async def load_thread_context(self, thread_id: str, user_id: str | None = None) -> ThreadContext[M]:
-        """A new context, or with the implicit strategy the cached one. `user_id` is ignored."""
+        """Return a new context, or with the implicit strategy the cached one. `user_id` is ignored."""
         head = await self._head(thread_id)
         if not (context := self._contexts.get(thread_id)):
             context = await self._ledger.readers.run(ThreadContext[M], self._ledger, head)
@@ -130,11 +130,11 @@ class StateManager(Generic[M]):
         await self._refresh(id)
 
     async def get_thread_config_value(self, thread_id: str, key: str) -> Any:
-        """The value of a top-level key, or None."""
+        """Return the value of a top-level config key, or None."""
         return (await self._config(thread_id)).get(key)
 
     async def is_tool_enabled(self, thread_id: str, tool_name: str) -> bool:
-        """False too for a thread that is unknown or cannot be loaded."""
+        """Whether the thread allows the tool. A thread that is unknown or cannot be loaded allows none."""
         try:
             return allows(await self._config(thread_id), tool_name)
         except SessionNotFoundError:
@@ -144,7 +144,7 @@ class StateManager(Generic[M]):
             return False
 
     async def get_enabled_tools_for_thread(self, thread_id: str) -> list[str]:
-        """The tools that `enabled_tools` names and `disabled_tools` does not."""
+        """Return the tools that `enabled_tools` names and `disabled_tools` does not."""
         config = await self._config(thread_id)
         return [name for name in config["enabled_tools"] or () if allows(config, name)]
 
@@ -191,5 +191,5 @@ class StateManager(Generic[M]):
                 return
             if self._contexts[id].draft.modified:
                 self._contexts[id] = self._contexts.pop(id)
-            elif held := weakref.ref(self._contexts.pop(id))():  # Whoever holds it may yet edit it.
+            elif held := weakref.ref(self._contexts.pop(id))():  # Keep a context that a caller still holds.
                 self._contexts[id] = held
