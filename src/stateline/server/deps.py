@@ -82,6 +82,5 @@ TargetDep = Annotated[Target, Depends(_target)]
 
 
 def state_reply(target: Target, caller: Caller, state: State[Any], status: int = 200) -> Response:
-    return reply(
-        {"id": state.session_id} | caller.view.state(state), status, {"ETag": target.etag(state.version)}
-    )
+    body = {"id": state.session_id} | caller.view.state(state)
+    return reply(body, status, {"ETag": target.etag(state.version)})

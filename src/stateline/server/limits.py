@@ -56,12 +56,10 @@ class RequestMiddleware:
 
     async def _admit(self, scope: Scope, receive: Receive) -> Receive:
         is_http = scope["type"] == "http"
-        # A WebSocket handshake is a GET, so give `authorize` an ordinary `Request` for it too.
-        request = (
-            Request(scope, self._bounded(receive))
-            if is_http
-            else Request({**scope, "type": "http", "method": "GET"})
-        )
+        if is_http:
+            request = Request(scope, self._bounded(receive))
+        else:  # A WebSocket handshake is a GET, so give `authorize` an ordinary `Request` for it too.
+            request = Request({**scope, "type": "http", "method": "GET"})
         self._auth.check_address(request)
         if _is_public(scope):
             return receive

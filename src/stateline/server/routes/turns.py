@@ -63,9 +63,8 @@ async def run_turn(
         session_type=body.session_type,
     )
     if if_match is not None:
-        agent = (await Target.find(agent.session(id, options["branch"]), caller)).guarded_agent(
-            agent, if_match
-        )
+        target = await Target.find(agent.session(id, options["branch"]), caller)
+        agent = target.guarded_agent(agent, if_match)
     if "text/event-stream" not in request.headers.get("accept", ""):
         with stale_as_412(if_match):
             return reply(caller.view.turn(await service.tasks.run(agent.run(body.input, **options))))
