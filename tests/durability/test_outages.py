@@ -26,7 +26,7 @@ async def stored_results(agent):
     return results(await agent.get_state("s"))
 
 
-async def test_an_outage_longer_than_the_lease_takes_no_live_turn_over(private_postgres):
+async def test_an_outage_longer_than_the_lease_takes_no_live_turn_over(private_postgres, monkeypatch):
     started, finish = asyncio.Semaphore(0), asyncio.Event()
 
     async def charge():
@@ -34,9 +34,9 @@ async def test_an_outage_longer_than_the_lease_takes_no_live_turn_over(private_p
         await finish.wait()
         return "charged"
 
-    async def all_renewed():
-        held = "SELECT count(*) FROM stateline.branches WHERE lease_until > extract(epoch FROM now())"
-        return await asyncio.to_thread(private_postgres.sql, held) == [(len(turns),)]
+    async def has_recovered(agent):
+        with contextlib.suppress(StoreError):
+            return [await agent.recover()]
 
     # The worker has no grace, so only its knowledge of its own leases protects them from it.
     worker = with_clock(make(private_postgres.url, charge, lease_seconds=0.6), outage_grace=0)
@@ -48,12 +48,15 @@ async def test_an_outage_longer_than_the_lease_takes_no_live_turn_over(private_p
         for _ in turns:
             await started.acquire()
         await replica.get_state("s0")
+        # Without renewals, recovery is sure to find the leases lapsed when the database is back.
+        monkeypatch.setattr(worker.sessions.store, "renew", lambda leases: None)
         await asyncio.to_thread(private_postgres.stop)
         for agent in (worker, replica):
             await stack.enter_async_context(agent.lifespan(recover_seconds=0.02))
         await asyncio.sleep(1.1)  # Every lease lapses.
         await asyncio.to_thread(private_postgres.start)
-        await until(all_renewed)
+        for agent in (worker, replica):
+            assert await until(partial(has_recovered, agent)) == [[]]
         finish.set()
         assert [results(turn) for turn in await asyncio.gather(*turns)] == [["charged"]] * 4
         for n in range(4):
