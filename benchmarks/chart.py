@@ -10,21 +10,25 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from benchmarks.contenders import CONTENDERS
-from benchmarks.timing import around
+from benchmarks.report import TITLES
+from benchmarks.timing import around, points
 from benchmarks.workload import Json
 
 # Mid-tones on no background read on a white page and on a black one.
 INK = "#768390"
 COLOURS = {
     "stateline": "#2f81f7",
+    "first-release": "#2f81f7",
     "floor": INK,
     "langgraph": "#e5534b",
     "langgraph-delta": "#d9802e",
+    "langgraph-transcript": "#8f6f4e",
+    "pydantic-ai": "#12a8c9",
     "openai-agents": "#2da44e",
     "adk": "#a371f7",
     "burr": "#db61a2",
 }
-TITLES = {"sqlite": "SQLite", "postgres": "Postgres"}
+DASHED = ("first-release", "floor")
 STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
     "font.size": 10,
@@ -35,7 +39,7 @@ STYLE = {
 def draw(results: Json, path: Path) -> None:
     runs = results["turns"]
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(5.4 * len(runs), 4.2), layout="constrained")
+        figure = Figure(figsize=(5.4 * len(runs), 4.6), layout="constrained")
         [panels] = figure.subplots(1, len(runs), sharey=True, squeeze=False)
         ends = [
             _plot(panel, TITLES[name], run) for panel, (name, run) in zip(panels, runs.items(), strict=True)
@@ -52,10 +56,10 @@ def draw(results: Json, path: Path) -> None:
 
 def _plot(panel: Axes, title: str, run: Json) -> dict[str, float]:
     """Returns where each line ends."""
-    turns, ends = range(min(10, run["turns"]), run["turns"] + 1), {}
+    turns, ends = points(run["turns"]), {}
     for name, row in run["contenders"].items():
         times = [around(row["each_turn_ms"], turn) for turn in turns]
-        width, dashes = 2.8 if name == "stateline" else 1.5, "--" if name == "floor" else "-"
+        width, dashes = 2.8 if name == "stateline" else 1.5, "--" if name in DASHED else "-"
         panel.plot(turns, times, color=COLOURS[name], linewidth=width, linestyle=dashes)
         ends[name] = times[-1]
     panel.set(yscale="log", xlim=(0, run["turns"]), xlabel="Turn")
@@ -73,7 +77,7 @@ def _plot(panel: Axes, title: str, run: Json) -> dict[str, float]:
 def _label(panel: Axes, ends: dict[str, float]) -> None:
     """Names each line at its end, moving a name down if it would touch the one above."""
     low, high = panel.get_ylim()
-    gap, ceiling = (high / low) ** 0.055, high
+    gap, ceiling = (high / low) ** 0.048, high
     for name, ms in sorted(ends.items(), key=lambda end: -end[1]):
         height = min(ms, ceiling)
         panel.text(

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 class SQLite:
     name = "sqlite"
+    pid = None
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
@@ -35,8 +36,9 @@ class SQLite:
 class Postgres:
     name = "postgres"
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, pid: int | None = None) -> None:
+        """`pid` is the server's main process, if this run started it."""
+        self.url, self.pid = url, pid
         self.version = _sql(url, "SHOW server_version")
         for setting in ("fsync", "synchronous_commit"):
             if _sql(url, f"SHOW {setting}") == "off":
@@ -75,7 +77,7 @@ def postgres(url: str | None) -> Iterator[Postgres]:
     except pytest.skip.Exception as missing:
         raise SystemExit(f"Postgres {missing}. Pass --postgres URL, or --databases sqlite.") from None
     with cluster:
-        yield Postgres(cluster.url)
+        yield Postgres(cluster.url, cluster.process.pid)
 
 
 def _sql(url: str, statement: str) -> Any:

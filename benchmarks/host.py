@@ -1,6 +1,7 @@
 """The process that one contender lives in. It answers each line of JSON with a result and its time."""
 
 import asyncio
+import functools
 import json
 import os
 import pkgutil
@@ -18,7 +19,7 @@ class Host:
     """Its own methods are commands, and so are the contender's."""
 
     def __init__(self, driver: str, location: str, options: Json) -> None:
-        self.make = lambda: pkgutil.resolve_name(driver)(location, **options)
+        self.make = functools.partial(pkgutil.resolve_name(driver), location, **options)
         self.contender: Contender | None = None
 
     async def reopen(self) -> None:
@@ -27,6 +28,15 @@ class Host:
             await self.contender.close()
         self.contender = self.make()
         await self.contender.open()
+
+    async def advance(self, session: str, first: int, last: int) -> None:
+        """Play turns that are not timed. The last is an ordinary one, so that the next finds caches warm."""
+        for turn in range(first, last):
+            await self.contender.untimed_turn(session, turn)
+        await self.contender.turn(session, last)
+
+    async def origin(self) -> str:
+        return sys.modules["stateline"].__file__
 
     async def load(self, *where: str) -> int:
         messages, _ = await self.contender.read(*where)

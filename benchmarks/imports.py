@@ -11,14 +11,14 @@ _TIMED = "import time\nstart = time.perf_counter()\n{}\nprint((time.perf_counter
 
 
 def measure(entries: Mapping[str, Entry], repeats: int = 5) -> dict[str, float]:
-    programs = {name: (entry.peer, entry.imports) for name, entry in entries.items()}
-    programs["pydantic"] = False, PYDANTIC
+    programs = {name: (entry.peer, entry.commit, entry.imports) for name, entry in entries.items()}
+    programs["pydantic"] = False, None, PYDANTIC
     distinct = {program: program for program in programs.values()}
     medians(distinct, 1, _time)  # This writes the bytecode.
     times = medians(distinct, repeats, _time)
     return {name: times[program] for name, program in programs.items()}
 
 
-def _time(program: tuple[bool, str], _: int) -> float:
-    peer, code = program
-    return float(environments.run(peer, "-c", _TIMED.format(code)).split()[-1])
+def _time(program: tuple[bool, str | None, str], _: int) -> float:
+    peer, commit, code = program
+    return float(environments.run(peer, "-c", _TIMED.format(code), commit=commit).split()[-1])

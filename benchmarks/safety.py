@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import workload
 from benchmarks.contenders import Entry
 from benchmarks.databases import Database
-from benchmarks.worker import Worker
+from benchmarks.worker import Worker, call_all, together
 from benchmarks.workload import Json
 
 OVERLAP_SECONDS = 1
@@ -21,7 +21,8 @@ def measure(entry: Entry, database: Database, processes: int, increments: int) -
     with ExitStack() as stack:
         place = stack.enter_context(database.fresh())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        workers = [stack.enter_context(Worker(entry, place, **entry.crash_options)) for _ in range(processes)]
+        started = {n: Worker(entry, place, **entry.crash_options) for n in range(processes)}
+        workers = list(stack.enter_context(together(started)).values())
         for session in ("race", "meet", "kill"):
             workers[0].call("create", session)
             workers[0].call("turn", session, 1)
@@ -34,9 +35,7 @@ def measure(entry: Entry, database: Database, processes: int, increments: int) -
 
 def _race(workers: Sequence[Worker], session: str, increments: int) -> Json:
     """An update that raises is an error. One that returns and is not in the count is lost."""
-    for worker in workers:
-        worker.send("increments", session, increments)
-    errors = Counter(error for worker in workers for error in worker.result().value)
+    errors = Counter(error for each in call_all(workers, "increments", session, increments) for error in each)
     sent, counted = len(workers) * increments, _stored(workers[0], session)["memory"]["count"]
     return {
         "sent": sent,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from benchmarks import provider, workload
+from benchmarks import provider
 from benchmarks.contenders import CONTENDERS
 from benchmarks.databases import Database
 from benchmarks.timing import medians
@@ -71,24 +71,6 @@ def length(bench: Bench) -> Iterator[Pair]:
         yield Pair("fork bytes", f"Bytes stored by a fork, {many:,} turns against {few:,}", *sizes, unit="B")
 
 
-def concurrency(bench: Bench) -> Iterator[Pair]:
-    crowd, each, alone = bench.size(200, least=2), 3, bench.size(100)
-    sessions = [f"session-{n}" for n in range(crowd)]
-    with bench.worker() as one, bench.worker() as many:
-        many.call("play_at_once", sessions, 1, 1)
-
-        def in_a_row(n: int) -> float:
-            one.call("turn", f"session-{n}", 1)
-            return alone / one.time("play", f"session-{n}", 2, alone + 1) * 1000
-
-        def at_once(n: int) -> float:
-            first = 2 + n * each
-            return crowd * each / many.time("play_at_once", sessions, first, first + each - 1) * 1000
-
-        rates = bench.compare(in_a_row, at_once, most=5)
-    yield Pair("crowd", f"Turns a second, {crowd} sessions at once against one", *rates, unit="turns/s")
-
-
 def footprint(bench: Bench) -> Iterator[Pair]:
     half = bench.size(10_000)
     with bench.worker() as worker:
@@ -97,16 +79,6 @@ def footprint(bench: Bench) -> Iterator[Pair]:
         )
     yield Pair("filling", f"Peak memory after {half:,} sessions against one", start, middle, "MB")
     yield Pair("levelling", f"Peak memory after {2 * half:,} sessions against {half:,}", middle, end, "MB")
-
-
-def big_memory(bench: Bench) -> Iterator[Pair]:
-    tickets = bench.size(6200, least=workload.TICKETS)
-    with bench.worker() as small, bench.worker(tickets=tickets) as large:
-        for worker in (small, large):
-            worker.call("turn", SESSION, 1)
-        times = bench.compare(_turns(small, 2), _turns(large, 2))
-    few, many = (workload.size(workload.first_memory(n)) // 1000 for n in (workload.TICKETS, tickets))
-    yield Pair("big memory", f"Turn with a memory of {many:,} KB against {few} KB", *times)
 
 
 def many_sessions(bench: Bench) -> Iterator[Pair]:
@@ -176,7 +148,7 @@ def openai_sdk(bench: Bench) -> Iterator[Pair]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in (length, concurrency, footprint, big_memory, many_sessions, deep_fork, openai_sdk)
+    for section in (length, footprint, many_sessions, deep_fork, openai_sdk)
 }
 
 

@@ -1,174 +1,213 @@
-"""Hold many conversations and subscribers on one `stateline serve`, and count what goes wrong.
+"""Saturate `stateline serve` with conversations and subscribers, and count what goes wrong.
 
-    uv run python benchmarks/server_load.py [--conversations 200] [--subscribers 1000] [--store URL]
-
-Each conversation sends its next turn as soon as the last is answered. A turn has one tool call, and so two
-model calls, which each take `--model-seconds`. The clients are bare sockets, to leave the CPU to the server.
+Each conversation sends its next turn as soon as the last is answered, and by default the model answers at
+once. The clients are bare sockets that parse events only after the clock stops, which leaves the CPU
+to the server.
 """
 
-import argparse
 import asyncio
+import contextlib
 import json
-import os
 import re
 import resource
-import secrets
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from statistics import quantiles
-from typing import Annotated
 
-from pydantic import BaseModel
+from benchmarks import environments, usage
+from benchmarks.contenders import Entry
+from benchmarks.databases import Database
+from benchmarks.timing import interleave, typical
+from benchmarks.workload import Json
 
-from stateline import Agent, Append, Context
-from stateline.testing import FunctionModel, ToolCall
-
-
-class Memory(BaseModel):
-    orders: Annotated[list[str], Append] = []
-
-
-async def find_order(ctx: Context[Memory], order_id: str) -> str:
-    """Look up an order."""
-    ctx.memory.orders.append(order_id)
-    return "shipped"
+CONVERSATIONS, SUBSCRIBERS_EACH, TURNS = 200, 5, 4
+VERSIONS = range(2, 2 + 4 * TURNS)
+"""A subscriber is due these. Creating the session is version 1, and each turn makes four commits."""
+MOST_ROUNDS = 3
+TURN_TIMEOUT, EVENT_TIMEOUT = 120, 30
 
 
-async def reply(request):
-    await asyncio.sleep(float(os.environ["MODEL_SECONDS"]))
-    last = request.messages[-1]
-    return ToolCall("find_order", {"order_id": last.text}) if last.role == "user" else "It has shipped."
+@dataclass(frozen=True)
+class Server:
+    port: int
+    pid: int
 
 
-agent = Agent(Memory, model=FunctionModel(reply), tools=[find_order])
-
-
-async def request(port: int, method: str, path: str, body: object = None) -> AsyncIterator[bytes]:
-    """The lines of a response's body. HTTP/1.0 spares us chunks."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    try:
-        data = b"" if body is None else json.dumps(body).encode()
-        head = f"{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
-        writer.write(head.encode() + data)
-        status = (await reader.readuntil(b"\r\n\r\n")).split()[1]
-        if not status.startswith(b"2"):
-            raise RuntimeError(f"{method} {path}: {await reader.read()!r}")
-        async for line in reader:
-            yield line
-    finally:
-        writer.close()
-
-
-class Load:
-    def __init__(self, port: int, turns: int) -> None:
-        self.port, self.turns = port, turns
-        self.last = 1 + 4 * turns  # Creation is one commit, and each turn four.
-        self.turn_seconds: list[float] = []
-        self.event_seconds: list[float] = []
-        self.misplaced = 0
-
-    async def post(self, path: str, body: object) -> dict:
-        return json.loads(b"".join([line async for line in request(self.port, "POST", path, body)]))
-
-    async def converse(self, id: str) -> None:
-        for number in range(self.turns):
-            start = time.perf_counter()
-            turn = await self.post(f"/sessions/{id}/turns", {"input": str(number)})
-            self.turn_seconds.append(time.perf_counter() - start)
-            if turn["state"]["memory"]["orders"] != [str(n) for n in range(number + 1)]:
-                raise RuntimeError(f"Session {id} has the wrong memory: {turn}")
-
-    async def subscribe(self, id: str) -> AsyncIterator[bytes]:
-        lines = request(self.port, "GET", f"/sessions/{id}/events")
-        await anext(lines)
-        return lines
-
-    async def listen(self, lines: AsyncIterator[bytes]) -> None:
-        version = 1
-        async for line in lines:
-            if line.startswith(b"data:"):
-                commit = json.loads(line[5:])
-                self.event_seconds.append(time.time() - datetime.fromisoformat(commit["time"]).timestamp())
-                self.misplaced += commit["version"] != version + 1
-                if (version := commit["version"]) == self.last:
-                    return
-
-
-def resident(pid: int) -> str:
-    try:
-        with open(f"/proc/{pid}/status") as status:
-            kib = next(line.split()[1] for line in status if line.startswith("VmRSS"))
-    except FileNotFoundError:
-        kib = subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)], text=True)
-    return f"{int(kib) / 1024:.0f} MiB"
-
-
-def spread(seconds: list[float]) -> str:
-    if len(seconds) < 2:
-        return "too few"
-    cuts = quantiles(seconds, n=100, method="inclusive")
-    return ", ".join(f"p{rank} {cuts[rank - 1] * 1000:.0f} ms" for rank in (50, 95, 99))
-
-
-async def measure(port: int, pid: int, options: argparse.Namespace) -> bool:
-    load, ids = Load(port, options.turns), [secrets.token_hex(6) for _ in range(options.conversations)]
-    for id in ids:
-        await load.post("/sessions", {"id": id})
-    idle = resident(pid)
-    streams = await asyncio.gather(*(load.subscribe(ids[n % len(ids)]) for n in range(options.subscribers)))
-    subscribed, start = resident(pid), time.perf_counter()
-    listeners = [asyncio.create_task(asyncio.wait_for(load.listen(lines), 600)) for lines in streams]
-    outcomes = await asyncio.gather(*map(load.converse, ids), return_exceptions=True)
-    seconds, loaded = time.perf_counter() - start, resident(pid)
-    if listeners:
-        done, _ = await asyncio.wait(listeners, timeout=30)
-        outcomes += [listener.exception() for listener in done]
-    errors = [outcome for outcome in outcomes if outcome]
-    expected = options.subscribers * (load.last - 1)
-    turns, lost = len(load.turn_seconds), expected - len(load.event_seconds)
-    print(f"{len(ids)} conversations of {options.turns} turns, {options.subscribers} subscribers")
-    print(f"turns          {turns} in {seconds:.1f} s ({turns / seconds:.0f}/s)")
-    print(
-        f"turn latency   {spread(load.turn_seconds)} (the model takes {2000 * options.model_seconds:.0f} ms)"
-    )
-    print(f"event latency  {spread(load.event_seconds)}")
-    print(f"server memory  {idle} idle, {subscribed} subscribed, {loaded} after the turns")
-    print(f"errors         {len(errors)}", *map(repr, errors[:3]))
-    print(f"lost events    {lost} of {expected}, and {load.misplaced} out of order")
-    return not (errors or lost or load.misplaced)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--conversations", type=int, default=200)
-    parser.add_argument("--subscribers", type=int, default=1000)
-    parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--model-seconds", type=float, default=0.5)
-    parser.add_argument("--store", help="by default, a temporary SQLite file")
-    options = parser.parse_args()
+def measure(
+    releases: Mapping[str, Entry], database: Database, shrink: int, rounds: int, model_seconds: float
+) -> Json:
+    conversations = max(CONVERSATIONS // shrink, 2)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(
-        resource.RLIMIT_NOFILE, (max(soft, options.subscribers + options.conversations + 500), hard)
+        resource.RLIMIT_NOFILE, (max(soft, conversations * (SUBSCRIBERS_EACH + 1) + 500), hard)
     )
-    env = os.environ | {"MODEL_SECONDS": str(options.model_seconds), "STATELINE_TOKEN": ""}
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "stateline", "serve", f"{__file__}:agent", "--port", "0"]
-        command += ["--store", options.store or f"{folder}/load.db", "--name", "server-load"]
-        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                if not (address := re.search(r"http://[\d.]+:(\d+)", line := server.stderr.readline())):
-                    sys.exit(line)
-                threading.Thread(target=sys.stderr.writelines, args=[server.stderr], daemon=True).start()
-                return 0 if asyncio.run(measure(int(address[1]), server.pid, options)) else 1
-            finally:
-                server.terminate()
-                server.wait()
+
+    def round(server: Server, name: object, count: int = conversations) -> Json:
+        return asyncio.run(_round(server, database, [f"round-{name}-{n}" for n in range(count)]))
+
+    with contextlib.ExitStack() as stack:
+        servers = {
+            name: stack.enter_context(_serve(entry, stack.enter_context(database.fresh()), model_seconds))
+            for name, entry in releases.items()
+        }
+        for server in servers.values():
+            round(server, "warm-up", min(conversations, 10))
+        idle = {name: usage.resident_mb(server.pid) for name, server in servers.items()}
+        readings = interleave(servers, range(min(rounds, MOST_ROUNDS)), round)
+
+    totals = ("errors", "events", "lost", "misplaced")
+    return {
+        name: typical(each)
+        | {key: sum(reading[key] for reading in each) for key in totals}
+        | {"mb": [idle[name], *each[0]["mb"]], "model_seconds": model_seconds}
+        for name, each in readings.items()
+    }
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+@contextlib.contextmanager
+def _serve(entry: Entry, location: str, model_seconds: float) -> Iterator[Server]:
+    command = [sys.executable, "-m", "stateline", "serve", "benchmarks.server_app:agent", "--port", "0"]
+    env = environments.variables(entry.commit) | {"MODEL_SECONDS": str(model_seconds / 2)}
+    with subprocess.Popen(
+        [*command, "--store", location], cwd=environments.ROOT, env=env, stderr=subprocess.PIPE, text=True
+    ) as process:
+        relay = threading.Thread(target=sys.stderr.writelines, args=[process.stderr], daemon=True)
+        try:
+            if not (address := re.search(r"http://[\d.]+:(\d+)", line := process.stderr.readline())):
+                raise RuntimeError(f"The server of {entry.label} did not start: {line}")
+            relay.start()
+            yield Server(int(address[1]), process.pid)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+async def _round(server: Server, database: Database, ids: list[str]) -> Json:
+    """The clock runs until every turn is answered and every event has arrived."""
+    async with _client(server) as client:
+        for id in ids:
+            await client.post("/sessions", {"id": id})
+    subscribers = await asyncio.gather(*(_subscribe(server, id) for id in ids * SUBSCRIBERS_EACH))
+    subscribed, own_cpu, turn_seconds = usage.resident_mb(server.pid), time.process_time(), []
+
+    with usage.metered({"Stateline": [server.pid], "Postgres": [database.pid]}) as reading:
+        conversations = (_converse(server, id, turn_seconds) for id in ids)
+        errors = [error for error in await asyncio.gather(*conversations, return_exceptions=True) if error]
+        await asyncio.wait([subscriber.finished for subscriber in subscribers], timeout=EVENT_TIMEOUT)
+    reading["cores"]["Clients"] = (time.process_time() - own_cpu) / reading["seconds"]
+    loaded = usage.resident_mb(server.pid)
+
+    for error in errors[:3]:
+        print(repr(error), file=sys.stderr)
+    lost, misplaced, event_seconds = 0, 0, []
+    for subscriber in subscribers:
+        subscriber.transport.close()
+        versions = []
+        for arrival, commit in subscriber.commits():
+            versions.append(commit["version"])
+            event_seconds.append(arrival - datetime.fromisoformat(commit["time"]).timestamp())
+        lost += len({*VERSIONS} - {*versions})
+        misplaced += sum(later <= earlier for earlier, later in zip([1, *versions], versions, strict=False))
+    return reading | {
+        "rate": len(turn_seconds) / reading["seconds"],
+        "sessions": len(ids),
+        "subscribers": len(subscribers),
+        "turn_ms": _median_and_p95(turn_seconds),
+        "event_ms": _median_and_p95(event_seconds),
+        "mb": [subscribed, loaded],
+        "errors": len(errors),
+        "events": len(subscribers) * len(VERSIONS),
+        "lost": lost,
+        "misplaced": misplaced,
+    }
+
+
+async def _converse(server: Server, id: str, turn_seconds: list[float]) -> None:
+    async with _client(server) as client:
+        for number in range(TURNS):
+            start = time.perf_counter()
+            turn = await client.post(f"/sessions/{id}/turns", {"input": str(number)})
+            if turn["state"]["memory"]["orders"] != [str(n) for n in range(number + 1)]:
+                raise RuntimeError(f"Session {id} has the wrong memory: {turn}")
+            turn_seconds.append(time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class Client:
+    """One connection that is kept alive between requests."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def post(self, path: str, body: Json) -> Json:
+        data = json.dumps(body)
+        request = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n{data}"
+        self.writer.write(request.encode())
+        async with asyncio.timeout(TURN_TIMEOUT):
+            head = await self.reader.readuntil(b"\r\n\r\n")
+            answer = await self.reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+        if not head.startswith(b"HTTP/1.1 2"):
+            raise RuntimeError(f"POST {path}: {answer!r}")
+        return json.loads(answer)
+
+
+@contextlib.asynccontextmanager
+async def _client(server: Server) -> AsyncIterator[Client]:
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    with contextlib.closing(writer):
+        yield Client(reader, writer)
+
+
+class Subscriber(asyncio.Protocol):
+    """Keeps each piece of an event stream with the time of its arrival."""
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.opened, self.finished = loop.create_future(), loop.create_future()
+        self.pieces: list[tuple[float, bytes]] = []
+        self.unfinished, self.events = b"", 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        whole, _, self.unfinished = (self.unfinished + data).rpartition(b"\n\n")
+        self.pieces.append((time.time(), whole))
+        self.events += whole.count(b"\ndata:")
+        if whole and not self.opened.done():
+            self.opened.set_result(None)
+        if self.events >= len(VERSIONS) and not self.finished.done():
+            self.finished.set_result(None)
+
+    def connection_lost(self, _: Exception | None) -> None:
+        if not self.opened.done():
+            self.opened.set_exception(RuntimeError(f"A subscription was refused: {self.unfinished!r}"))
+        if not self.finished.done():
+            self.finished.set_result(None)
+
+    def commits(self) -> Iterator[tuple[float, Json]]:
+        for arrival, piece in self.pieces:
+            for line in piece.splitlines():
+                if line.startswith(b"data:") and "version" in (data := json.loads(line[5:])):
+                    yield arrival, data
+
+
+async def _subscribe(server: Server, id: str) -> Subscriber:
+    loop = asyncio.get_running_loop()
+    transport, subscriber = await loop.create_connection(Subscriber, "127.0.0.1", server.port)
+    # With HTTP/1.0 the stream is not chunked.
+    transport.write(f"GET /sessions/{id}/events HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
+    await asyncio.wait_for(subscriber.opened, TURN_TIMEOUT)
+    return subscriber
+
+
+def _median_and_p95(seconds: list[float]) -> list[float | None]:
+    if len(seconds) < 2:
+        return [None, None]
+    cuts = quantiles(seconds, n=100, method="inclusive")
+    return [cuts[49] * 1000, cuts[94] * 1000]

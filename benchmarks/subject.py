@@ -23,12 +23,10 @@ def refund() -> str:
 
 
 class Subject(Stateline):
-    def __init__(
-        self, location: str, tickets: int = workload.TICKETS, url: str = "", **settings: Any
-    ) -> None:
+    def __init__(self, location: str, url: str = "", **settings: Any) -> None:
         if url:
             settings["model"] = OpenAIChat("scripted", base_url=url, api_key="unused")
-        super().__init__(location, initial=workload.first_memory(tickets), **settings)
+        super().__init__(location, initial=workload.first_memory(), **settings)
 
     async def play(self, session: str, first: int, last: int) -> None:
         for turn in range(first, last + 1):
@@ -36,6 +34,9 @@ class Subject(Stateline):
 
     async def play_at_once(self, sessions: list[str], first: int, last: int) -> None:
         await asyncio.gather(*(self.play(session, first, last) for session in sessions))
+
+    async def count_messages(self, sessions: list[str]) -> int:
+        return sum([len((await self.read(session))[0]) for session in sessions])
 
     async def play_forking(self, session: str, turns: int) -> str:
         """Each turn is on a fork of the one before. Returns the last branch."""

@@ -3,11 +3,15 @@
 import contextlib
 import json
 import subprocess
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from benchmarks import environments
 from benchmarks.contenders import Entry
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,12 @@ class Worker:
         self._process = subprocess.Popen(
             [environments.python(entry.peer), "-m", "benchmarks.host"],
             cwd=environments.ROOT,
-            env=environments.variables(),
+            env=environments.variables(entry.commit),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
+        self.pid = self._process.pid
         self._write([entry.driver, location, entry.options | options])
 
     def send(self, command: str, *arguments: Any) -> None:
@@ -64,6 +69,10 @@ class Worker:
     def __enter__(self) -> Self:
         try:
             self.call("reopen")
+            if commit := self.entry.commit:
+                origin = Path(self.call("origin"))
+                if not origin.is_relative_to(environments.source(commit)):
+                    raise RuntimeError(f"{self.entry.label} imported {origin}, not the source of {commit}.")
         except BaseException:
             self.__exit__()
             raise
@@ -74,3 +83,22 @@ class Worker:
         self._process.stdout.close()
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
+
+
+@contextlib.contextmanager
+def together(workers: Mapping[K, Worker]) -> Iterator[Mapping[K, Worker]]:
+    """Enter workers that were all started first, so that their imports overlap."""
+    with contextlib.ExitStack() as stack:
+        for worker in workers.values():
+            stack.push(worker)
+        for worker in workers.values():
+            worker.__enter__()  # One at a time, since some frameworks race to create their tables.
+        yield workers
+
+
+def call_all(workers: Iterable[Worker], command: str, *arguments: Any) -> list[Any]:
+    """Run a command in every worker at once."""
+    workers = list(workers)
+    for worker in workers:
+        worker.send(command, *arguments)
+    return [worker.result().value for worker in workers]

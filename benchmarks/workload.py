@@ -32,6 +32,10 @@ def _text(turn: int, offset: int, size: int) -> str:
     return _PROSE[start : start + size]
 
 
+def prose(size: int, start: int = 0) -> str:
+    return _PROSE[start : start + size]
+
+
 def question(turn: int) -> str:
     return f"{turn:06} {_text(turn, 0, 193)}"
 

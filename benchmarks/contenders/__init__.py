@@ -13,6 +13,10 @@ class Entry:
     """What a program imports to do this job."""
     note: str
     peer: bool = True
+    commit: str | None = None
+    """Run Stateline as it was at this commit, in place of the working tree."""
+    experimental: bool = False
+    """Try a turn first, and skip the contender on a database where that fails."""
     forks: bool = True
     stores_memory: bool = True
     options: dict[str, Any] = field(default_factory=dict)
@@ -31,6 +35,14 @@ CONTENDERS = {
         "The safety tests shorten its lease from 30 to 3 seconds.",
         peer=False,
         crash_options={"lease_seconds": 3},
+    ),
+    "first-release": Entry(
+        "First release",
+        "benchmarks.contenders.stateline:Stateline",
+        "from stateline import Agent",
+        "Stateline at commit da6b9c8, with the same settings and today's dependencies. It is not a peer.",
+        peer=False,
+        commit="da6b9c8",
     ),
     "floor": Entry(
         "Floor",
@@ -51,7 +63,24 @@ CONTENDERS = {
         "benchmarks.contenders.langgraph:LangGraph",
         _LANGGRAPH,
         "LangGraph with `DeltaChannel` (beta) on messages, so that a step does not store the history again.",
-        options={"delta": True},
+        options={"channel": "delta"},
+    ),
+    "langgraph-transcript": Entry(
+        "LangGraph Transcript",
+        "benchmarks.contenders.langgraph:LangGraph",
+        _LANGGRAPH,
+        "LangGraph with `TranscriptChannel` (beta) on messages, which stores each message once.",
+        experimental=True,
+        options={"channel": "transcript"},
+    ),
+    "pydantic-ai": Entry(
+        "pydantic-ai",
+        "benchmarks.contenders.pydantic_ai:PydanticAI",
+        "import pydantic_ai, pydantic_ai_harness.conversation_store",
+        "`SqliteConversationStore` on one open connection in WAL mode, or `PostgresConversationStore` on a "
+        "pool. Saves once, after the turn, and stores no memory. The conversation stays in memory, so a turn "
+        "does not load it. After a kill the message is sent again.",
+        stores_memory=False,
     ),
     "openai-agents": Entry(
         "OpenAI Agents",

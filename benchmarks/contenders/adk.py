@@ -4,7 +4,7 @@ import warnings
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from google.adk.agents import LlmAgent
+from google.adk.agents import LlmAgent, RunConfig
 from google.adk.apps import App, ResumabilityConfig
 from google.adk.events import Event, EventActions
 from google.adk.models import BaseLlm, LlmRequest, LlmResponse
@@ -74,8 +74,12 @@ class ADK(Contender):
             app_name=APP, user_id=USER, session_id=session, state=workload.first_memory()
         )
 
-    async def turn(self, session: str, turn: int) -> None:
-        await self.run(session, new_message=Content(role="user", parts=[Part(text=workload.question(turn))]))
+    async def turn(self, session: str, turn: int, config: RunConfig | None = None) -> None:
+        message = Content(role="user", parts=[Part(text=workload.question(turn))])
+        await self.run(session, new_message=message, run_config=config)
+
+    async def untimed_turn(self, session: str, turn: int) -> None:
+        await self.turn(session, turn, RunConfig(get_session_config=GetSessionConfig(num_recent_events=4)))
 
     async def read(self, session: str) -> tuple[list[Content], Json]:
         stored = await self.get(session)

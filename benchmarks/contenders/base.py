@@ -22,6 +22,10 @@ class Contender(ABC):
     @abstractmethod
     async def turn(self, session: str, turn: int) -> None: ...
 
+    async def untimed_turn(self, session: str, turn: int) -> None:
+        """Store the same rows as `turn`. A framework may skip loading the history, to save time."""
+        await self.turn(session, turn)
+
     @abstractmethod
     async def read(self, session: str) -> tuple[Sequence[Any], Any]:
         """The stored messages and memory, in the framework's own types."""

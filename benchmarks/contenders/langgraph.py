@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
@@ -42,6 +43,14 @@ class DeltaState(TypedDict):
     memory: Annotated[dict, _reduce]
 
 
+class TranscriptState(TypedDict):
+    messages: Annotated[list, TranscriptChannel(list, search_text=None)]
+    memory: Annotated[dict, _reduce]
+
+
+STATES = {"default": DefaultState, "delta": DeltaState, "transcript": TranscriptState}
+
+
 @tool
 def lookup(turn: int, call_id: Annotated[str, InjectedToolCallId]) -> Command:
     """Look a ticket up."""
@@ -66,7 +75,7 @@ class _Model(BaseChatModel):
 
 
 class LangGraph(Contender):
-    def __init__(self, location: str, delta: bool = False) -> None:
+    def __init__(self, location: str, channel: str = "default") -> None:
         if is_postgres(location):
             self.db: Any = Connection.connect(
                 location, autocommit=True, prepare_threshold=0, row_factory=dict_row
@@ -77,7 +86,7 @@ class LangGraph(Contender):
             saver = SqliteSaver(self.db)
         saver.setup()
         self.model = _Model()
-        builder = StateGraph(DeltaState if delta else DefaultState)
+        builder = StateGraph(STATES[channel])
         builder.add_node("model", self.ask)
         builder.add_node("tools", ToolNode([lookup]))
         builder.add_edge(START, "model")

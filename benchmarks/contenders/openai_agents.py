@@ -3,7 +3,18 @@
 import json
 from typing import Any
 
-from agents import Agent, Model, ModelResponse, RunContextWrapper, Runner, SQLiteSession, Usage, function_tool
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    RunConfig,
+    RunContextWrapper,
+    Runner,
+    SessionSettings,
+    SQLiteSession,
+    Usage,
+    function_tool,
+)
 from agents.extensions.memory import SQLAlchemySession
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
 from sqlalchemy.ext.asyncio import create_async_engine
@@ -64,10 +75,12 @@ class OpenAIAgents(Contender):
     async def create(self, session: str) -> None:
         await self.session(session, create_tables=True).get_items()
 
-    async def turn(self, session: str, turn: int) -> None:
-        await Runner.run(
-            self.agent, workload.question(turn), session=self.session(session), context=self.memory
-        )
+    async def turn(self, session: str, turn: int, config: RunConfig | None = None) -> None:
+        question, stored = workload.question(turn), self.session(session)
+        await Runner.run(self.agent, question, session=stored, context=self.memory, run_config=config)
+
+    async def untimed_turn(self, session: str, turn: int) -> None:
+        await self.turn(session, turn, RunConfig(session_settings=SessionSettings(limit=4)))
 
     async def read(self, session: str) -> tuple[list[Json], None]:
         return await self.session(session).get_items(), None

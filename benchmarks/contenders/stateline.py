@@ -38,9 +38,9 @@ async def lookup(ctx: Context[Memory], turn: int) -> str:
 
 
 class Stateline(Contender):
-    def __init__(self, location: str, **settings: Any) -> None:
+    def __init__(self, location: str, schema: type[BaseModel] = Memory, **settings: Any) -> None:
         defaults = {"model": _Model(self), "tools": [lookup], "instructions": workload.INSTRUCTIONS}
-        self.agent = Agent(Memory, store=location, **defaults | settings)
+        self.agent = Agent(schema, store=location, **defaults | settings)
 
     async def create(self, session: str) -> None:
         await self.agent.sessions.create(session, memory=workload.first_memory())
