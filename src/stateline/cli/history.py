@@ -1,7 +1,6 @@
 """The commands that explain the memory: `diff` and `blame`."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -12,7 +11,6 @@ from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Store, as_
 from stateline.log.commit import Commit
 from stateline.sessions import history
 from stateline.sessions.session import Session
-from stateline.state import changes
 from stateline.state.errors import StatelineError, suggest
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, dotted
@@ -28,9 +26,10 @@ class Blame(NamedTuple):
 
     def to_json(self) -> dict[str, Json]:
         """A value that did not exist is left out, since null is a value."""
-        commit = self.commit.to_json()
+        commit = self.commit
         values = {"path": self.path, "value": self.value, "before": self.before}
-        facts = {key: commit[key] for key in ("version", "time", "author", "turn")} | {"input": self.input}
+        facts = {"version": commit.version, "time": commit.time.isoformat(), "author": commit.author}
+        facts |= {"turn": commit.turn, "input": self.input}
         return {key: value for key, value in values.items() if value is not MISSING} | facts
 
 
@@ -51,12 +50,11 @@ def diff(
             output.json_array(run_sync(session.diff(a, b)))
             return
         old, new = ({"memory": run_sync(session.get(at=version, last=0)).memory} for version in (a, b))
-    found = list(changes.diff(old, new))
-    for change in found:
-        before = MISSING if change.op == "append" else history.resolve(old, dotted(change.path))
+    found = list(history.changes_with_old_values(old, new))
+    for change, replaced in found:
+        before = MISSING if change.op == "append" else replaced
         was = "" if before is MISSING else f"  (was {render.value(before, full=full)})"
         output.row([], *render.change(change, full=full), (was, "dim"))
-        old = changes.apply(old, [change])  # A removal shifts the indexes of those that follow.
     if not found:
         output.say(f"The memory is the same at versions {a} and {b}.")
 
@@ -97,27 +95,16 @@ def blame(
 def blames(session: Session[Any], paths: Sequence[str], at: int | None = None) -> list[Blame]:
     """For those of the paths that ever had a value. `Session.blame` would read the log again for each."""
     head = session.ref.load_head(at)
-    commits = history.blame(head, paths)
-    in_turns = any(commit.turn for commit in commits.values())
+    found = history.last_changes(head, paths)
+    in_turns = any(commit.turn for commit, _ in found.values())
     inputs = (
         {turn.id: turn.input for turn in iter_sync(history.turns(session.ref.ledger, head))}
         if in_turns
         else {}
     )
-
-    @cache
-    def memory(version: int) -> Json:
-        return head.at(version).doc["memory"] if version else MISSING
-
     return [
-        Blame(
-            path,
-            history.resolve(head.doc["memory"], path),
-            history.resolve(memory(commit.version - 1), path),
-            commit,
-            inputs.get(commit.turn or ""),
-        )
-        for path, commit in commits.items()
+        Blame(path, history.resolve(head.doc["memory"], path), before, commit, inputs.get(commit.turn or ""))
+        for path, (commit, before) in found.items()
     ]
 
 

@@ -1,14 +1,16 @@
 """Questions about the past: turns, differences and blame."""
 
+from collections import Counter, defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from stateline.log.commit import Commit, Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
 from stateline.log.reader import PAGE, Log
-from stateline.state.changes import apply, diff
+from stateline.state.changes import Change, apply, diff
 from stateline.state.errors import ConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
@@ -86,13 +88,21 @@ def started_calls(entries: Iterable[Entry]) -> set[str]:
     }
 
 
+def changes_with_old_values(old: Json, new: Json) -> Iterator[tuple[Change, Json]]:
+    """Each change from `old` to `new`, with the value that it finds at its path, or MISSING."""
+    removed = Counter[Path]()  # A removal from a list shifts the indexes in the changes that follow it.
+    for change in diff(old, new):
+        path = change.path
+        shifted = (key + removed[path[:at]] if isinstance(key, int) else key for at, key in enumerate(path))
+        yield change, _value(old, tuple(shifted))
+        removed[path[:-1]] += change.op == "remove"
+
+
 def json_patch(old: Json, new: Json) -> list[dict[str, Any]]:
     """The difference as RFC 6902 operations."""
     operations: list[dict[str, Any]] = []
-    for change in diff(old, new):
-        op, path, value = change
+    for (op, path, value), before in changes_with_old_values(old, new):
         pointer = "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
-        before = _value(old, path)
         if op == "remove":
             operations.append({"op": "remove", "path": pointer})
         elif op == "append" and isinstance(value, list):
@@ -102,24 +112,60 @@ def json_patch(old: Json, new: Json) -> list[dict[str, Any]]:
             operations.append(
                 {"op": "add" if before is MISSING else "replace", "path": pointer, "value": value}
             )
-        old = apply(old, [change])
     return operations
 
 
+class LastChange(NamedTuple):
+    commit: Commit
+    before: Json
+    """The value that the commit replaced, or MISSING."""
+
+
 def blame(head: Head, paths: Sequence[str]) -> dict[str, Commit]:
-    """The commit that last changed each dotted path of the memory. It reads back only as far as it must."""
-    found: dict[str, Entry] = {}
-    upto = head.version
-    while upto and (open := [path for path in paths if path not in found]):
+    return {path: change.commit for path, change in last_changes(head, paths).items()}
+
+
+def last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
+    """The last change of each dotted path of the memory. It reads back only as far as it must."""
+    found: dict[str, tuple[Entry, Json]] = {}
+    index, upto = _PathIndex(paths), head.version
+    while upto and not all(path in found for path in paths):
         base, doc, _ = head.log.snapshot(upto - 1)
-        memory = doc.get("memory", MISSING)
         for entry in head.log.scan(base, upto):
-            doc = apply(doc, entry.changes)
-            if doc["memory"] is not memory:
-                found |= {p: entry for p in open if not same(resolve(memory, p), resolve(doc["memory"], p))}
-                memory = doc["memory"]
+            old, doc = doc.get("memory", MISSING), apply(doc, entry.changes)
+            for path in index.touched_by(entry.changes):
+                is_newest = path not in found or found[path][0].version < entry.version
+                if is_newest and not same(before := resolve(old, path), resolve(doc["memory"], path)):
+                    found[path] = entry, before
         upto = base
-    return {path: found[path].commit() for path in paths if path in found}
+    commits = {entry.version: entry for entry, _ in found.values()}
+    public = {version: entry.commit() for version, entry in commits.items()}
+    return {p: LastChange(public[found[p][0].version], found[p][1]) for p in paths if p in found}
+
+
+class _PathIndex:
+    """Finds the dotted paths that a change may affect, without a look at the others."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._at, self._below = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        for path in paths:
+            self._at[path.rstrip(".")].append(path)
+            for prefix in _prefixes(path):
+                self._below[prefix].append(path)
+
+    def touched_by(self, changes: Iterable[Change]) -> set[str]:
+        # A change within a list counts for the whole list, since it may shift the other items.
+        places = {
+            dotted(tuple(takewhile(lambda key: isinstance(key, str), path[1:])))
+            for _, path, _ in changes
+            if path[0] == "memory"
+        }
+        above = (path for place in places for prefix in _prefixes(place) for path in self._at.get(prefix, ()))
+        return {*above, *(path for place in places for path in self._below.get(place, ()))}
+
+
+def _prefixes(path: str) -> list[str]:
+    return ["", *(prefix for prefix, _ in _splits(path))]
 
 
 def resolve(value: Json, path: str) -> Json:

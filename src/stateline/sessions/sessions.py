@@ -33,6 +33,7 @@ logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
 CACHE_BYTES = 128 * 2**20
+_PRUNE_BATCH = 500
 
 
 @dataclass(frozen=True)
@@ -163,16 +164,21 @@ class Sessions(Generic[M]):
 
     async def prune(self) -> int:
         """Erase the sessions that have expired, unless they have work open. Returns how many."""
-        count, query = 0, Query(self.name, name="main", expired=True, limit=500)
+        # Each listing sorts all the expired sessions, so it takes far more of them than one erasure does.
+        count, query = 0, Query(self.name, name="main", expired=True, limit=50_000)
         while mains := await self.ledger.rows(query):
-            families = await self.ledger.readers.run(self._expired_families, mains)
-            # Erasing is costly, so erase them together, and one by one only if some have changed since.
-            if families and await self.ledger.erase([row for family in families for row in family]):
-                count += len(families)
-            else:
-                count += sum([await self.ledger.erase(family) for family in families])
+            for start in range(0, len(mains), _PRUNE_BATCH):
+                batch = mains[start : start + _PRUNE_BATCH]
+                count += await self._erase(await self.ledger.readers.run(self._expired_families, batch))
             query = replace(query, before=(mains[-1].updated, mains[-1].branch.id))
         return count
+
+    async def _erase(self, families: Sequence[Sequence[Row]]) -> int:
+        """Erasing is costly, so erase the sessions together, and in halves only if one has changed since."""
+        if not families or await self.ledger.erase([row for family in families for row in family]):
+            return len(families)
+        half = len(families) // 2
+        return half and await self._erase(families[:half]) + await self._erase(families[half:])
 
     def _expired_families(self, mains: Sequence[Row]) -> builtins.list[builtins.list[Row]]:
         """The rows of each of these sessions whose branches are all expired and idle."""

@@ -68,16 +68,21 @@ class SQLStore(ABC):
     def rows(self, query: Query) -> list[Row]:
         sql = _ROWS + (_DUE if query.due else "namespace = ?")
         args: list[object] = [query.namespace] * sql.count("?")
-        for column in ("session", "name", "owner"):
+        for column in ("session", "name"):
             if (value := getattr(query, column)) is not None:
                 sql += f" AND {column} = ?"
                 args.append(value)
+        # `coalesce` hides a filter from the planner, which might search its index for the one session.
+        narrowed = " AND {}" if query.session is None else " AND coalesce({}, FALSE)"
+        if query.owner is not None:
+            sql += narrowed.format("owner = ?")
+            args.append(query.owner)
         if query.status:
-            sql += f" AND {_STATUS[query.status]}"
+            sql += narrowed.format(_STATUS[query.status])
         if query.waiting:
-            sql += " AND waiting"
+            sql += narrowed.format("waiting")
         if query.expired:
-            sql += " AND ttl IS NOT NULL AND updated + ttl <= {now}"
+            sql += narrowed.format("ttl IS NOT NULL AND updated + ttl <= {now}")
         if query.before:
             sql += " AND (updated, id) < (?, ?)"
             args += query.before
