@@ -3,7 +3,9 @@
 The first release stored short commits as plain JSON, which is told from a frame by its first byte.
 """
 
+import io
 import threading
+from collections.abc import Sequence
 
 import zstandard
 
@@ -27,7 +29,7 @@ _MAGIC = zstandard.FRAME_HEADER[0]
 class _Coders(threading.local):
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(1, _DICTIONARY, write_checksum=True).compress
-        self.decompress = zstandard.ZstdDecompressor(_DICTIONARY).decompress
+        self.decompressor = zstandard.ZstdDecompressor(_DICTIONARY)
 
 
 _coders = _Coders()
@@ -40,6 +42,18 @@ def pack(text: bytes) -> bytes:
 def unpack(body: bytes) -> bytes:
     """Return the JSON text, or raise `ValueError` if the body is damaged."""
     try:
-        return _coders.decompress(body) if body[0] == _MAGIC else body
+        return _coders.decompressor.decompress(body) if body[0] == _MAGIC else body
     except (zstandard.ZstdError, IndexError, MemoryError) as error:  # A damaged header may claim any size.
+        raise ValueError(error) from error
+
+
+def unpack_lines(bodies: Sequence[bytes]) -> list[bytes]:
+    """Return the lines of all the texts joined together. One stream is faster than a call for each frame."""
+    if not all(body and body[0] == _MAGIC for body in bodies):
+        return io.BytesIO(b"".join(map(unpack, bodies))).readlines()
+    unpack(bodies[-1])  # A stream does not notice that its last frame is cut short.
+    try:
+        stream = _coders.decompressor.stream_reader(b"".join(bodies), read_across_frames=True)
+        return io.BufferedReader(stream, 2**16).readlines()
+    except zstandard.ZstdError as error:
         raise ValueError(error) from error

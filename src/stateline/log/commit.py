@@ -1,9 +1,10 @@
 """Commits as callers see them (`Commit`) and as the log has them (`Entry`)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -65,6 +66,10 @@ class Entry(NamedTuple):
     key: tuple[str, str] | None
     """The idempotency key, and a digest of the request that used it."""
     size: int = 0
+    """The length of the commit's JSON."""
+    changes_weight: int = 0
+    """An estimate of the bytes that the changes take in memory."""
+    messages_weight: int = 0
 
     @property
     def end_slot(self) -> int:
@@ -88,15 +93,16 @@ class Entry(NamedTuple):
         return [*self[1:7], edits, self.note, self.key]
 
     @classmethod
-    def from_json(cls, version: int, fields: Json, size: int) -> "Entry":
+    def from_json(cls, version: int, fields: Json, *sizes: int) -> "Entry":
         time, nonce, author, turn, changes, first_slot, packed, note, key = fields
-        edits = [(slot, _edit(message)) for slot, message in packed]
-        return cls(version, time, nonce, author, turn, changes, first_slot, edits, note, key, size)
+        edits = [(slot, RemoveMessage(m) if type(m) is str else Message.unpack(m)) for slot, m in packed]
+        return cls(version, time, nonce, author, turn, changes, first_slot, edits, note, key, *sizes)
 
     @classmethod
     def decode(cls, session: str, version: int, body: bytes) -> "Entry":
         try:
-            return cls.from_json(version, *unpack(body))
+            text = codec.unpack(body)
+            return cls.from_json(version, from_json(text), len(text), *_weights(text))
         except (ValueError, TypeError) as error:
             raise DamageError(session, version) from error
 
@@ -109,7 +115,8 @@ class Entry(NamedTuple):
             from_json(text)  # A commit that cannot be read back would make the whole branch unreadable.
         except ValueError as error:
             raise StateValidationError.at("commit", f"could not be read back: {error}") from error
-        return Entry(*self[:-1], len(text)), Record(codec.pack(text), self.marks(), bool(self.edits))
+        entry = Entry(*self[:-3], len(text), *_weights(text))
+        return entry, Record(codec.pack(text), self.marks(), bool(self.edits))
 
     def marks(self) -> list[int]:
         marks = {message_mark(message.id) for _, message in self.edits}
@@ -122,33 +129,56 @@ class MessageEdits(NamedTuple):
     after: int
     """The version before the first of them."""
     first_slot: int
-    edits: Sequence[Edit]
+    edits: Iterable[Edit]
     """Oldest first."""
-    size: int
+    weight: int
+    """An estimate of the bytes that the messages take in memory."""
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> "MessageEdits":
         edits = [edit for entry in entries for edit in entry.edits]
-        size = sum(entry.size for entry in entries if entry.edits)
-        return cls(entries[0].version - 1, entries[0].first_slot, edits, size)
+        weight = sum(entry.messages_weight for entry in entries)
+        return cls(entries[0].version - 1, entries[0].first_slot, edits, weight)
 
     @classmethod
     def decode(cls, session: str, records: Sequence[tuple[int, bytes]]) -> "MessageEdits":
         """Parse only the messages of each commit, since this is most of the cost of a cold read."""
-        first, edits, size = Entry.decode(session, *records[0]), list[Edit](), 0
-        for version, body in records:
-            try:
-                text = codec.unpack(body)
-                for slot, packed in from_json(text.split(b"\n", 2)[1], cache_strings="keys"):
-                    edits.append((slot, _edit(packed)))
-            except (ValueError, TypeError, IndexError) as error:
-                raise DamageError(session, version) from error
-            size += len(text)
-        return cls(first.version - 1, first.first_slot, edits, size)
+        first = Entry.decode(session, *records[0])
+        try:
+            lines = codec.unpack_lines([body for _, body in records])[1::2]
+            # Each line is `[[slot, message], …]`. Without its outer brackets, the lines parse as a few long
+            # lists of slots and messages in turn, which spares the garbage collector two lists a commit.
+            text = b"[[%b]]" % b",".join([line[2:-3] for line in lines])
+            flat = list(chain.from_iterable(from_json(text, cache_strings="keys")))
+            messages = [RemoveMessage(m) if type(m) is str else Message.adopt(m) for m in flat[1::2]]
+            if len(lines) == len(records):
+                edits = zip(flat[::2], messages, strict=True)
+                return cls(first.version - 1, first.first_slot, edits, _messages_weight(text))
+        except (ValueError, TypeError):
+            pass
+        return cls.of([Entry.decode(session, *record) for record in records])  # This names the damaged one.
 
 
-def _edit(packed: Json) -> Message | RemoveMessage:
-    return RemoveMessage(packed) if type(packed) is str else Message.unpack(packed)
+def json_weight(text: bytes) -> int:
+    """Estimate the bytes that JSON takes once it is parsed. Small objects take 20 times their text."""
+    containers, keys, items = text.count(b"{") + text.count(b"["), text.count(b'":'), text.count(b",")
+    return _text_weight(text) + 140 * containers + 50 * keys + 50 * items
+
+
+def _messages_weight(text: bytes) -> int:
+    """Like `json_weight`, but for messages, whose long strings may well hold brackets and commas."""
+    return _text_weight(text) + 500 * text.count(b'{"')
+
+
+def _weights(text: bytes) -> tuple[int, int]:
+    """The weights of a commit's changes and of its messages."""
+    changes, _, rest = text.partition(b"\n")
+    return json_weight(changes), _messages_weight(rest.rpartition(b"\n")[0])
+
+
+def _text_weight(text: bytes) -> int:
+    """A string's widest character sets the width of all, and Python may keep its UTF-8 beside it."""
+    return len(text) * (2 if text.isascii() else 5 if b"\xf0" in text else 3)
 
 
 def unpack(body: bytes) -> tuple[Json, int]:

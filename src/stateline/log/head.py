@@ -1,18 +1,18 @@
 """A branch at one version: a JSON document, and the messages beside it."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_json
 
-from stateline.log.commit import Doc, Entry, MessageEdits
+from stateline.log.commit import Doc, Entry, MessageEdits, json_weight
 from stateline.log.reader import PAGE, Log
 from stateline.state.changes import apply
 from stateline.state.errors import DamageError, SessionNotFoundError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
-from stateline.state.transcript import Transcript
+from stateline.state.transcript import Gap, Transcript
 from stateline.state.values import Json
 from stateline.stores import Row
 
@@ -34,9 +34,14 @@ class Head:
     checked: Json = None
     """The memory after validation by this code's schema, or None if it has not been validated yet."""
     scratch: dict[object, Any] = field(default_factory=dict)
-    """A cache for what other layers derive from the branch. Later versions share it."""
+    """A cache for what other layers derive from the branch. Later versions share it.
+
+    A value that may be large has a `weight` attribute, with the bytes that it takes.
+    """
     on_growth: Callable[["Head"], object] | None = None
     """Called after older messages were read in, which may be long after the head was cached."""
+    doc_weight: int = 0
+    """An upper estimate of the bytes that the document takes in memory, or 0 if it is yet to be weighed."""
 
     @classmethod
     def load(cls, log: Log, version: int) -> "Head":
@@ -67,12 +72,15 @@ class Head:
         doc, transcript = self.doc_after(entries), self.transcript
         for entry in entries:
             if entry.edits:
-                transcript = transcript.after(entry.edits, entry.size)
+                transcript = transcript.after(entry.edits, entry.messages_weight)
         kept = doc["memory"] is self.doc.get("memory") and doc["schema"] is self.doc["schema"]
         version, checked = self.version + len(entries), self.checked if kept else None
         sizes = (snapshot_size, 0) if snapshot_size else self._sizes_after(entries)
         tip = entries[-1].nonce if entries else self.tip
-        return Head(self.log, version, doc, transcript, *sizes, tip, checked, self.scratch)
+        head = Head(self.log, version, doc, transcript, *sizes, tip, checked, self.scratch)
+        if self.doc_weight and not snapshot_size:
+            head.doc_weight = self.doc_weight + sum(entry.changes_weight for entry in entries)
+        return head
 
     def following(self, row: Row) -> "Head":
         """The head that a row of this branch names. Only the commits that this one lacks are read.
@@ -129,10 +137,24 @@ class Head:
 
     def _read_back(self, limit: int) -> None:
         transcript = self.transcript  # Another thread may be reading back too.
-        if transcript.start:
-            self._prepend(self.log.with_messages(transcript.unread, limit), transcript)
-            if self.on_growth:
-                self.on_growth(self)
+        if not transcript.start:
+            return
+        gaps = (Gap(*fields) for fields in reversed(self.doc.get("gaps", ())))
+        gap, after = next((gap for gap in gaps if gap.before < transcript.unread), None), 0
+        if gap and transcript.unread > gap.version:
+            after = gap.version
+        elif gap:
+            limit = 1  # Read the rewind's own commit, which is large, only for the messages that it added.
+        if gap and not after and transcript.start <= gap.end:
+            self.transcript = transcript.across(gap)
+        elif edits := self.log.with_messages(after, transcript.unread, limit):
+            self._prepend(edits, transcript)
+        elif after:
+            self.transcript = replace(transcript, unread=after)
+        else:
+            raise self.log.missing(transcript.unread)
+        if self.on_growth:
+            self.on_growth(self)
 
     def _prepend(self, edits: MessageEdits, transcript: Transcript) -> None:
         try:
@@ -147,8 +169,10 @@ class Head:
     @property
     def weight(self) -> int:
         """An estimate of the bytes that this head takes in memory."""
-        stored = 3 * self.snapshot_size + self.replay_size + self.transcript.size
-        return 3000 + 2 * stored + 500 * len(self.transcript.slots)
+        self.doc_weight = self.doc_weight or json_weight(to_json(self.doc))
+        copies = 1 if self.checked is self.doc.get("memory") else 2  # Validation may make a second one.
+        derived: int = sum(getattr(value, "weight", 0) for value in list(self.scratch.values()))
+        return 3000 + copies * self.doc_weight + self.transcript.weight + derived
 
 
 def _applied(log: Log, doc: Doc, entries: Sequence[Entry]) -> Doc:

@@ -66,19 +66,17 @@ class Log:
         for end in range(upto, 0, -page):
             yield from reversed(self.entries(max(end - page, 0), end))
 
-    def with_messages(self, upto: int, limit: int) -> MessageEdits:
-        """What the newest commits that touch messages did to them."""
+    def with_messages(self, after: int, upto: int, limit: int) -> MessageEdits | None:
+        """What the newest commits in a range that touch messages did to them, or None if none does."""
         found: list[tuple[int, bytes]] = []
         for branch, last in self.segments(upto):
-            if len(found) < limit:
-                own = self.store.read(branch.id, 0, last, limit=limit - len(found), messages_only=True)
+            if len(found) < limit and last > after:
+                own = self.store.read(branch.id, after, last, limit=limit - len(found), messages_only=True)
                 # Check that the fork still exists, or an erased one would show its parent's messages.
                 if not own and branch.parent is not None and not self._row(branch):
                     raise not_found(branch.session, branch.name)
                 found += own
-        if not found:
-            raise self.missing(upto)
-        return MessageEdits.decode(self.branch.session, found[::-1])
+        return MessageEdits.decode(self.branch.session, found[::-1]) if found else None
 
     def snapshot(self, upto: int) -> tuple[int, Json, int]:
         """The version, document and size of the newest snapshot. Before the first, the document is empty."""

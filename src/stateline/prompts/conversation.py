@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import cast
+from typing import NamedTuple
 
 from stateline.log.head import Head
 from stateline.prompts.window import Window, trimmed
@@ -37,16 +37,28 @@ async def conversation(head: Head, model_name: str, limit: int | None, readers: 
     return messages
 
 
+class _Rendered(NamedTuple):
+    """A window, and the slots that it was made from."""
+
+    slots: Sequence[Message | None]
+    end: int
+    window: Window
+
+    @property
+    def weight(self) -> int:
+        return self.window.weight + 8 * self.end
+
+
 def _whole(head: Head, model_name: str) -> Window:
     """The window is kept with the head, so only the messages since the last step are rendered."""
     transcript = head.transcript
     # Replacing or removing a message makes a new list of slots, and so a new window.
-    slots, end, window = head.scratch.pop(Window, (None, 0, None))
+    slots, end, window = head.scratch.pop(_Rendered, None) or _Rendered((), 0, Window(model_name))
     if slots is not transcript.slots or end > transcript.end or window.model_name != model_name:
         end, window = 0, Window(model_name)
     window.extend(transcript.since(end))
-    head.scratch[Window] = transcript.slots, transcript.end, window
-    return cast(Window, window)
+    head.scratch[_Rendered] = rendered = _Rendered(transcript.slots, transcript.end, window)
+    return rendered.window
 
 
 def _newest(head: Head, turn: OpenTurn, model_name: str, limit: int) -> Window:
@@ -70,11 +82,28 @@ def _after_summary(
     return window
 
 
+class _Kept(NamedTuple):
+    """The old messages that a summary leaves in the window."""
+
+    summary: object
+    messages: list[Slotted]
+
+    @property
+    def weight(self) -> int:
+        return sum(500 + 2 * len(message.text) for _, message in self.messages)
+
+
 def unsummarised(head: Head) -> list[Slotted]:
     """Return the messages that no summary stands for, with their slots. This may read the store."""
     summary = Work(head.doc).summary or Summary(text="", slot=0, kept=())
     head.messages_since(summary.slot)
-    return sorted(head.locate(summary.kept).values()) + head.transcript.numbered(summary.slot)
+    # Look for the kept messages once, since they may be far back. An edit of one drops the summary.
+    kept = head.scratch.get(_Kept)
+    if kept is None or kept.summary is not head.doc.get("summary"):
+        kept = head.scratch[_Kept] = _Kept(
+            head.doc.get("summary"), sorted(head.locate(summary.kept).values())
+        )
+    return [*kept.messages, *head.transcript.numbered(summary.slot)]
 
 
 def _late_result(head: Head, turn: OpenTurn, sent: Sequence[Message]) -> list[Message]:

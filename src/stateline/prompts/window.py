@@ -32,6 +32,11 @@ class Window:
         self._keys_by_call_id: dict[str, list[str]] = {}
         self._sent_ids: set[str] = set()
 
+    @property
+    def weight(self) -> int:
+        """An estimate of the bytes that the window takes, apart from the log's own messages."""
+        return 16 * len(self._messages) + 1000 * len(self._places)
+
     def extend(self, messages: Sequence[Message]) -> None:
         """Take the log's next messages. After one is replaced or removed, start a new window."""
         for message in messages:

@@ -28,6 +28,8 @@ _EXTRA_KEYS = (
 )
 _PARTS = {"text": str, "refusal": str, "image_url": dict, "file": dict, "input_audio": dict}
 
+_new, _set = object.__new__, object.__setattr__
+
 
 @dataclass(frozen=True, slots=True, init=False)
 class ToolCall:
@@ -40,9 +42,9 @@ class ToolCall:
     def __init__(self, name: str, arguments: str | Mapping[str, Any] = "{}", id: str | None = None) -> None:
         if not isinstance(arguments, str):
             arguments = json.dumps(plain(arguments, ("arguments",)), ensure_ascii=False)
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "arguments", arguments)
-        object.__setattr__(self, "id", id or f"call_{new_id()}")
+        _set(self, "name", name)
+        _set(self, "arguments", arguments)
+        _set(self, "id", id or f"call_{new_id()}")
 
     def to_openai(self) -> dict[str, Any]:
         function = {"name": self.name, "arguments": self.arguments}
@@ -97,9 +99,14 @@ class Message:
 
     @classmethod
     def unpack(cls, packed: dict[str, Json]) -> Self:
+        return cls.adopt(packed.copy())
+
+    @classmethod
+    def adopt(cls, fields: dict[str, Json]) -> Self:
+        """Like `unpack`, but the message keeps the dict, so the caller must not use it again."""
         # Skip the frozen dataclass's __init__, which would be most of the cost of reading a conversation.
-        message, fields = object.__new__(cls), packed.copy()
-        object.__setattr__(message, "__dict__", fields)
+        message = _new(cls)
+        _set(message, "__dict__", fields)
         if "tool_calls" in fields:
             fields["tool_calls"] = tuple(starmap(ToolCall, fields["tool_calls"]))
         if "opaque" in fields or "extra" in fields or type(fields.get("content")) is list:

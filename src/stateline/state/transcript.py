@@ -8,10 +8,24 @@ conversation, and a transcript can leave its beginning unread.
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 from stateline.state.messages import Message, RemoveMessage
 
 Edit = tuple[int, Message | RemoveMessage]
+
+
+class Gap(NamedTuple):
+    """A long run of slots that a rewind emptied. The document lists them, oldest first, under `gaps`."""
+
+    start: int
+    end: int
+    version: int
+    """The version of the rewind."""
+    before: int
+    """An earlier version at which the slots before `start` held the same as after the rewind."""
+    end_before: int
+    """The number of slots at that earlier version."""
 
 
 @dataclass(slots=True)
@@ -24,16 +38,20 @@ class Transcript:
     unread: int = 0
     """The version up to which commits have not been read."""
     size: int = 0
-    """The stored size in bytes of the commits that were read. The cache is limited by this."""
+    """An estimate of the bytes that the messages take in memory."""
     slots: list[Message | None] = field(default_factory=list)
     """The slots from `start` on. Later versions append to the same list, so a commit copies no history."""
     early: Mapping[int, Message | None] = field(default_factory=dict)
     """What later commits put in the slots before `start`."""
 
+    @property
+    def weight(self) -> int:
+        return self.size + 8 * len(self.slots) + 100 * len(self.early)
+
     def after(self, edits: Iterable[Edit], size: int) -> "Transcript":
         """Return a new transcript with one more commit's edits."""
         length = self.end - self.start
-        slots, early, added = self.slots, dict(self.early), []
+        slots, early, added = self.slots, {}, []
         for slot, message in sorted(_final_contents(edits).items()):
             if slot >= self.end:
                 added.append(message)
@@ -46,7 +64,8 @@ class Transcript:
             slots.extend(added)
         if slots[length : length + len(added)] != added:  # A fork or a failed write has used the shared list.
             slots = slots[:length] + added
-        return Transcript(self.start, self.end + len(added), self.unread, self.size + size, slots, early)
+        merged = {**self.early, **early} if early else self.early
+        return Transcript(self.start, self.end + len(added), self.unread, self.size + size, slots, merged)
 
     def before(self, unread: int, start: int, edits: Iterable[Edit], size: int) -> "Transcript":
         """Return a new transcript that includes the older commits after `unread`, which begin at `start`."""
@@ -54,6 +73,13 @@ class Transcript:
         early.update(self.early)
         slots = [*map(early.pop, range(start, self.start)), *self.slots[: self.end - self.start]]
         return Transcript(start, self.end, unread, self.size + size, slots, dict(early.items()))
+
+    def across(self, gap: Gap) -> "Transcript":
+        """Return a new transcript that includes a gap, whose commits are then never read."""
+        early = {slot: message for slot, message in self.early.items() if slot < gap.start}
+        early |= dict.fromkeys(range(gap.start, gap.end_before))
+        slots = [None] * (self.start - gap.end_before) + self.slots[: self.end - self.start]
+        return Transcript(gap.end_before, self.end, gap.before, self.size, slots, early)
 
     def since(self, slot: int) -> list[Message]:
         return list(filter(None, self.slots[max(slot - self.start, 0) : self.end - self.start]))
