@@ -21,6 +21,9 @@ RECORD_KEYS = {
 A key of `turn` is also removed from `failed` and from a queued input's `about`, which hold a turn's record.
 """
 
+DOCUMENT_KEYS = ["gaps"]  # The long runs of slots that rewinds emptied, which readers skip.
+"""New keys of the document itself."""
+
 MESSAGE_KEYS = ["status"]  # The status of a tool's result.
 """New keys of a stored message, whether it is in a commit or in a queued input."""
 
@@ -48,6 +51,7 @@ def without_additions(commit):
 
 def _document_paths():
     """The paths of the listed keys in the document. A `*` stands for any key or index."""
+    yield from ((key,) for key in DOCUMENT_KEYS)
     for key in RECORD_KEYS["turn"]:
         yield from [("turn", key), ("failed", key), ("queue", "*", "about", key)]
     yield from (("failed", key) for key in RECORD_KEYS["failed"])

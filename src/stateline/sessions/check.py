@@ -92,6 +92,7 @@ class _Doc(TypedDict):
     queue: dict[str, dict[str, Any]]
     turn: NotRequired[_Turn]
     merged: NotRequired[dict[str, Count]]
+    gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count]]]
 
 
 _COMMIT, _DOC = TypeAdapter(_Commit), TypeAdapter(_Doc)

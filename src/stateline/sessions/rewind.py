@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Sequence
 
+from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.sessions.history import results_of, started_calls
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import Result
+from stateline.state.transcript import Gap
 from stateline.turns.admission import end_turn, stop
 from stateline.turns.calls import abandoned, result_message
 from stateline.turns.records import Call, Running
@@ -16,6 +18,9 @@ POSITION = ("goto", "node", "flow")
 """The keys of a document that say where a flow stands."""
 
 NO_RESULT = "Error: outcome unknown, because the session was rewound while the call was open."
+
+_LEAST_GAP = 32
+_MOST_GAPS = 32
 
 
 def rewind(t: Transition, version: int) -> None:
@@ -36,7 +41,7 @@ def rewind(t: Transition, version: int) -> None:
             stop(t, id, "cancel")  # A queued decision is withdrawn with its call.
     closed = {key: call for key, call in was_open.items() if key not in t.calls}
     results = _results(tx, version, closed)
-    _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()))
+    _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()), version)
     if t.turn_id:  # Its worker loses the lease, so that none of its later commits is stored.
         end_turn(t, "cancelled", f"the session was rewound to version {version}")
     for key in POSITION:
@@ -62,16 +67,38 @@ def _results(tx: Transaction, version: int, calls: dict[str, Call]) -> list[Mess
     return [results[key] for key in calls]
 
 
-def _restore(tx: Transaction, messages: Sequence[Message]) -> None:
+def _restore(tx: Transaction, messages: Sequence[Message], version: int) -> None:
     """Make these the messages, by edits that a watcher can replay by id: replace, remove and append."""
     tx.head.messages()
     wanted, transcript = deque(messages), tx.head.transcript
-    for slot, message in enumerate(transcript.slots[: transcript.end]):
+    slots = transcript.slots[: transcript.end]
+    for slot, message in enumerate(slots):
         if message is None:
             continue
         if not wanted or wanted[0].id != message.id:
+            slots[slot] = None
             tx.place(slot, RemoveMessage(message.id))
         elif (old := wanted.popleft()) != message:
+            slots[slot] = old
             tx.place(slot, old)
     for message in wanted:
         tx.add(message)
+    if tx.changed():
+        _record_gap(tx, slots, version)
+
+
+def _record_gap(tx: Transaction, slots: list[Message | None], version: int) -> None:
+    """If the slots now end in a long empty run, tell readers which commits they may skip."""
+    last = next(filter(None, reversed(slots)), None)
+    start = next((slot + 1 for slot in reversed(range(len(slots))) if slots[slot]), 0)
+    if len(slots) - start < _LEAST_GAP:
+        return
+    written = tx.head.log.last_edits([last.id], tx.head.version).get(last.id, version) if last else 0
+    for before in sorted({written, version}):
+        then = tx.head.at(before) if before else Head(tx.head.log)
+        then.messages()
+        if then.transcript.slots[: min(start, then.transcript.end)] == slots[:start]:
+            older = [gap for gap in tx.doc.get("gaps", ()) if Gap(*gap).version <= before]
+            gap = Gap(start, len(slots), tx.version, before, then.transcript.end)
+            tx.doc["gaps"] = [*older, list(gap)][-_MOST_GAPS:]
+            return
