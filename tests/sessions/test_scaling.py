@@ -64,6 +64,14 @@ async def test_blame_of_all_leaves_reads_the_log_once_and_compares_what_changed(
     assert len(compared) < 3 * 200
 
 
+async def test_reading_a_fork_of_main_does_not_list_the_other_branches(monkeypatch):
+    store = SQLiteStore(":memory:")
+    await (await Sessions(store=store).create("s", memory={"n": 1})).fork("a")
+    listings = spy(monkeypatch, store, "rows")
+    assert (await Sessions(store=store).open("s", "a").get()).memory == {"n": 1}
+    assert listings == []
+
+
 def test_a_diff_finds_the_old_values_behind_removed_items():
     old = {"a": [0, 1, *({"n": n} for n in range(5))]}
     new = {"a": [*({"n": n} for n in range(4)), {"n": 9}]}

@@ -1,6 +1,6 @@
 """Reading a branch's log, which continues in the branches that it was forked from. All calls block."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from stateline.log.commit import Entry, MessageEdits, key_mark, message_mark, unpack
@@ -18,18 +18,23 @@ class Log:
     """The branch, its parent, and so on."""
 
     @classmethod
-    def of(cls, store: Store, branch: Branch) -> "Log":
+    def of(cls, store: Store, branch: Branch, family: Mapping[int, Row] | None = None) -> "Log":
+        """Pass the session's rows by id as `family`, if they are at hand."""
+        if branch.parent is None:
+            return cls(store, [branch])
+        if family is None:
+            # Most forks are of `main`, and then the session's other branches need not be listed.
+            main = store.row(branch.namespace, branch.session, "main")
+            if main and (main.branch.id, main.branch.parent) == (branch.parent, None):
+                return cls(store, [branch, main.branch])
+            family = {row.branch.id: row for row in store.rows(Query(branch.namespace, branch.session))}
         lineage = [branch]
-        if branch.parent is not None:
-            family = {
-                row.branch.id: row.branch for row in store.rows(Query(branch.namespace, branch.session))
-            }
-            while (parent := lineage[-1].parent) is not None:
-                if parent not in family:
-                    raise not_found(branch.session, branch.name)
-                if len(lineage) == len(family):  # Its ancestors go in a circle.
-                    raise DamageError(branch.session, branch.base)
-                lineage.append(family[parent])
+        while (parent := lineage[-1].parent) is not None:
+            if parent not in family:
+                raise not_found(branch.session, branch.name)
+            if len(lineage) == len(family):  # Its ancestors go in a circle.
+                raise DamageError(branch.session, branch.base)
+            lineage.append(family[parent].branch)
         return cls(store, lineage)
 
     @property

@@ -1,6 +1,8 @@
 """Verifying what is stored. It replays each log from its start, trusting no snapshot and no cache."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
@@ -145,14 +147,14 @@ def session_ids(store: Store, namespace: str) -> list[str]:
 
 def parents_first(family: Sequence[Row]) -> list[Row]:
     """Sort branches by depth and then by name. Those that do not descend from a root come last."""
-    ordered: list[Row] = []
-    rest = sorted(family, key=lambda row: row.branch.name)
-    while rest:
-        known = {None, *(row.branch.id for row in ordered)}
-        level = [row for row in rest if row.branch.parent in known] or rest
-        ordered += level
-        rest = [row for row in rest if row not in level]
-    return ordered
+    children, depths = defaultdict[int | None, list[int]](list), dict[int | None, int]({None: 0})
+    for row in family:
+        children[row.branch.parent].append(row.branch.id)
+    reached: list[int | None] = [None]
+    for parent in reached:
+        depths |= dict.fromkeys(children[parent], depths[parent] + 1)
+        reached += children[parent]
+    return sorted(family, key=lambda row: (depths.get(row.branch.id, math.inf), row.branch.name))
 
 
 class _Point(NamedTuple):
@@ -165,18 +167,18 @@ class _Point(NamedTuple):
 def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[Fault]]:
     """A session's branches, and their faults. Others may write to it meanwhile."""
     family = parents_first(store.rows(Query(namespace, session)))
-    forks = {row.branch.base for row in family}
+    forks, parents = {row.branch.base for row in family}, {row.branch.parent for row in family}
+    by_id = {row.branch.id: row for row in family}
     points: dict[int | None, dict[int, _Point]] = {None: {0: _Point({}, 0)}}
     faults = []
     for row in family:
         branch = row.branch
-        known = points[branch.id] = {
-            version: point
-            for version, point in points.get(branch.parent, {}).items()
-            if version <= branch.base
-        }
-        replay = _Replay(store, row, *known.get(branch.base, _Point()))
-        found = [*_ancestry(row, family), *replay.run(forks, known)]
+        inherited = points.get(branch.parent, {})
+        found = list(_ancestry(row, by_id, checked=points))
+        known = points[branch.id] = {}
+        if branch.id in parents:
+            known |= {version: point for version, point in inherited.items() if version <= branch.base}
+        found += _Replay(store, row, *inherited.get(branch.base, _Point())).run(forks, known)
         stored = store.read(branch.id, row.version, _ANY_VERSION, limit=1)
         now = store.row(namespace, session, branch.name)
         if now and now.branch.id == branch.id:  # Otherwise it was erased meanwhile, which is no fault.
@@ -185,14 +187,14 @@ def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[F
     return family, faults
 
 
-def _ancestry(row: Row, family: Sequence[Row]) -> Iterator[tuple[int, str]]:
-    branch, by_id = row.branch, {other.branch.id: other for other in family}
+def _ancestry(row: Row, by_id: Mapping[int, Row], checked: Container[int]) -> Iterator[tuple[int, str]]:
+    branch = row.branch
     if branch.parent is None:
         if branch.name != "main" or branch.base:
             yield branch.base, "it is a fork with no parent"
     elif not (parent := by_id.get(branch.parent)):
         yield branch.base, "its parent is missing"
-    elif family.index(parent) >= family.index(row):
+    elif branch.parent not in checked:
         yield branch.base, "its ancestors do not lead to main"
     elif not 0 < branch.base <= parent.version:
         yield branch.base, f"its parent {parent.branch.name!r} has no such version"

@@ -91,7 +91,7 @@ class _Bases:
     def __init__(self, log: Log, versions: Versions) -> None:
         self._store, self._versions = log.store, versions
         rows = log.store.rows(Query(log.branch.namespace, log.branch.session))
-        self._rows = {str(row.branch.id): row for row in rows}
+        self._rows = {row.branch.id: row for row in rows}
         self._known: dict[frozenset[tuple[str, int]], Json] = {}
 
     def memory(self, clock: Clock) -> Json:
@@ -117,8 +117,8 @@ class _Bases:
         points: list[_Point] = []
         seen: Clock = {}
         for id, version in sorted(clock.items(), key=lambda item: (-item[1], item[0])):
-            if id in self._rows and seen.get(id, 0) < version:
-                head = Head.load(Log.of(self._store, self._rows[id].branch), version)
+            if (row := self._rows.get(int(id))) and seen.get(id, 0) < version:
+                head = Head.load(Log.of(self._store, row.branch, self._rows), version)
                 points.append(_Point(_clock(head), head))
                 seen = _join([seen, points[-1].clock])
         if seen != clock:
@@ -130,7 +130,7 @@ class _Bases:
         """Each version that was merged, rebuilt from the commit that merged it. Its branch may be gone."""
         points = []
         for row in self._rows.values():
-            log = Log.of(self._store, row.branch)
+            log = Log.of(self._store, row.branch, self._rows)
             for entry in log.scan(row.branch.base, row.version):
                 if source := entry.note.get("_source"):
                     head = Head.load(log, entry.version)
