@@ -84,15 +84,15 @@ async def test_a_cold_turn_after_a_rewind_does_not_read_what_it_removed(version)
     async def cost(length):
         counting, seen = Counting(":memory:"), []
         await (await imported(counting, length)).rewind(version)
+        counting.take()
         for _ in range(3):
-            counting.take()
             model = FunctionModel(lambda request: seen.append(len(request.messages)) or "ok")
             await Agent(model=model, store=counting, history_limit=20).run("hi", session_id="s")
         assert seen == [version, version + 2, version + 4]
         return counting.take()
 
-    (rows, size), (more_rows, more_size) = await cost(200), await cost(600)
-    assert more_rows <= rows < 20
+    (rows, size), (more_rows, more_size) = await cost(300), await cost(900)
+    assert more_rows <= rows < 40
     assert more_size < size * 1.1
 
 

@@ -25,7 +25,10 @@ class Cache:
     def current(self, row: Row, cached: Head | None = None) -> Head:
         """The head that the row names. This blocks to read the commits that the cache lacks."""
         cached = cached or self.get(row.branch.id)
-        head = cached.following(row) if cached else Head.load(Log.of(self._store, row.branch), row.version)
+        if cached:
+            head = cached.following(row)
+        else:
+            head = Head.load(Log.of(self._store, row.branch), row.version, row.tip)
         self.put(head)
         return head
 

@@ -44,8 +44,11 @@ class Head:
     """An upper estimate of the bytes that the document takes in memory, or 0 if it is yet to be weighed."""
 
     @classmethod
-    def load(cls, log: Log, version: int) -> "Head":
+    def load(cls, log: Log, version: int, tip: str = "") -> "Head":
+        """Pass the commit's nonce as `tip`, if it is known, and a large rewind's commit need not be read."""
         base, doc, size = log.snapshot(version)
+        if tip and base == version and (gaps := doc.get("gaps")) and (gap := Gap(*gaps[-1])).version == base:
+            return cls(log, version, doc, Transcript(gap.end_after, gap.end_after, version), size, tip=tip)
         entries = log.entries(min(base, version - 1), version)
         replay = entries if base < version else []
         end = entries[-1].end_slot
@@ -93,7 +96,7 @@ class Head:
             own, *newer = self.log.entries(self.version - 1, row.version)
             if own.nonce == self.tip:
                 return self.after(newer)
-        return Head.load(self.log, row.version)
+        return Head.load(self.log, row.version, row.tip)
 
     def _sizes_after(self, entries: Sequence[Entry]) -> tuple[int, int]:
         added = sum(entry.size for entry in entries)

@@ -94,7 +94,7 @@ class _Doc(TypedDict):
     queue: dict[str, dict[str, Any]]
     turn: NotRequired[_Turn]
     merged: NotRequired[dict[str, Count]]
-    gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count]]]
+    gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
 
 
 _COMMIT, _DOC = TypeAdapter(_Commit), TypeAdapter(_Doc)
@@ -187,7 +187,7 @@ def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[F
     return family, faults
 
 
-def _ancestry(row: Row, by_id: Mapping[int, Row], checked: Container[int]) -> Iterator[tuple[int, str]]:
+def _ancestry(row: Row, by_id: Mapping[int, Row], checked: Container[object]) -> Iterator[tuple[int, str]]:
     branch = row.branch
     if branch.parent is None:
         if branch.name != "main" or branch.base:

@@ -41,7 +41,7 @@ def rewind(t: Transition, version: int) -> None:
             stop(t, id, "cancel")  # A queued decision is withdrawn with its call.
     closed = {key: call for key, call in was_open.items() if key not in t.calls}
     results = _results(tx, version, closed)
-    _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()), version)
+    slots = _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()))
     if t.turn_id:  # Its worker loses the lease, so that none of its later commits is stored.
         end_turn(t, "cancelled", f"the session was rewound to version {version}")
     for key in POSITION:
@@ -50,6 +50,7 @@ def rewind(t: Transition, version: int) -> None:
     if tx.changed():
         t.failed = None
         tx.note["rewound"] = version
+        _record_gap(tx, slots, version)
 
 
 def _results(tx: Transaction, version: int, calls: dict[str, Call]) -> list[Message]:
@@ -67,8 +68,11 @@ def _results(tx: Transaction, version: int, calls: dict[str, Call]) -> list[Mess
     return [results[key] for key in calls]
 
 
-def _restore(tx: Transaction, messages: Sequence[Message], version: int) -> None:
-    """Make these the messages, by edits that a watcher can replay by id: replace, remove and append."""
+def _restore(tx: Transaction, messages: Sequence[Message]) -> list[Message | None]:
+    """Make these the messages, by edits that a watcher can replay by id: replace, remove and append.
+
+    Return what the slots that existed before now hold.
+    """
     tx.head.messages()
     wanted, transcript = deque(messages), tx.head.transcript
     slots = transcript.slots[: transcript.end]
@@ -83,22 +87,22 @@ def _restore(tx: Transaction, messages: Sequence[Message], version: int) -> None
             tx.place(slot, old)
     for message in wanted:
         tx.add(message)
-    if tx.changed():
-        _record_gap(tx, slots, version)
+    return slots
 
 
 def _record_gap(tx: Transaction, slots: list[Message | None], version: int) -> None:
     """If the slots now end in a long empty run, tell readers which commits they may skip."""
-    last = next(filter(None, reversed(slots)), None)
     start = next((slot + 1 for slot in reversed(range(len(slots))) if slots[slot]), 0)
     if len(slots) - start < _LEAST_GAP:
         return
-    written = tx.head.log.last_edits([last.id], tx.head.version).get(last.id, version) if last else 0
+    ids = [message.id for message in slots[start - 1 : start] if message]
+    written = max(tx.head.log.last_edits(ids, tx.head.version).values(), default=0)
     for before in sorted({written, version}):
         then = tx.head.at(before) if before else Head(tx.head.log)
         then.messages()
         if then.transcript.slots[: min(start, then.transcript.end)] == slots[:start]:
+            # A reader that jumps to `before` must not then use the gap of a later rewind.
             older = [gap for gap in tx.doc.get("gaps", ()) if Gap(*gap).version <= before]
-            gap = Gap(start, len(slots), tx.version, before, then.transcript.end)
+            gap = Gap(start, len(slots), tx.version, before, then.transcript.end, tx.end)
             tx.doc["gaps"] = [*older, list(gap)][-_MOST_GAPS:]
             return

@@ -26,6 +26,8 @@ class Gap(NamedTuple):
     """An earlier version at which the slots before `start` held the same as after the rewind."""
     end_before: int
     """The number of slots at that earlier version."""
+    end_after: int
+    """The number of slots after the rewind, which may have added messages."""
 
 
 @dataclass(slots=True)
