@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from stateline.log import codec
 from stateline.state.changes import Change
 from stateline.state.errors import DamageError, StateValidationError
-from stateline.state.messages import Message, RemoveMessage
+from stateline.state.messages import Message, RemoveMessage, adopt_message
 from stateline.state.transcript import Edit
 from stateline.state.values import Json, copy
 from stateline.stores.base import Record
@@ -150,7 +150,7 @@ class MessageEdits(NamedTuple):
             # lists of slots and messages in turn, which spares the garbage collector two lists a commit.
             text = b"[[%b]]" % b",".join([line[2:-3] for line in lines])
             flat = list(chain.from_iterable(from_json(text, cache_strings="keys")))
-            messages = [RemoveMessage(m) if type(m) is str else Message.adopt(m) for m in flat[1::2]]
+            messages = [RemoveMessage(m) if type(m) is str else adopt_message(m, Message) for m in flat[1::2]]
             if len(lines) == len(records):
                 edits = zip(flat[::2], messages, strict=True)
                 return cls(first.version - 1, first.first_slot, edits, _messages_weight(text))

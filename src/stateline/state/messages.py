@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import starmap
-from typing import Any, Literal, NoReturn, Self, get_args
+from typing import Any, Literal, NoReturn, Self, TypeVar, get_args
 
 from pydantic import BaseModel
 from pydantic_core import to_json
@@ -16,6 +16,7 @@ from stateline.state.values import Json, Path, clean_text, copy, dotted, new_id,
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Content = str | list[dict[str, Any]] | None
+M = TypeVar("M", bound="Message")
 
 STATUS = "status"
 """The key under which a stored tool result has its status. `results.Result` reads and writes it."""
@@ -99,19 +100,19 @@ class Message:
 
     @classmethod
     def unpack(cls, packed: dict[str, Json]) -> Self:
-        return cls.adopt(packed.copy())
+        return adopt_message(packed.copy(), cls)
 
-    @classmethod
-    def adopt(cls, fields: dict[str, Json]) -> Self:
-        """Like `unpack`, but the message keeps the dict, so the caller must not use it again."""
-        # Skip the frozen dataclass's __init__, which would be most of the cost of reading a conversation.
-        message = _new(cls)
-        _set(message, "__dict__", fields)
-        if "tool_calls" in fields:
-            fields["tool_calls"] = tuple(starmap(ToolCall, fields["tool_calls"]))
-        if "opaque" in fields or "extra" in fields or type(fields.get("content")) is list:
-            fields.update({key: _frozen(fields.get(key)) for key in ("content", "opaque", "extra")})
-        return message
+
+def adopt_message(fields: dict[str, Json], cls: type[M]) -> M:
+    """Like `Message.unpack`, but the message keeps the dict, so the caller must not use it again."""
+    # Skip the frozen dataclass's __init__, which would be most of the cost of reading a conversation.
+    message = _new(cls)
+    _set(message, "__dict__", fields)
+    if "tool_calls" in fields:
+        fields["tool_calls"] = tuple(starmap(ToolCall, fields["tool_calls"]))
+    if "opaque" in fields or "extra" in fields or type(fields.get("content")) is list:
+        fields.update({key: _frozen(fields.get(key)) for key in ("content", "opaque", "extra")})
+    return message
 
 
 @dataclass(frozen=True)
