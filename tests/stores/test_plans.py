@@ -43,6 +43,7 @@ def calls(store):
         "namespaces": store.namespaces,
         "read": lambda: store.read(MAIN.id, 0, SIZE // 2, limit=5),
         "read messages": lambda: store.read(MAIN.id, 0, SIZE // 2, limit=5, messages_only=True),
+        "read a range": lambda: store.read(MAIN.id, 100, 105, limit=5),
         "snapshot": lambda: store.snapshot(MAIN.id, SIZE // 2),
         "find": lambda: store.find(MAIN.id, [7, 8], SIZE),
         "append": lambda: [append(lease) for lease in (None, *[Lease("w", "w", 9)] * 2, Lease("w", None))],

@@ -29,6 +29,7 @@ _MAGIC = zstandard.FRAME_HEADER[0]
 class _Coders(threading.local):
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(1, _DICTIONARY, write_checksum=True).compress
+        self.compress_short = zstandard.ZstdCompressor(-1, _DICTIONARY, write_checksum=True).compress
         self.decompressor = zstandard.ZstdDecompressor(_DICTIONARY)
 
 
@@ -36,7 +37,8 @@ _coders = _Coders()
 
 
 def pack(text: bytes) -> bytes:
-    return _coders.compress(text)
+    # A negative level leaves out the Huffman table, which saves little on a short text and is slow to read.
+    return _coders.compress_short(text) if len(text) < 512 else _coders.compress(text)
 
 
 def unpack(body: bytes) -> bytes:

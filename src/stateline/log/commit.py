@@ -93,16 +93,16 @@ class Entry(NamedTuple):
         return [*self[1:7], edits, self.note, self.key]
 
     @classmethod
-    def from_json(cls, version: int, fields: Json, *sizes: int) -> "Entry":
+    def from_json(cls, version: int, fields: Json, size: int) -> "Entry":
         time, nonce, author, turn, changes, first_slot, packed, note, key = fields
         edits = [(slot, RemoveMessage(m) if type(m) is str else Message.unpack(m)) for slot, m in packed]
-        return cls(version, time, nonce, author, turn, changes, first_slot, edits, note, key, *sizes)
+        return cls(version, time, nonce, author, turn, changes, first_slot, edits, note, key, size)
 
     @classmethod
     def decode(cls, session: str, version: int, body: bytes) -> "Entry":
         try:
             text = codec.unpack(body)
-            return cls.from_json(version, from_json(text), len(text), *_weights(text))
+            return cls.from_json(version, from_json(text), 0).measured(text)
         except (ValueError, TypeError) as error:
             raise DamageError(session, version) from error
 
@@ -115,8 +115,13 @@ class Entry(NamedTuple):
             from_json(text)  # A commit that cannot be read back would make the whole branch unreadable.
         except ValueError as error:
             raise StateValidationError.at("commit", f"could not be read back: {error}") from error
-        entry = Entry(*self[:-3], len(text), *_weights(text))
-        return entry, Record(codec.pack(text), self.marks(), bool(self.edits))
+        return self.measured(text), Record(codec.pack(text), self.marks(), bool(self.edits))
+
+    def measured(self, text: bytes) -> "Entry":
+        """Return this entry with the size and the weights of its JSON filled in."""
+        changes, _, rest = text.partition(b"\n")
+        messages = _messages_weight(rest, [message for _, message in self.edits]) if self.edits else 0
+        return Entry(*self[:-3], len(text), json_weight(changes), messages)
 
     def marks(self) -> list[int]:
         marks = {message_mark(message.id) for _, message in self.edits}
@@ -153,7 +158,7 @@ class MessageEdits(NamedTuple):
             messages = [RemoveMessage(m) if type(m) is str else adopt_message(m, Message) for m in flat[1::2]]
             if len(lines) == len(records):
                 edits = zip(flat[::2], messages, strict=True)
-                return cls(first.version - 1, first.first_slot, edits, _messages_weight(text))
+                return cls(first.version - 1, first.first_slot, edits, _messages_weight(text, messages))
         except (ValueError, TypeError):
             pass
         return cls.of([Entry.decode(session, *record) for record in records])  # This names the damaged one.
@@ -165,15 +170,12 @@ def json_weight(text: bytes) -> int:
     return _text_weight(text) + 140 * containers + 50 * keys + 50 * items
 
 
-def _messages_weight(text: bytes) -> int:
-    """Like `json_weight`, but for messages, whose long strings may well hold brackets and commas."""
-    return _text_weight(text) + 500 * text.count(b'{"')
-
-
-def _weights(text: bytes) -> tuple[int, int]:
-    """The weights of a commit's changes and of its messages."""
-    changes, _, rest = text.partition(b"\n")
-    return json_weight(changes), _messages_weight(rest.rpartition(b"\n")[0])
+def _messages_weight(text: bytes, messages: Sequence[Message | RemoveMessage]) -> int:
+    """Like `json_weight`, but it counts calls and parts, since a message's text may hold any brackets."""
+    nested = [
+        m.content or m.tool_calls for m in messages if type(m) is Message and type(m.content) is not str
+    ]
+    return _text_weight(text) + 500 * (len(messages) + sum(map(len, nested)))
 
 
 def _text_weight(text: bytes) -> int:

@@ -101,6 +101,8 @@ class SQLStore(ABC):
     ) -> list[tuple[int, bytes]]:
         sql = "SELECT version, body FROM {s}commits WHERE branch = ? AND version > ? AND version <= ?"
         sql += " AND has_messages" if messages_only else ""
+        if limit >= upto - after:  # SQLite finds a row faster if it follows the one before.
+            return self._query(sql + " ORDER BY version", (branch, after, upto))[::-1]
         return self._query(sql + " ORDER BY version DESC LIMIT ?", (branch, after, upto, limit))
 
     def snapshot(self, branch: int, upto: int) -> tuple[int, bytes] | None:
