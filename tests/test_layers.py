@@ -10,7 +10,17 @@ import stateline
 SOURCE = Path(stateline.__file__).parent
 PURE = [*sorted((SOURCE / "turns").glob("*.py")), SOURCE / "flows" / "planner.py"]
 
-STANDARD = {"abc", "collections.abc", "contextlib", "dataclasses", "datetime", "json", "typing"}
+STANDARD = {
+    "abc",
+    "collections.abc",
+    "contextlib",
+    "dataclasses",
+    "datetime",
+    "functools",
+    "json",
+    "operator",
+    "typing",
+}
 ALLOWED = STANDARD | {"pydantic", "pydantic_core", "stateline.stores.base"}
 ALLOWED |= {f"stateline.log.{name}" for name in ("commit", "config", "transaction", "update")}
 ALLOWED |= {"stateline.flows.graph", "stateline.flows.parts"}

@@ -25,7 +25,8 @@ from stateline.state.errors import StatelineError
 logger = logging.getLogger("stateline")
 
 T = TypeVar("T")
-_Job = Callable[[], Callable[[], None]]
+Report = Callable[[], None]
+_Job = Callable[[], Report]
 """A job does its work, and returns the function that reports the outcome."""
 
 asked_at = contextvars.ContextVar("asked_at", default=math.inf)
@@ -79,16 +80,18 @@ class Workers:
         future: asyncio.Future[T] = Uncancellable()
         context = contextvars.copy_context()
         context.run(asked_at.set, since or time.monotonic())
-        job = partial(_call, future, context, partial(fn, *args))
+        self.start(partial(_call, future, context, partial(fn, *args)))
+        return future
+
+    def start(self, job: _Job) -> None:
         with self._lock:
             if self._free:
                 _start(partial(self._work, job))
                 self._free -= 1
             else:
                 self._backlog.append(job)
-        return future
 
-    def _work(self, job: _Job) -> Callable[[], None]:
+    def _work(self, job: _Job) -> Report:
         while True:
             report = job()
             with self._lock:
@@ -99,7 +102,7 @@ class Workers:
             report()
 
 
-def _call(future: asyncio.Future[T], context: contextvars.Context, fn: Callable[[], T]) -> Callable[[], None]:
+def _call(future: asyncio.Future[T], context: contextvars.Context, fn: Callable[[], T]) -> Report:
     def settle(setter: Callable[[Any], None], outcome: object) -> None:
         if not future.done():
             setter(outcome)

@@ -125,3 +125,21 @@ async def test_an_approver_is_told_if_the_tool_was_disabled_while_the_decision_w
     with pytest.raises(ConflictError, match="disabled before it could run"):
         await approving
     assert ((await busy).status, shop.paid) == ("done", 0)
+
+
+async def test_approving_again_after_a_cancel_does_not_report_done():
+    shop = Shop()
+    await shop.approve_while_down(call := await shop.ask())
+    await shop.agent.cancel("s")
+    with pytest.raises(StatelineError):
+        await shop.agent.approve("s", call)
+    assert shop.paid == 0
+
+
+async def test_deciding_a_sibling_does_not_spend_an_approval():
+    shop = Shop()
+    first, second = (await shop.agent.run("/pay pay", session_id="s")).pending
+    await shop.approve_while_down(first.id)
+    await shop.agent.approve("s", second.id)
+    await shop.agent.approve("s", first.id)
+    assert shop.paid == 2

@@ -175,13 +175,22 @@ async def test_writes_that_wait_for_a_locked_database_hold_up_no_read(tmp_path):
     async with Sessions(store=tmp_path / "a.db") as locked, Sessions(store=tmp_path / "b.db") as healthy:
         busy = [await locked.create(f"s{n}") for n in range(40)]
         other, append, waiting = await healthy.create("other"), locked.store.append, []
-        locked.store.append = lambda writes: waiting.append(1) or append(writes)
+        locked.store.append = lambda writes: waiting.extend(writes) or append(writes)
         with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as db:
             db.execute("BEGIN IMMEDIATE")
             writes = [asyncio.create_task(session.update(memory={"x": 1})) for session in busy]
-            while len(waiting) < 32:  # Every thread for writes is now taken.
+            while len(waiting) + len(locked.ledger.appender._waiting) < 40:
                 await asyncio.sleep(0.01)
             assert (await other.update(memory={"x": 2})).memory == (await other.get()).memory == {"x": 2}
             assert (await busy[0].get()).memory == {} and len((await locked.list()).items) == 40
             assert not any(write.done() for write in writes)
         assert [state.memory for state in await asyncio.gather(*writes)] == [{"x": 1}] * 40
+
+
+async def test_an_exit_in_a_validator_of_the_memory_keeps_the_tools_result():
+    def count(ctx: Context[Memory]):
+        ctx.memory.n = 1
+        return "counted"
+
+    turn = await make(ToolCall("count"), "Ok.", schema=Memory, tools=[count]).run("Go")
+    assert results(turn)[0].startswith("counted")

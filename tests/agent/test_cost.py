@@ -26,7 +26,7 @@ def statements(monkeypatch):
 
     def traced(*args, **options):
         db = connect(*args, **options)
-        db.set_trace_callback(note)
+        db.set_trace_callback(lambda sql: [sql] == sent[-1:] or note(sql))  # A trigger repeats its SQL.
         return db
 
     monkeypatch.setattr(sqlite3, "connect", traced)
@@ -59,5 +59,5 @@ async def test_a_turn_with_a_tool_costs_four_commits_at_any_length(store, statem
     assert (turn.state.version, turn.state.memory.count) == (1 + 11 * 4, 11)
     assert counting.take() == (0, 0)
     assert counting.written - written < 10 * 1300
-    # One read of the branch's row. A commit is one call on Postgres, and on SQLite a transaction of three.
-    assert sent == 10 * (1 + 4 * (1 if postgres else 5))
+    # Nothing is read. A commit is one call on Postgres, and on SQLite one statement in a transaction.
+    assert sent == 10 * 4 * (1 if postgres else 3)

@@ -1,5 +1,6 @@
 """The log and the events say what happened."""
 
+import contextvars
 from dataclasses import replace
 
 import httpx2 as httpx
@@ -258,3 +259,24 @@ async def test_a_failed_turn_can_be_resumed_only_where_it_failed(move):
     other = await moves[move]()
     assert await agent.resume(other.id, branch=other.branch) is None
     assert (await agent.resume("s")).response == "Done."
+
+
+async def test_replacing_a_message_gives_an_open_call_no_second_result():
+    pay = tool(name="pay", approval=True)(lambda: "paid")
+    agent = Agent(model=ScriptedModel([ToolCall("pay", id="c1")]), tools=[pay], store=":memory:")
+    await agent.run("Pay", session_id="s")
+    await agent.update_state("s", messages=Message("user", "Note", id="m"))
+    with pytest.raises(StateValidationError, match="open call"):
+        await agent.update_state("s", messages=Message("tool", "paid by hand", tool_call_id="c1", id="m"))
+
+
+async def test_a_context_variable_that_a_trigger_handler_sets_reaches_the_tools():
+    tenant = contextvars.ContextVar("tenant", default="nobody")
+    who = tool(name="who")(lambda: tenant.get())
+    agent = Agent(model=ScriptedModel([ToolCall("who"), "Done."]), tools=[who], store=":memory:")
+
+    @agent.on(Event.TRIGGER)
+    async def identify(event):
+        tenant.set("acme")
+
+    assert results(await agent.invoke("hook", {}, session_id="s")) == ["acme"]

@@ -21,7 +21,7 @@ from tests.durability.audit import audit
 from tests.durability.children import Child
 from tests.durability.journal import Journal
 from tests.durability.shop import shop
-from tests.durability.traffic import LEASE_SECONDS, serve
+from tests.durability.traffic import LEASE_SECONDS, order_to_die, serve
 
 _STUCK_SECONDS = 60
 
@@ -32,6 +32,7 @@ class Plan:
     workers: int = 4
     sessions: int = 50
     kills: int = 200
+    batch_kills: int = 50
     freezes: int = 20
     restarts: int = 5
     unfenced: bool = False
@@ -52,6 +53,7 @@ async def run(plan, store, journal, cluster=None):
 async def _storm(plan, store, journal, cluster):
     rng, births = random.Random(plan.seed), itertools.count()
     faults = ["kill"] * plan.kills + ["freeze"] * plan.freezes + ["restart"] * plan.restarts * bool(cluster)
+    faults += ["kill in a batch"] * plan.batch_kills
     rng.shuffle(faults)
 
     def hire(slot):
@@ -67,6 +69,11 @@ async def _storm(plan, store, journal, cluster):
                 journal.add("problem", text="a worker died by itself: see its stderr")
             if fault == "kill":
                 workers[slot].kill()
+                workers[slot] = hire(slot)
+            elif fault == "kill in a batch":
+                order_to_die(journal, slot).touch()
+                async with asyncio.timeout(_STUCK_SECONDS):
+                    await workers[slot].result()
                 workers[slot] = hire(slot)
             elif fault == "freeze":
                 workers[slot].freeze()

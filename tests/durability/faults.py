@@ -15,7 +15,7 @@ class Faulty:
 
     def __init__(self, location, point, fault):
         self._store, self._left, self._fault = open_store(location), point, fault
-        self._lock = threading.Lock()
+        self._lock, self.checks_tips = threading.Lock(), True
         for name in {name for name in vars(Store) if not name.startswith("_")} - {"append"}:
             setattr(self, name, getattr(self._store, name))
 
@@ -34,6 +34,25 @@ class Faulty:
 
 def die(first):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def dying_in_a_batch(location, order, rng):
+    """A store that, once the file `order` exists, dies during its next append of several writes."""
+    store = open_store(location)
+    append = store.append
+
+    def doomed_append(writes):
+        if len(writes) < 2 or not order.exists():
+            return append(writes)
+        order.unlink()
+        threading.Timer(rng.uniform(0, 0.002), die, [True]).start()
+        try:
+            append(writes)
+        finally:
+            die(True)  # The batch may be stored by now, but none of its writers has been told.
+
+    store.append = doomed_append
+    return store
 
 
 def fail_once(first):

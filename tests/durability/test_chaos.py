@@ -6,7 +6,7 @@ from stateline import RemoveMessage
 from tests.durability import chaos
 from tests.durability.journal import Journal
 
-SHORT = chaos.Plan(sessions=8, kills=12, freezes=2, restarts=1)
+SHORT = chaos.Plan(sessions=8, kills=8, batch_kills=4, freezes=2, restarts=1)
 
 
 async def test_a_short_chaos_run_on_sqlite_breaks_no_promise(sqlite_store, tmp_path):

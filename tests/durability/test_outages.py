@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sqlite3
 from functools import partial
 
 import pytest
@@ -204,3 +205,51 @@ async def test_the_executor_keeps_an_answer_whose_caller_left_as_the_write_faile
         with pytest.raises(asyncio.CancelledError):
             await first
         assert (await request()).result == "charged"
+
+
+async def test_a_held_result_is_stored_while_another_tool_still_runs(sqlite_store):
+    gate = Gate()
+
+    async def quick():
+        await gate.reached.wait()
+        flaky.fail(2)
+        return "quick"
+
+    async def slow():
+        await gate.hold()
+
+    async with make(sqlite_store, quick, slow) as agent:
+        flaky = Flaky(agent)
+        running = await gate.after_starting(agent.run("quick slow", session_id="s"))
+        try:
+            assert await asyncio.wait_for(until(partial(stored_results, agent)), 4) == ["quick"]
+        finally:
+            gate.opened.set()
+            await asyncio.gather(running, return_exceptions=True)
+
+
+async def test_a_lock_longer_than_the_lease_takes_no_live_turn_over(sqlite_store):
+    started, finish = asyncio.Semaphore(0), asyncio.Event()
+
+    async def charge():
+        started.release()
+        await finish.wait()
+        return "charged"
+
+    async with make(sqlite_store, charge, lease_seconds=0.6) as worker, make(sqlite_store, charge) as replica:
+        found = []
+        async with replica.lifespan(recover_seconds=0.05):
+            for trial in range(2):
+                finish.clear()
+                turns = [
+                    asyncio.create_task(worker.run("charge", session_id=f"s{trial}{n}")) for n in range(4)
+                ]
+                for _ in turns:
+                    await started.acquire()
+                with contextlib.closing(sqlite3.connect(sqlite_store, isolation_level=None)) as db:
+                    db.execute("BEGIN IMMEDIATE")
+                    await asyncio.sleep(1.2 + trial * 0.03)
+                await asyncio.sleep(0.5)
+                finish.set()
+                found += [results(turn)[0] for turn in await asyncio.gather(*turns)]
+    assert found.count("charged") == 8

@@ -14,11 +14,16 @@ _CLIENTS = 4
 _POLICIES = ["queue"] * 4 + ["reject", "interrupt", "steer"]
 
 
+def order_to_die(journal, slot):
+    return journal.path.with_name(f"die-{slot}")
+
+
 async def serve(store, journal, slot, seed, sessions, unfenced):
     logging.getLogger("stateline").setLevel(logging.ERROR)
     if unfenced:
         faults.switch_off_fencing()
     rng = random.Random(seed)
+    store = faults.dying_in_a_batch(store, order_to_die(journal, slot), rng)
     agent = shop(
         store, journal, pause=lambda place: asyncio.sleep(rng.uniform(0, 0.05)), lease_seconds=LEASE_SECONDS
     )

@@ -50,7 +50,7 @@ class Counting:
     def __init__(self, location):
         self._store = open_store(location)
         self._rows = self._bytes = self.written = self.snapshots = 0
-        for name in ("row", "rows", "namespaces", "renew", "poll", "erase", "close"):
+        for name in ("row", "rows", "namespaces", "renew", "poll", "erase", "close", "checks_tips"):
             setattr(self, name, getattr(self._store, name))
 
     def take(self):

@@ -10,8 +10,6 @@ import sqlite3
 import subprocess
 import tempfile
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -217,21 +215,6 @@ def test_a_held_lock_fails_writes_in_the_end_and_never_blocks_reads(path):
         assert log(store) == [b"first"]
     add(store, b"next")
     assert log(store) == [b"first", b"next"]
-
-
-def test_a_bad_write_does_not_fail_those_that_share_its_transaction(path):
-    store = SQLiteStore(path)
-    writes = [
-        Write(Branch(number, "ns", f"s{number}", "main"), 0, [Record(b"x", marks)], create=True)
-        for number, marks in enumerate([[1], [2, 2], [3]])
-    ]
-    with ThreadPoolExecutor(3) as pool, store._writer.lock:
-        futures = [pool.submit(store.append, [write]) for write in writes]
-        while len(store._writer.jobs) < 3:
-            time.sleep(0.001)
-    assert futures[0].result() and futures[2].result()
-    assert isinstance(futures[1].exception(), StoreError)
-    assert store.poll([0, 1, 2], 0) == {0: 1, 2: 1}
 
 
 @pytest.mark.parametrize("attempt", range(4))

@@ -397,8 +397,10 @@ async def send(
     id, branch, deps = new_id() if id is None else id, options.get("branch", "main"), options.get("deps")
     sender = client(agent, id, branch, deps=deps, output=output, owner=options.get("owner"), channel=channel)
     memory, config = as_patch(options.get("memory"), "memory"), as_patch(options.get("config"), "config")
+    if memory is not None or config is not None:
+        input = replace(input, update=replace(input.update, memory=memory, config=config))
     submission = submissions.Submission(
-        replace(input, update=replace(input.update, memory=memory, config=config)),
+        input,
         None if key is None else check_id(key, "key"),
         agent.initial if initial is None else initial,
         options.get("session_type", "text"),

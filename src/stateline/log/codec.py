@@ -24,6 +24,7 @@ _DICTIONARY = zstandard.ZstdCompressionDict(
     dict_type=zstandard.DICT_TYPE_RAWCONTENT,
 )
 _MAGIC = zstandard.FRAME_HEADER[0]
+_END = b"the end"
 
 
 class _Coders(threading.local):
@@ -51,11 +52,17 @@ def unpack(body: bytes) -> bytes:
 
 def unpack_lines(bodies: Sequence[bytes]) -> list[bytes]:
     """Return the lines of all the texts joined together. One stream is faster than a call for each frame."""
-    if not all(body and body[0] == _MAGIC for body in bodies):
+    # The fifth byte says whether a frame states its size, as all that `pack` makes do.
+    if not all(len(body) > 4 and body[0] == _MAGIC and body[4] & 0xE0 for body in bodies):
         return io.BytesIO(b"".join(map(unpack, bodies))).readlines()
-    unpack(bodies[-1])  # A stream does not notice that its last frame is cut short.
+    # A stream does not notice that a frame never ends, so a last one shows that all before it were whole.
+    frames = b"".join([*bodies, pack(_END)])
     try:
-        stream = _coders.decompressor.stream_reader(b"".join(bodies), read_across_frames=True)
-        return io.BufferedReader(stream, 2**16).readlines()
+        stream = _coders.decompressor.stream_reader(frames, read_across_frames=True)
+        lines = io.BufferedReader(stream, 2**16).readlines()
     except zstandard.ZstdError as error:
         raise ValueError(error) from error
+    if not (lines and lines[-1].endswith(_END)):
+        raise ValueError("A frame is cut short.")
+    lines[-1] = lines[-1].removesuffix(_END)
+    return lines

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from stateline.clock import Clock
+from stateline.log.appender import appender_of
 from stateline.log.cache import Cache
 from stateline.log.head import Head
 from stateline.log.leases import Leases
+from stateline.log.lines import Lines
 from stateline.log.migrations import Versions
 from stateline.log.reader import Log, not_found
 from stateline.log.subscriptions import Subscriptions
@@ -26,6 +28,8 @@ logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
 _THREADS = 32
+_REMEMBERED_BRANCHES = 20_000
+_DISTRUST_WRITES = 50
 
 
 class Ledger:
@@ -50,9 +54,12 @@ class Ledger:
     def _start_afresh(self) -> None:
         self.cache = Cache(self.store, self._cache_bytes)
         self.subscriptions, self.leases = Subscriptions(self.store, self.cache), Leases(self.store)
-        # Reads and writes are limited apart, and for each ledger, so that a locked database stalls only
-        # its own writes.
-        self.readers, self.writers = Workers(_THREADS), Workers(_THREADS)
+        # Reads and writes have separate threads, so that a locked database stalls only its own writes.
+        self.readers, self.appender, self.lines = Workers(_THREADS), appender_of(self.store), Lines()
+        self._branches: dict[tuple[str, str], Branch] = {}
+        """The branches that this process wrote to lately, by session and name."""
+        self._distrust = 0
+        """How many more writes read the row first, because another process was seen to write too."""
         self._retries: set[asyncio.Task[None]] = set()
 
     def new_session(self, id: str, owner: str | None, ttl: float | None) -> Head:
@@ -61,12 +68,34 @@ class Ledger:
             Log(self.store, [Branch(new_branch_id(), self.namespace, id, "main", None, 0, owner, ttl)])
         )
 
+    def remember(self, head: Head) -> None:
+        """Cache a head that this process has just written."""
+        if len(self._branches) >= _REMEMBERED_BRANCHES:
+            self._branches.clear()
+        self._branches[head.log.branch.session, head.log.branch.name] = head.log.branch
+        self.cache.put(head)
+
+    def likely_head(self, session: str, name: str) -> Head | None:
+        """The head that this process last wrote, if a write may build on it without reading the row first.
+
+        That needs a store which refuses the write if the guess was wrong, even after a failover.
+        """
+        if self._distrust:
+            self._distrust -= 1
+            return None
+        branch = self._branches.get((session, name))
+        return self.cache.get(branch.id) if branch and getattr(self.store, "checks_tips", False) else None
+
+    def distrust_cache(self) -> None:
+        """A wrong guess costs a refused append, which is dearer than the read that a right one saves."""
+        self._distrust = _DISTRUST_WRITES
+
     async def rows(self, query: Query) -> list[Row]:
         return await self.readers.run(self.leases.note_outage, self.store.rows, query)
 
     async def erase(self, rows: Sequence[Row]) -> bool:
         try:
-            return await self.writers.run(self.store.erase, rows)
+            return await self.appender.workers.run(self.store.erase, rows)
         finally:
             for row in rows:
                 self.cache.drop(row.branch.id)

@@ -8,6 +8,7 @@ from stateline.log.head import Head
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.schema import Migration, as_schema, migrated
 from stateline.state.values import Json, copy
+from stateline.state.working_copy import WorkingCopy
 
 
 class SchemaMismatch(SchemaError):
@@ -46,12 +47,12 @@ class Versions:
             head.checked = head.doc["memory"] if self.foreign(head.doc) else self._upgraded(head)
         return head.checked
 
-    def load(self, head: Head) -> Any:
+    def load(self, head: Head, loader: WorkingCopy | None = None) -> Any:
         """A private copy of the head's memory, as the user's type."""
         if self.foreign(head.doc):
             return copy(head.doc["memory"])
         try:
-            return self.schema.load(self.memory(head))
+            return (loader or self.schema).load(self.memory(head))
         except StateValidationError as error:  # It was valid before, so a validator depends on outside state.
             head.checked = None
             raise _mismatch(head, error) from error

@@ -1,6 +1,7 @@
 """Turning commits into the `Write` that a store takes. Nothing here reads or writes the store."""
 
-import secrets
+import os
+from binascii import b2a_base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from stateline.log import codec
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
-from stateline.stores import Write
+from stateline.stores.base import Write, WriteAfterTip
 
 
 @dataclass(slots=True)
@@ -46,14 +47,17 @@ def prepare(tx: Transaction, *, create: bool = False) -> Prepared:
 
 def encode(head: Head, entries: Sequence[Entry], *, create: bool = False) -> Prepared:
     """Give each commit a nonce and encode it. The last one gets a snapshot if one is due."""
-    encoded = [entry._replace(nonce=secrets.token_urlsafe(3)).encode() for entry in entries]
-    entries, records = [entry for entry, _ in encoded], [record for _, record in encoded]
+    encoded, records, size, tip = [], [], 0, head.tip
+    for version, time, _, *rest in entries:
+        tip = b2a_base64(os.urandom(3), newline=False).decode()
+        entry, record = Entry._make([version, time, tip, *rest]).encode()
+        encoded.append(entry)
+        records.append(record)
+        size += entry.size
     snapshot = b""
     is_fork = create and head.version  # A fork copies nothing, so its snapshot waits for its next write.
-    if records and not is_fork and head.needs_snapshot(sum(entry.size for entry in entries)):
-        snapshot = to_json(head.doc_after(entries))
+    if records and not is_fork and head.needs_snapshot(size):
+        snapshot = to_json(head.doc_after(encoded))
         records[-1] = records[-1]._replace(snapshot=codec.pack(snapshot))
-    tip = entries[-1].nonce if entries else head.tip
-    return Prepared(
-        head, entries, Write(head.log.branch, head.version, records, create, tip=tip), len(snapshot)
-    )
+    write = WriteAfterTip(head.log.branch, head.version, records, create, tip=tip, after_tip=head.tip)
+    return Prepared(head, encoded, write, len(snapshot))

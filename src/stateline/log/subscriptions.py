@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -21,13 +22,16 @@ from stateline.threads import POLL_SECONDS, Chore, call_soon
 logger = logging.getLogger("stateline")
 
 _RETRY_SECONDS = 1
+_RECENT = 8
 
 
 class Subscription:
-    """Follows one branch. It keeps only the newest head, so a slow reader uses no more memory."""
+    """Follows one branch. It keeps only the newest head and a few commits, however slow its reader is."""
 
     def __init__(self, head: Head, matters: Callable[[Head], bool] | None) -> None:
         self.head, self.erased = head, False
+        self.recent: deque[Entry] = deque(maxlen=_RECENT)
+        """The commits that lead up to `head`, as far as this process made them. They need not be read."""
         self._matters, self._loop, self._moved = matters, asyncio.get_running_loop(), asyncio.Event()
 
     async def wait(self, seconds: float | None = None) -> None:
@@ -51,15 +55,18 @@ class Subscription:
     def wake(self) -> None:
         self._moved.set()
 
-    def deliver(self, head: Head | None, loop: asyncio.AbstractEventLoop | None) -> None:
+    def deliver(self, head: Head | None, entries: Sequence[Entry], loop: object) -> None:
         """Take a head, or None if the branch was erased. `loop` is the caller's, who may be on any thread."""
         if loop is not self._loop:
-            call_soon(self._loop, self.deliver, head, self._loop)
+            call_soon(self._loop, self.deliver, head, entries, self._loop)
         elif head is None:
             self.erased = True
             self.wake()
         elif head.version > self.head.version:
+            if head.version - len(entries) != self.head.version:
+                self.recent.clear()
             self.head = head
+            self.recent += entries
             if not self._matters or self._matters(head):
                 self.wake()
 
@@ -78,6 +85,8 @@ class Subscriptions(Chore):
         super().__init__("stateline-monitor", "check for commits", pause=0)  # `Store.poll` does the waiting.
         self._store, self._cache = store, cache
         self.followed: dict[int, _Followed] = {}
+        self.writing: dict[int, int] = {}
+        """The version that this process is appending to each branch. The writer will publish it."""
         self.handler: Callable[[Head, Sequence[Entry]], Awaitable[None]] | None = None
         """Hears this process's commits on every branch. Whoever made a commit awaits it, by `announce`."""
 
@@ -98,14 +107,16 @@ class Subscriptions(Chore):
                 if not followed.subscribers:
                     del self.followed[branch.id]
 
-    def publish(self, branch: int, head: Head | None, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    def publish(
+        self, branch: int, head: Head | None, entries: Sequence[Entry] = (), loop: object = None
+    ) -> None:
         with self._lock:
             if not (followed := self.followed.get(branch)):
                 return
             followed.version = head.version if head else followed.version
             subscribers = list(followed.subscribers)
         for subscription in subscribers:
-            subscription.deliver(head, loop)
+            subscription.deliver(head, entries, loop)
 
     async def announce(self, head: Head, entries: Sequence[Entry]) -> None:
         if self.handler and entries:
@@ -118,7 +129,7 @@ class Subscriptions(Chore):
         followed = dict(self.followed)
         versions = self._store.poll(list(followed), POLL_SECONDS)
         for id, one in followed.items():
-            moved_or_gone = versions.get(id, one.version + 1) > one.version
+            moved_or_gone = id not in versions or versions[id] > max(self.writing.get(id, 0), one.version)
             if moved_or_gone and id in self.followed and time.monotonic() >= one.retry_at:
                 try:
                     self.publish(id, self._load(one.branch))

@@ -4,6 +4,7 @@ It stores nothing, and depends only on its head and the time that it is given. A
 throws it away and builds another on the newer head.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from stateline.log.commit import Doc, Entry
 from stateline.log.config import check_config
 from stateline.log.head import Head
 from stateline.log.migrations import SchemaMismatch, Versions
-from stateline.log.update import Update
+from stateline.log.update import NO_UPDATE, Update
 from stateline.state import limits
 from stateline.state.changes import diff
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
@@ -22,6 +23,9 @@ from stateline.state.messages import Message, RemoveMessage
 from stateline.state.schema import MEMORY
 from stateline.state.values import DELETE, Json, same
 from stateline.stores.base import Lease, Row
+
+LARGE_BYTES = 64 * 1024
+"""A smaller memory is quicker to validate and load whole than in parts."""
 
 
 class WorkRules(Protocol):
@@ -34,9 +38,16 @@ class WorkRules(Protocol):
         """Whether a call is waiting, and the time at which the branch next needs a worker, if any."""
 
 
+class WouldBlock(Exception):
+    """A transaction on the event loop needs to read the store or to run the user's code. Use a thread."""
+
+
 class Transaction:
-    def __init__(self, row: Row, head: Head, versions: Versions, rules: WorkRules, now: float) -> None:
+    def __init__(
+        self, row: Row, head: Head, versions: Versions, rules: WorkRules, now: float, may_block: bool = True
+    ) -> None:
         self.row, self.head, self.versions, self.rules, self.now = row, head, versions, rules, now
+        self._may_block = may_block
         self.doc: Doc = dict(head.doc)
         """The new document. Its values are shared with the head, so replace them and never mutate them."""
         self.entries: list[Entry] = []
@@ -58,8 +69,15 @@ class Transaction:
         if head.version and not versions.foreign(head.doc):
             self._migrate()
         self._migrations = len(self.entries)
+        self._size = head.snapshot_size + head.replay_size if head.version and not self.entries else math.inf
+        """An upper bound on the bytes of the memory. The log since the last snapshot holds all of it."""
+
+    def _blocks(self, condition: object = True) -> None:
+        if condition and not self._may_block:
+            raise WouldBlock
 
     def _migrate(self) -> None:
+        self._blocks(self.head.checked is None)
         try:
             memory = self.versions.memory(self.head)
         except SchemaError as mismatch:
@@ -86,6 +104,7 @@ class Transaction:
         """Return the commit that already used an idempotency key. If there is none, this commit uses it."""
         if key is None:
             return None
+        self._blocks()
         first = self.head.log.keyed(key, self.head.version)
         if not first:
             self._key = key, digest
@@ -113,6 +132,8 @@ class Transaction:
 
     def update(self, update: Update) -> None:
         """Apply all of an update, or raise and apply none of it."""
+        if update is NO_UPDATE:
+            return
         self.doc.update(self.check(update))
         if update.goto is DELETE:
             self.doc.pop("goto", None)
@@ -137,13 +158,26 @@ class Transaction:
             return self.doc["memory"], []
         if base is self.doc["memory"]:
             return edit, []
-        return self.merged(base, self.versions.schema.check(edit), draft=True)
+        self.require_schema()
+        return self.merged(base, self._check_memory(edit), draft=True)
 
     def _validated(self, memory: Json) -> Doc:
         self.require_schema()
-        return {"memory": self.versions.schema.check(memory), "schema": self.versions.stamp}
+        return {"memory": self._check_memory(memory), "schema": self.versions.stamp}
+
+    def _check_memory(self, memory: Json) -> Json:
+        """Validate only what differs from the current memory, if that one is known to be valid."""
+        schema = self.versions.schema
+        if self.mismatch or not LARGE_BYTES < self._size <= limits.MEMORY_BYTES:
+            self._size = math.inf
+            return schema.check(memory)
+        checked, added = schema.check_change(self.doc["memory"], memory, limits.MEMORY_BYTES - self._size)
+        self._size += added
+        return checked
 
     def require_schema(self) -> None:
+        """Raise unless this code can change the memory."""
+        self._blocks(self.versions.schema.runs_user_code)
         self._require_mendable()
         if self.versions.foreign(self.doc):
             raise SchemaError(
@@ -166,21 +200,28 @@ class Transaction:
     def find(self, ids: Collection[str]) -> Mapping[str, tuple[int, Message] | None]:
         """Return the slot and content of these messages, as this transaction leaves them."""
         if unknown := [id for id in ids if id not in self._known]:
+            self._blocks()
             self._known |= dict.fromkeys(unknown) | self.head.locate(unknown)
         return self._known
 
     def edited_since(self, version: int, *, before_slot: int) -> bool:
         """Whether a commit after that version replaced or removed a message before that slot."""
+        self._blocks()
         entries = self.head.log.entries(version, self.head.version)
         return any(slot < before_slot for entry in entries for slot, _ in entry.edits)
 
     def _new_among(self, messages: Sequence[Message | RemoveMessage]) -> list[Message]:
-        """Return the messages that would be added. Raise if one that is to be removed does not exist."""
+        """Return the messages that would be added, or that would newly answer a call.
+
+        Raise if one that is to be removed does not exist.
+        """
         known, new = self.find([message.id for message in messages]), dict[str, Message]()
         for index, message in enumerate(messages):
-            if isinstance(message, Message) and not known[message.id]:
-                new[message.id] = message
-            elif not known[message.id] and message.id not in new:
+            old = known[message.id]
+            if isinstance(message, Message):
+                if not old or message.tool_call_id not in (None, old[1].tool_call_id):
+                    new[message.id] = message
+            elif not old and message.id not in new:
                 raise StateValidationError.at(f"messages.{index}", f"no message has the id {message.id!r}")
         return list(new.values())
 
@@ -211,7 +252,7 @@ class Transaction:
         """Close the commit being built, if it holds anything, and start the next."""
         if "summary" in self.doc and any(slot < self.doc["summary"]["slot"] for slot in self._edits):
             del self.doc["summary"]  # The summary would still tell the model what was changed or removed.
-        changes = list(diff(self._sealed, self.doc))
+        changes = diff(self._sealed, self.doc)
         if not (changes or self._edits or self.note or self._key):
             return
         if self.mismatch and not self.must_land:

@@ -81,6 +81,7 @@ class Update:
         return digest(parts, *more)
 
 
+NO_UPDATE = Update()
 _PATCHES = ("memory", "config", "metadata")
 
 

@@ -8,8 +8,8 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from stateline.log.commit import Entry
@@ -22,13 +22,13 @@ from stateline.otel import Attributes, span
 from stateline.state.errors import ConflictError, SessionExistsError
 from stateline.state.limits import check_addressable
 from stateline.stores import Row
-from stateline.threads import shared_lock
 
 T = TypeVar("T")
 Intent = Callable[[Transaction], T]
 
 _RACE_SECONDS = 60
 _SLOW_INTENT_SECONDS = 1
+_entries = attrgetter("entries")
 
 
 class Written(NamedTuple, Generic[T]):
@@ -39,15 +39,25 @@ class Written(NamedTuple, Generic[T]):
     """What the intent returned."""
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(NamedTuple):
     """One branch of a write."""
 
     ref: Ref
     new: Callable[[], Head] | None = None
     """If the branch is missing, it is created from the head that this returns."""
     known: tuple[Row, Head] | None = None
-    """Pass the last known row and head to skip the first read. If they are stale, the write is retried."""
+    """The row and head as they probably are. The first try builds on them, on the event loop, without a read.
+
+    So the intent may use only the transaction's own methods, which raise `WouldBlock` rather than block.
+    """
+
+
+def likely(ref: Ref) -> tuple[Row, Head] | None:
+    """A value for `known`: the branch as this process left it, with no lease."""
+    head = ref.ledger.likely_head(ref.session, ref.name)
+    if head and ref.owner in (None, head.log.branch.owner) and ref.pinned in (None, head.log.branch):
+        return Row(head.log.branch, head.version, 0), head
+    return None
 
 
 async def write(
@@ -60,10 +70,10 @@ async def write(
     announce: bool = True,
 ) -> Written[T]:
     """Commit what `intent` does to one branch. The options are those of `Target` and `write_together`."""
-    [written] = await write_together(
-        [Target(ref, new, known)], lambda txs: intent(txs[0]), on_written=on_written, announce=announce
-    )
-    return written
+    targets = [Target(ref, new, known)]
+    return (
+        await write_together(targets, lambda txs: intent(txs[0]), on_written=on_written, announce=announce)
+    )[0]
 
 
 async def write_together(
@@ -79,26 +89,31 @@ async def write_together(
     `announce=False` to run the handlers yourself, by `Subscriptions.announce`.
     """
     ledger, began, pause = targets[0].ref.ledger, time.monotonic(), 0.001
-    trust_known = any(target.known for target in targets)
-    async with _Queue(targets) as queue:
-        while True:
+    written: list[Written[T]] = []
+    place = ledger.lines.join({(ref.session, ref.name) for ref, _, _ in targets})
+    try:
+        if place.ahead:
+            await place.wait()
+        if quick := _prepare_on_loop(ledger, targets, intent):
+            written = await _append(ledger, *quick, began, on_written)
+            if not written:
+                ledger.distrust_cache()
+        while not written:
             # An intent may run the user's code, which may itself be waiting for a write to this branch.
-            patience = asyncio.get_running_loop().call_later(_SLOW_INTENT_SECONDS, queue.leave)
+            patience = asyncio.get_running_loop().call_later(_SLOW_INTENT_SECONDS, place.leave)
             try:
-                parts, result = await ledger.readers.run(_prepare, targets, intent, trust_known, since=began)
+                prepared = await ledger.readers.run(_prepare, targets, intent, since=began)
             finally:
                 patience.cancel()
-            # Only an append proves that a known head was current.
-            unproven = trust_known and all(part.is_empty for part in parts)
-            if not unproven and (written := await _append(ledger, parts, result, began, on_written)):
+            if written := await _append(ledger, *prepared, began, on_written):
                 break
             if time.monotonic() > began + _RACE_SECONDS:
-                raise ConflictError(
-                    f"Other writers kept winning the race for session {targets[0].ref.session!r}."
-                )
-            if not trust_known:
-                await asyncio.sleep(random.uniform(0, pause))
-            trust_known, pause = False, min(pause * 2, 0.02)
+                session = targets[0].ref.session
+                raise ConflictError(f"Other writers kept winning the race for session {session!r}.")
+            await asyncio.sleep(random.uniform(0, pause))
+            pause = min(pause * 2, 0.02)
+    finally:
+        place.leave()
     for head, entries, _ in written if announce else ():
         await ledger.subscriptions.announce(head, entries)
     return written
@@ -123,28 +138,48 @@ async def create(ledger: Ledger, head: Head, intent: Intent[T]) -> Written[T]:
     raise not_found(branch.session, head.log.lineage[1].name)
 
 
+def _prepare_on_loop(
+    ledger: Ledger, targets: Sequence[Target], intent: Callable[[Sequence[Transaction]], T]
+) -> tuple[list[Prepared], T] | None:
+    """Prepare the write on the known heads. Return None if it must be prepared on a thread instead."""
+    txs = []
+    try:
+        for _, _, known in targets:
+            # Another write of this process may have moved the branch while this one stood in line.
+            if not known or (ledger.cache.get(known[0].branch.id) or known[1]).version != known[0].version:
+                return None
+            txs.append(_begin(ledger, *known, may_block=False))
+        result = intent(txs)
+        parts = list(map(prepare, txs))
+    except (
+        Exception
+    ):  # Only an append proves that the heads were current, so an error counts for nothing yet.
+        return None
+    return (parts, result) if all(map(_entries, parts)) else None
+
+
 def _prepare(
-    targets: Sequence[Target], intent: Callable[[Sequence[Transaction]], T], trust_known: bool
+    targets: Sequence[Target], intent: Callable[[Sequence[Transaction]], T]
 ) -> tuple[list[Prepared], T]:
     txs, missing = [], []
     for target in targets:
-        ref, row = target.ref, None
-        if trust_known and target.known:
-            row, head = target.known
-        elif row := ref.find_row():
-            head = ref.ledger.cache.current(row)
+        ledger = target.ref.ledger
+        if row := target.ref.find_row():
+            if (cached := ledger.cache.get(row.branch.id)) and cached.version != row.version:
+                ledger.distrust_cache()
+            head = ledger.cache.current(row)
         elif target.new:
             head = target.new()
         else:
-            raise ref.not_found()
-        txs.append(_begin(ref.ledger, row or _unstored(head), head))
+            raise target.ref.not_found()
+        txs.append(_begin(ledger, row or _unstored(head), head))
         missing.append(row is None)
     result = intent(txs)
     return [prepare(tx, create=create) for tx, create in zip(txs, missing, strict=True)], result
 
 
-def _begin(ledger: Ledger, row: Row, head: Head) -> Transaction:
-    return Transaction(row, head, ledger.versions, ledger.rules, ledger.clock.now())
+def _begin(ledger: Ledger, row: Row, head: Head, *, may_block: bool = True) -> Transaction:
+    return Transaction(row, head, ledger.versions, ledger.rules, ledger.clock.now(), may_block)
 
 
 def _unstored(head: Head) -> Row:
@@ -167,55 +202,31 @@ async def _append(
         for part in parts:
             written.append(Written(head := part.head(), part.entries, result))
             if not part.is_empty:
-                ledger.cache.put(head)
-                ledger.subscriptions.publish(head.log.branch.id, head, asyncio.get_running_loop())
+                ledger.remember(head)
+                ledger.subscriptions.publish(
+                    head.log.branch.id, head, part.entries, asyncio.get_running_loop()
+                )
             if on_written:
                 on_written(written[-1])
 
-    # All writers lock the rows in the same order, so that none deadlock.
-    writes = sorted((part.write for part in parts if not part.is_empty), key=lambda write: write.branch.id)
+    writes = [part.write for part in parts if not part.is_empty]
     if not writes:
         publish()
         return written
     with span("commit", partial(_span_attributes, parts[0])) as current:
-        appended = ledger.writers.run(ledger.store.append, writes, since=began)
+        appended, writing = ledger.appender.append(writes, began), ledger.subscriptions.writing
+        for write in writes:
+            writing[write.branch.id] = write.after + len(write.records)
         try:
             await appended
         finally:
             if appended.done() and not appended.exception() and appended.result():
                 publish()
+            for write in writes:
+                writing.pop(write.branch.id, None)
         if not written:
             current.set(lambda: {"stateline.commit.lost_race": True})
     return written
-
-
-class _Queue:
-    """Makes one event loop's writers of a branch take turns, in order of arrival.
-
-    This spares them from racing each other. It is the store's check of the head that keeps the data safe.
-    """
-
-    def __init__(self, targets: Sequence[Target]) -> None:
-        names = sorted({(target.ref.session, target.ref.name) for target in targets})
-        self._locks = [shared_lock(targets[0].ref.ledger, *name) for name in names]
-        self._held: list[asyncio.Lock] = []
-
-    async def __aenter__(self) -> "_Queue":
-        try:
-            for lock in self._locks:
-                await lock.acquire()
-                self._held.append(lock)
-        except BaseException:
-            self.leave()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.leave()
-
-    def leave(self) -> None:
-        while self._held:
-            self._held.pop().release()
 
 
 def _span_attributes(part: Prepared) -> Attributes:

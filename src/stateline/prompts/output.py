@@ -9,7 +9,7 @@ from typing import Any
 
 from stateline.state.errors import SchemaError
 from stateline.tools.parameters import ArgumentError, SchemaParameters, Typed, object_of, read_object
-from stateline.turns.records import Purpose
+from stateline.turns.records import NO_PURPOSE, Purpose
 
 
 class OutputError(ArgumentError):
@@ -67,7 +67,7 @@ def as_purpose(output: Output | None) -> Purpose:
     """What a turn's record says about the type of its answer."""
     if output and output.schema:
         return Purpose(output=json.dumps(output.schema))
-    return Purpose(wants_text=output is not None)
+    return Purpose(wants_text=True) if output else NO_PURPOSE
 
 
 @lru_cache(maxsize=256)

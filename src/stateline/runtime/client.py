@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from stateline.log import writer
@@ -183,9 +182,13 @@ class Client:
                 job = self.job if wanted in (None, t.turn_id) else Job(self.job.ref, self.job.deps)
                 driver = Driver(self.spec, job, worker, written)
 
+        # Only an idle branch is known to have no lease. A failed `expect` reads the log, which blocks.
+        known = None if is_claim or self.job.expect is not None else writer.likely(self.job.ref)
+        if known and Work(known[1].doc).status == "running":
+            known = None
         try:
             head, entries, (result, _) = await writer.write(
-                self.job.ref, intent, new=new, on_written=on_written, announce=False
+                self.job.ref, intent, new=new, known=known, on_written=on_written, announce=False
             )
         except asyncio.CancelledError as cancelled:
             if driver:
@@ -222,7 +225,7 @@ class Client:
             commits.wake()
 
         branch = head.log.branch
-        self.job = replace(self.job, ref=Ref.to(self._ledger, branch))
+        self.job = self.job._replace(ref=Ref.to(self._ledger, branch))
         # Once the turn is next, the lease is reserved under its id for as long as this caller lives.
         with (
             self._ledger.leases.renewing(branch.id, ticket.turn, self.spec.handover),

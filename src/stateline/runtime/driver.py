@@ -10,8 +10,8 @@ import logging
 import math
 import time
 from collections.abc import Coroutine, Sequence
-from contextvars import ContextVar
-from dataclasses import astuple, replace
+from contextvars import ContextVar, copy_context
+from dataclasses import replace
 from typing import Any
 
 from stateline.log import writer
@@ -21,9 +21,9 @@ from stateline.log.ledger import Ref
 from stateline.log.reader import lost
 from stateline.log.transaction import Transaction
 from stateline.log.writer import Written
-from stateline.models.base import Usage
 from stateline.runtime.effects import Effects
 from stateline.runtime.events import ErrorEvent, Event, TurnEndEvent
+from stateline.runtime.model_step import NO_USAGE
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import assemble, progress_of
@@ -36,7 +36,7 @@ from stateline.turns.admission import Ticket
 from stateline.turns.machine import LeaseLost
 from stateline.turns.outcomes import ModelReplied, ToolReturned, TurnCutShort, WorkerLeft
 from stateline.turns.records import Running, StopReason
-from stateline.turns.steps import Announce, Effect, Outcome, RunTool, Stop, Worker
+from stateline.turns.steps import Announce, Effect, Outcome, RunTool, ScreenTrigger, Stop, Worker
 from stateline.turns.work import Transition, Work
 
 logger = logging.getLogger("stateline")
@@ -59,7 +59,7 @@ class Driver:
             self._ledger.leases.renewing(self._branch.id, worker.token, worker.lease_seconds)
         )
         self._commits = self._holding.enter_context(self._ledger.subscriptions.follow(head))
-        job = replace(job, ref=Ref.to(self._ledger, self._branch))
+        job = job._replace(ref=Ref.to(self._ledger, self._branch))
         self._turn = RunningTurn(spec, job, turn.id, head, self._commits.wake)
         self._effects = Effects(self._turn)
         self._in_flight: dict[Effect, asyncio.Task[Outcome | None]] = {}
@@ -69,6 +69,7 @@ class Driver:
     async def run(self, cancelled: BaseException | None = None) -> None:
         """Run the turn to its end. If the caller was `cancelled` as it took the lease, only close it."""
         held = held_leases.set((*held_leases.get(), self._worker.token))
+        self._context = copy_context()
         try:
             self._publish(self._opened.head, self._opened.entries)
             try:
@@ -134,7 +135,9 @@ class Driver:
                 self._turn.outcomes.append((outcome, None))
             self._commits.wake()
 
-        self._in_flight[effect] = task = asyncio.create_task(work)
+        # A context variable that a trigger's handler sets, such as a tenant, holds for the whole turn.
+        context = self._context if isinstance(effect, ScreenTrigger) else self._context.copy()
+        self._in_flight[effect] = task = asyncio.create_task(work, context=context)
         task.add_done_callback(done)
 
     async def _commit_next(self) -> None:
@@ -146,7 +149,7 @@ class Driver:
 
     async def _commit(self, outcome: Outcome, *, dequeue: bool = False) -> None:
         seen, model = self._turn.head, self._effects.model
-        usage = astuple(model.usage)
+        usage = list(vars(model.usage).values())
 
         def intent(tx: Transaction) -> Transition:
             if tx.head.version < seen.version:
@@ -157,7 +160,7 @@ class Driver:
 
         def on_written(written: Written[Transition]) -> None:
             head, entries, transition = written
-            self._turn.head, model.usage = head, Usage()
+            self._turn.head, model.usage = head, NO_USAGE
             if dequeue:
                 self._turn.outcomes.popleft()
             if isinstance(outcome, ModelReplied):
@@ -250,7 +253,8 @@ class Driver:
                 if stop if left is None else left <= 0:
                     return
                 if self._tasks(RunTool):
-                    await self._commits.wait(left)
+                    retry = self._ledger.clock.lapse_check if self._turn.outcomes else None
+                    await self._commits.wait(retry if left is None else left)
 
     async def _commit_results(self) -> None:
         """Commit the tools' results that are in the queue, and drop every other outcome."""

@@ -25,7 +25,7 @@ def read(
         return ticket, head
     entries: list[Entry] = []
     for entry in head.log.scan(ticket.since, head.version):
-        if entry.note.get("joined", [None])[0] == ticket.turn:  # The input steered another turn.
+        if entry.note.get("joined", [None])[0] == ticket.turn:  # Another turn took this input over.
             return Ticket(entry.turn or "", entry.note["joined"][1] - 1), head
         if entry.turn == ticket.turn:
             entries.append(entry)

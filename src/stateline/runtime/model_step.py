@@ -28,6 +28,7 @@ from stateline.turns.steps import AskModel
 logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
+NO_USAGE = Usage()
 _TRIES = 3
 _LEAST_SUMMARY_BUDGET = 500
 
@@ -61,7 +62,7 @@ class Answer:
 class ModelStep:
     def __init__(self, turn: RunningTurn) -> None:
         self._turn, self._spec = turn, turn.spec
-        self.usage = Usage()
+        self.usage = NO_USAGE
         """The tokens that no commit has recorded yet."""
         self.streaming: Answer | None = None
         """The reply that no commit holds yet."""
@@ -154,7 +155,8 @@ class ModelStep:
         try:
             async for piece in stream:
                 if isinstance(piece, Reply):
-                    answer.reply, self.usage, ended = piece, self.usage + piece.usage, True
+                    answer.reply, ended = piece, True
+                    self.usage = piece.usage if self.usage is NO_USAGE else self.usage + piece.usage
                 elif piece:
                     if (size := size + len(piece)) > limits.MESSAGE_BYTES // 8:
                         raise ModelError(f"{model.name} wrote {size:,} characters and did not stop.")

@@ -1,8 +1,7 @@
 """What the runtime is given: the agent's settings (`Spec`), and what one caller brings (`Job`)."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stateline.flows import Graph
 from stateline.log.ledger import Ledger, Ref
@@ -19,8 +18,7 @@ Dispatch = Callable[[str, str], Awaitable[None]]
 """Tells the workers that a session's branch has work. Telling them twice does no harm."""
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(NamedTuple):
     """An agent's settings as they were when a call began."""
 
     agent: object
@@ -59,8 +57,7 @@ class Spec:
         return self.other_models[name]
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """What a caller brings to a turn. None of it is stored, except the schema of `output`."""
 
     ref: Ref

@@ -28,17 +28,15 @@ class ToolSteps:
     async def invalid(self, calls: Mapping[str, Call]) -> dict[str, str]:
         """Validate the calls' arguments and keep them for the run. Return what is wrong, by key."""
         problems = {}
-
-        def validate() -> None:
-            for key, call in calls.items():
-                if key not in self._arguments and (tool := self._turn.spec.tool(call.tool)):
-                    try:
+        for key, call in calls.items():
+            if key not in self._arguments and (tool := self._turn.spec.tool(call.tool)):
+                try:
+                    if tool.parsing_may_block:
+                        self._arguments[key] = await call_user(tool.parse, call.arguments)
+                    else:
                         self._arguments[key] = tool.parse(call.arguments)
-                    except ArgumentError as error:
-                        problems[key] = str(error)
-
-        if not calls.keys() <= self._arguments.keys():
-            await call_user(validate)  # On a thread, since the user's validators may block.
+                except ArgumentError as error:
+                    problems[key] = str(error)
         return problems
 
     async def check_approval(self, key: str) -> Outcome:

@@ -83,7 +83,7 @@ async def restore(sessions: Sessions[Any], backup: Backup) -> Outcome:
             return "imported"
         return "unchanged" if same(_content(backup), _content(back_up(sessions, backup.id))) else "conflict"
 
-    return await sessions.ledger.writers.run(store)
+    return await sessions.ledger.appender.workers.run(store)
 
 
 def _writes(backup: Backup, ledger: Ledger) -> Iterator[Write]:

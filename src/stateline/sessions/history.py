@@ -65,9 +65,13 @@ def _said(entry: Entry) -> Content:
 async def watch(ledger: Ledger, head: Head, after: int) -> AsyncGenerator[Commit, None]:
     with ledger.subscriptions.follow(head) as commits:
         while True:
-            async for entry in entries(ledger, head.log, after, (await commits.after(after)).version):
-                after = entry.version
+            newest = (await commits.after(after)).version
+            recent = [entry for entry in commits.recent if entry.version > after]
+            async for entry in entries(ledger, head.log, after, newest - len(recent)):
                 yield entry.commit()
+            for entry in recent:
+                yield entry.commit()
+            after = newest
 
 
 def results_of(head: Head, keys: Collection[str]) -> dict[str, Message]:

@@ -76,7 +76,7 @@ class Session(Generic[M]):
         """One commit. With `expect` it needs that version; with `key` a repeat returns the first outcome."""
         update = Update.of(memory, messages, goto, config, metadata)
         digest = "" if key is None else update.digest()
-        return await self._write(lambda tx: tx.update(update), author, expect, key, digest)
+        return await self._write(lambda tx: tx.update(update), author, expect, key, digest, quick=True)
 
     async def set(
         self,
@@ -204,7 +204,9 @@ class Session(Generic[M]):
         expect: int | None = None,
         key: str | None = None,
         digest: str = "",
+        quick: bool = False,
     ) -> State[M]:
+        """With `quick`, `change` uses only the transaction's own methods, so it may run on the event loop."""
         check_id(author, "author")
         key = None if key is None else check_id(key, "key")
         expect = None if expect is None else check_count(expect, "expect")
@@ -217,7 +219,8 @@ class Session(Generic[M]):
             change(tx)
             return None
 
-        head, _, first_version = await writer.write(self.ref, intent)
+        known = writer.likely(self.ref) if quick and expect is None else None
+        head, _, first_version = await writer.write(self.ref, intent, known=known)
         if first_version:
             head = await self._ledger.readers.run(head.at, first_version)
         return snapshot(head, self._ledger.versions)
@@ -252,6 +255,7 @@ class Guarded(Session[M]):
         expect: int | None = None,
         key: str | None = None,
         digest: str = "",
+        quick: bool = False,
     ) -> State[M]:
         expect = expect if self.expect is None else self.expect
-        return await super()._write(change, author, expect, self._key or key, self._digest or digest)
+        return await super()._write(change, author, expect, self._key or key, self._digest or digest, quick)

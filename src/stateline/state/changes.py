@@ -1,12 +1,15 @@
 """The difference between two JSON values, in the form that commits store."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import compress, count, filterfalse, islice, repeat
+from operator import is_not
 from typing import Literal, NamedTuple
 
 from pydantic_core import to_json
 
 from stateline.state.values import MISSING, Json, Path, same
+
+_FEW, _MANY = 8, 100
 
 
 class Change(NamedTuple):
@@ -17,43 +20,64 @@ class Change(NamedTuple):
     value: Json = None
 
 
-def diff(old: Json, new: Json, path: Path = ()) -> Iterator[Change]:
-    """Yield the changes that turn `old` into `new`. They hold only what differs."""
+def diff(old: Json, new: Json, path: Path = ()) -> list[Change]:
+    """The changes that turn `old` into `new`. They hold only what differs."""
     if isinstance(old, dict) and isinstance(new, dict):
-        yield from (Change("remove", (*path, key)) for key in old if key not in new)
-        for key in _changed_keys(old, new):
-            yield from diff(old.get(key, MISSING), new[key], (*path, key))
-    elif same(old, new):
-        return
-    elif isinstance(old, list) and isinstance(new, list) and old and new:
-        yield from _diff_lists(old, new, path)
-    elif new and isinstance(new, list) and old == []:
-        yield Change("append", path, new)
-    elif isinstance(old, str) and isinstance(new, str) and len(old) > 256 and new.startswith(old):
-        yield Change("append", path, new[len(old) :])
-    else:
-        yield Change("set", path, new)
+        return [] if old is new else _diff_dicts(old, new, path)
+    if same(old, new):
+        return []
+    if isinstance(old, list) and isinstance(new, list) and new:
+        return list(_diff_lists(old, new, path)) if old else [Change("append", path, new)]
+    if isinstance(old, str) and isinstance(new, str) and len(old) > 256 and new.startswith(old):
+        return [Change("append", path, new[len(old) :])]
+    return [Change("set", path, new)]
 
 
-def _changed_keys(old: dict[str, Json], new: dict[str, Json]) -> Iterable[str]:
-    """Return the keys that may differ. `==` equates 1, 1.0 and True, so compare equal values as JSON too."""
-    candidates = [key for key, item in new.items() if old.get(key, MISSING) is not item]
-    equal = {key: new[key] for key in candidates if old.get(key, MISSING) == new[key]}
+def _diff_dicts(old: dict[str, Json], new: dict[str, Json], path: Path) -> list[Change]:
+    changes, suspects, added = [], changed_keys(old, new), 0
+    for key in _unequal(old, new, suspects) if len(suspects) > _FEW else suspects:
+        if key in old:
+            changes += diff(old[key], new[key], (*path, key))
+        else:
+            changes.append(Change("set", (*path, key), new[key]))
+            added += 1
+    if len(old) + added == len(new):
+        return changes
+    return [Change("remove", (*path, key)) for key in filterfalse(new.__contains__, old)] + changes
+
+
+def changed_keys(old: dict[str, Json], new: dict[str, Json]) -> list[str]:
+    """The keys of `new` whose values are not the very objects that `old` has."""
+    if len(new) > _MANY and (keys := list(new))[: len(old)] == list(old):  # This needs no lookups.
+        return [*compress(keys, map(is_not, new.values(), old.values())), *keys[len(old) :]]
+    return list(compress(new, map(is_not, new.values(), map(old.get, new, repeat(MISSING)))))
+
+
+def changed_indexes(old: list[Json], new: list[Json]) -> list[int]:
+    """The indexes of `new` whose values are not the very objects that `old` has there."""
+    return [*compress(count(), map(is_not, old, new)), *range(len(old), len(new))]
+
+
+def _unequal(old: dict[str, Json], new: dict[str, Json], suspects: list[str]) -> Iterable[str]:
+    """Drop the keys whose values are the same. Comparing their JSON shows that the types match too."""
+    equal = {key: new[key] for key in suspects if old.get(key, MISSING) == new[key]}
     if equal and to_json(equal) == to_json({key: old[key] for key in equal}):
-        return [key for key in candidates if key not in equal]
-    return candidates
+        return [key for key in suspects if key not in equal]
+    return suspects
 
 
 def _diff_lists(old: list[Json], new: list[Json], path: Path) -> Iterator[Change]:
-    if not same(old, new[: len(old)]):
-        start = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if not same(a, b)), len(new))
+    suspects = [index for index in changed_indexes(old, new) if index < len(old)]
+    if len(new) < len(old) or not same([old[i] for i in suspects], [new[i] for i in suspects]):
+        start = next((i for i in suspects if not same(old[i], new[i])), len(new))
         removed = _removed_count(old, new, start)
         if removed > len(new):
             yield Change("set", path, new)
             return
         old = old[:start] + old[start + removed :]
         edits = [Change("remove", (*path, start))] * removed
-        edits += [change for i in range(start, len(old)) for change in diff(old[i], new[i], (*path, i))]
+        shifted = (i for i in changed_indexes(old, new) if start <= i < len(old))
+        edits += [change for i in shifted for change in diff(old[i], new[i], (*path, i))]
         if len(edits) > 8 and len(to_json(edits)) > len(to_json(new)):
             yield Change("set", path, new)
             return

@@ -78,7 +78,7 @@ def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
             result = shape.reducer(old if old is None else shape.load(old), _typed_copy(new, shape))
     except StatelineError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         text = f"its reducer raised {type(error).__name__}: {error}"
         raise StateValidationError.at(dotted(path), text, may_quote=True) from error
     return shape.stored(result, path)

@@ -1,6 +1,7 @@
 """A schema decides which memories are valid, and turns stored JSON into the user's type and back."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, get_args
 
@@ -10,9 +11,13 @@ from pydantic_core.core_schema import ErrorType
 
 from stateline.state import limits
 from stateline.state.changes import diff
-from stateline.state.errors import Problem, SchemaError, StateValidationError, suggest
+from stateline.state.errors import Problem, SchemaError, StatelineError, StateValidationError, suggest
+from stateline.state.parts import ANY, WHOLE, Analysis, Part, pruned
+from stateline.state.reducers import Add, Append, Replace
 from stateline.state.shape import FREE, Shape
 from stateline.state.values import Json, Path, copy, dotted, dump, dumps_as, plain, same
+
+_CALLED = ("model_validate_json", "model_dump", "model_copy", "__copy__")
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 MEMORY: Path = ("memory",)
@@ -29,10 +34,31 @@ class Schema:
 
     shape: Shape = FREE
     declared = False
+    parts: Part = WHOLE
+    runs_user_code = True
+    """Whether a change of the memory may call a validator or a reducer of the user's, which could block."""
+
+    def __init__(self) -> None:
+        if type(self) is Schema:  # A subclass has rules of its own, of which nothing is known here.
+            self.parts, self.runs_user_code = ANY, False
 
     def check(self, memory: Json) -> Json:
         """Return the memory as it will be stored, or raise `StateValidationError`."""
         return self._encode(memory)[0]
+
+    def check_change(self, old: Json, new: Json, room: float) -> tuple[Json, float]:
+        """The same as `check(new)`, but it skips what `new` shares with the valid memory `old`.
+
+        `room` is how many bytes may be added within the limit. Also return at most how many were added.
+        """
+        # After a refusal, check the whole memory, so that the error has the right paths.
+        with contextlib.suppress(StatelineError, LookupError, RecursionError):
+            rest, restore = pruned(old, new, self.parts)
+            if rest is not new:
+                checked = self.check(rest)
+                if (added := len(to_json(checked))) <= room:
+                    return new if checked is rest else restore(checked), added
+        return self.check(new), math.inf
 
     def load(self, memory: Json) -> Any:
         """Return a mutable copy of a valid memory."""
@@ -94,6 +120,14 @@ class ModelSchema(Schema):
         self._allows_extras = any(shape.allows_extras for _, shape in shapes)
         self._drops_keys = self._allows_extras or any(shape.has_custom_init for _, shape in shapes)
         self._has_sets = any(shape.holds(Set) for _, shape in shapes)
+        analysis = Analysis(model.__pydantic_core_schema__)
+        # The core schema does not show a model's own versions of the methods that are called here.
+        overrides = any(
+            name in vars(base) for base in model.__mro__ if base is not BaseModel for name in _CALLED
+        )
+        self.parts = WHOLE if overrides else analysis.part()
+        own_reducers = any(shape.reducer not in (None, Add, Append, Replace) for _, shape in shapes)
+        self.runs_user_code = overrides or own_reducers or analysis.runs_user_code()
         self._last_checked: list[tuple[bytes, BaseModel]] = []
         """The model from the last `check`, kept because the next `load` is usually of the same memory."""
 
@@ -132,7 +166,7 @@ class ModelSchema(Schema):
             memory = None if errors[0]["type"] == "json_invalid" else from_json(text)
             problems = [problem for each in errors if (problem := self._problem(each, memory))]
             raise StateValidationError(*dict.fromkeys(problems or [describe(errors[0], MEMORY)])) from None
-        except Exception as error:  # A validator that raised something other than ValueError.
+        except (Exception, SystemExit) as error:  # A validator that raised something other than ValueError.
             reason = f"a validator raised {type(error).__name__}: {error}"
             raise StateValidationError.at("memory", reason, may_quote=True) from error
 
@@ -216,7 +250,7 @@ def migrated(memory: Json, version: int, migrations: Sequence[Migration]) -> Jso
         name = f"Migration {getattr(migration, '__name__', number)} (schema {number} to {number + 1})"
         try:
             result = migration(copy(memory))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise SchemaError(f"{name} raised {type(error).__name__}: {error}") from error
         if not isinstance(result, Mapping):
             raise SchemaError(f"{name} must return a dict, not {type(result).__name__}.")

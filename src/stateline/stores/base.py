@@ -82,6 +82,13 @@ class Write:
     """Identifies the newest commit. The version cannot, as a database that loses commits reuses versions."""
 
 
+@dataclass(slots=True)
+class WriteAfterTip(Write):
+    """A store whose `checks_tips` is true refuses this write unless the row's tip is `after_tip`."""
+
+    after_tip: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     """A filter on the rows of a namespace. Rows are sorted by (`updated`, `id`), highest first."""

@@ -1,24 +1,22 @@
-"""The SQLite store. It uses WAL with `synchronous=FULL`, and concurrent writes share one commit."""
+"""The SQLite store. It uses WAL with `synchronous=FULL`, so every commit is synced before it returns."""
 
-import contextlib
 import functools
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from stateline.state.errors import StoreError
+from stateline.stores import sqlite_append
 from stateline.stores.base import Row, Write
 from stateline.stores.sql import INDEXES, SQLStore, batches, pending_migrations
 from stateline.stores.sqlite_connection import Connection
 from stateline.stores.sqlite_erase import delete_branches, wipe_file
 
-Work = Callable[[sqlite3.Connection], object]
-
 _APPLICATION_ID = 0x53544C4E  # "STLN"
+_LONG_LOCK_SECONDS, _RENEWAL_SECONDS = 0.25, 0.5
 _MIGRATIONS = [
     (
         f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -40,16 +38,6 @@ _MIGRATIONS = [
 ]
 
 
-class Refused(Exception):
-    """Raised to roll a write back when one of its conditions does not hold."""
-
-
-@dataclass
-class _Job:
-    work: Work
-    outcome: bool | BaseException | None = None
-
-
 class SQLiteStore(SQLStore):
     """A store in ":memory:", or in a file that any number of processes on one machine may share.
 
@@ -59,17 +47,30 @@ class SQLiteStore(SQLStore):
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 20, create: bool = True) -> None:
         self._in_memory = path == ":memory:"
         self.path = ":memory:" if self._in_memory else os.path.abspath(os.path.expanduser(path))
-        self._timeout, self._create = timeout, create
+        self._timeout, self._create, self._errors = timeout, create, _AsStoreErrors(self.path)
+        self.checks_tips, self._renewals_due = True, 0.0
         # Reads have their own connection, so that they go on while a write waits for a lock or the disk.
-        self._writer = Connection(self._connect, keep_open=self._in_memory)
+        self._writer = Connection(self._connect_writer, keep_open=self._in_memory)
         self._reader = self._writer if self._in_memory else Connection(self._connect)
 
     def append(self, writes: Sequence[Write]) -> bool:
-        return self._transact(lambda db: _append(db, writes))
+        began = time.monotonic()
+
+        def work(db: sqlite3.Connection) -> bool:
+            # A long lock kept live workers from renewing their leases too, so give them time to catch up.
+            if (now := time.monotonic()) > began + _LONG_LOCK_SECONDS:
+                self._renewals_due = now + _RENEWAL_SECONDS
+            return sqlite_append.append(db, writes, may_take=now > self._renewals_due)
+
+        return self._transact(work)
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
-        sql = "UPDATE branches SET lease_until = {now} + ? WHERE id = ? AND holder = ?"
-        self._transact(lambda db: [_run(db, sql, (leases[lease], *lease)) for lease in leases])
+        def work(db: sqlite3.Connection) -> bool:
+            sql = "UPDATE branches SET lease_until = ? WHERE id = ? AND holder = ?"
+            db.executemany(sql, [(time.time() + seconds, *lease) for lease, seconds in leases.items()])
+            return True
+
+        self._transact(work)
 
     def poll(self, branches: Sequence[int], wait: float) -> dict[int, int]:
         time.sleep(wait)
@@ -78,13 +79,9 @@ class SQLiteStore(SQLStore):
         return dict(row for page in pages for row in page)
 
     def erase(self, rows: Sequence[Row]) -> bool:
-        def work(db: sqlite3.Connection) -> None:
-            if not delete_branches(db, rows):
-                raise Refused
-
-        if not self._transact(work):
+        if not self._transact(lambda db: delete_branches(db, rows)):
             return False
-        with self._as_store_errors(), self._writer.lock:
+        with self._errors, self._writer.lock:
             wipe_file(self._writer.get(), self.path, self._timeout)
         return True
 
@@ -93,31 +90,21 @@ class SQLiteStore(SQLStore):
         self._writer.close()
 
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
-        with self._as_store_errors(), self._reader.lock:
-            return _run(self._reader.get(), sql, args)
+        with self._errors, self._reader.lock:
+            return self._reader.get().execute(_dialect(sql), args).fetchall()
 
-    def _transact(self, work: Work) -> bool:
-        """Run `work` atomically and durably. Return False if it raised `Refused`."""
-        job, jobs = _Job(work), self._writer.jobs
-        jobs.append(job)
-        with self._as_store_errors():
-            with self._writer.lock:
-                if job.outcome is None:  # Otherwise another thread has committed this job with its own.
-                    self._commit([jobs.pop(0) for _ in range(len(jobs))])
-            if isinstance(job.outcome, BaseException):
-                raise job.outcome
-        return bool(job.outcome)
+    def _transact(self, work: Callable[[sqlite3.Connection], bool]) -> bool:
+        with self._errors, self._writer.lock:
+            return _transact(self._writer.get(), work)
 
-    def _commit(self, jobs: list[_Job]) -> None:
-        outcomes: list[bool | BaseException]
+    def _connect_writer(self) -> sqlite3.Connection:
+        db = self._connect()
         try:
-            db = self._writer.get()
-            with _transaction(db):
-                outcomes = [_run_job(db, job, alone=len(jobs) == 1) for job in jobs]
-        except BaseException as error:
-            outcomes = [error] * len(jobs)
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            job.outcome = outcome
+            db.executescript(sqlite_append.SETUP)
+        except BaseException:
+            db.close()
+            raise
+        return db
 
     def _connect(self) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < (3, 35):
@@ -143,14 +130,17 @@ class SQLiteStore(SQLStore):
             db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync leaves data in the drive's cache.
             db.execute("PRAGMA secure_delete = ON")
             if found != len(_MIGRATIONS):
-                with _transaction(db):
-                    for statement in pending_migrations(self._read_format(db), _MIGRATIONS, self.path):
-                        db.execute(_dialect(statement))
+                _transact(db, self._migrate)
             self._use_wal(db)
         except BaseException:
             db.close()
             raise
         return db
+
+    def _migrate(self, db: sqlite3.Connection) -> bool:
+        for statement in pending_migrations(self._read_format(db), _MIGRATIONS, self.path):
+            db.execute(_dialect(statement))
+        return True
 
     def _read_format(self, db: sqlite3.Connection) -> int:
         sql = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
@@ -175,13 +165,18 @@ class SQLiteStore(SQLStore):
                     raise
                 time.sleep(0.01)
 
-    @contextlib.contextmanager
-    def _as_store_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError, OverflowError, ValueError) as error:
+
+class _AsStoreErrors:
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, (sqlite3.Error, OSError, OverflowError, ValueError)):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            raise StoreError(f"{self.path}: {error}{_ADVICE.get(code, '.')}") from error
+            raise StoreError(f"{self._path}: {error}{_ADVICE.get(code, '.')}") from error
 
 
 _ADVICE = {
@@ -195,81 +190,18 @@ _ADVICE = {
 }
 
 
-# These statements repeat their values, because Python 3.12.0 to 3.12.3 warn about numbered placeholders.
-_CREATE = """
-    INSERT OR IGNORE INTO branches
-    (id, namespace, session, name, parent, base, owner, ttl, version, updated, waiting)
-    SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0 WHERE ? IS NULL OR EXISTS (SELECT 1 FROM branches WHERE id = ?)"""
-_UPDATE = """
-    UPDATE branches SET version = ?, tip = ?, updated = ?, waiting = ?, wake_at = ?
-    WHERE id = ? AND version = ?"""
-_UPDATE_WITH_LEASE = """
-    UPDATE branches SET version = ?, tip = ?, updated = ?, waiting = ?, wake_at = ?,
-                        holder = ?, lease_until = ?
-    WHERE id = ? AND version = ? AND (holder IS NULL OR holder = ? OR lease_until <= ?)"""
-# Most commits of a turn use this statement. It sets no indexed column, so SQLite writes two pages fewer.
-_UPDATE_WITHIN_LEASE = """
-    UPDATE branches SET version = ?, tip = ?, lease_until = ?
-    WHERE id = ? AND version = ? AND holder = ? AND waiting = ? AND wake_at IS NULL"""
-
-
-def _update_row(db: sqlite3.Connection, write: Write) -> int:
-    """Move the branch's head, and return the number of rows that met the write's conditions."""
-    now, lease = time.time(), write.lease
-    old, new = (write.branch.id, write.after), (write.after + len(write.records), write.tip)
-    activity = now, write.waiting, None if write.wake is None else now + write.wake
-    if not lease:
-        return db.execute(_UPDATE, (*new, *activity, *old)).rowcount
-    until = None if lease.holder is None else now + lease.seconds
-    within = lease.by == lease.holder and write.wake is None
-    if within and db.execute(_UPDATE_WITHIN_LEASE, (*new, until, *old, lease.by, write.waiting)).rowcount:
-        return 1
-    values = *new, *activity, lease.holder, until, *old, lease.by, now
-    return db.execute(_UPDATE_WITH_LEASE, values).rowcount
-
-
-def _append(db: sqlite3.Connection, writes: Sequence[Write]) -> None:
-    for write in writes:
-        branch, id, parent = write.branch, write.branch.id, write.branch.parent
-        if write.create and not db.execute(_CREATE, (*branch, branch.base, parent, parent)).rowcount:
-            raise Refused
-        if not _update_row(db, write):
-            raise Refused
-        for version, (body, marks, has_messages, snapshot) in enumerate(write.records, write.after + 1):
-            values = id, version, has_messages, body, snapshot
-            db.execute("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", values)
-            db.executemany("INSERT INTO marks VALUES (?, ?, ?)", [(id, mark, version) for mark in marks])
-
-
 @functools.lru_cache(256)
 def _dialect(sql: str) -> str:
     return sql.format(s="", now="now()")
 
 
-def _run(db: sqlite3.Connection, sql: str, args: Sequence[object]) -> list[Any]:
-    return db.execute(_dialect(sql), args).fetchall()
-
-
-def _run_job(db: sqlite3.Connection, job: _Job, *, alone: bool) -> bool | Exception:
-    """Run one job of a transaction. If the job fails, roll it back and keep the other jobs' writes."""
-    if not alone:
-        db.execute("SAVEPOINT job")
-    try:
-        job.work(db)
-    except Exception as error:
-        if not db.in_transaction:  # SQLite has rolled back every job, as it may on a full disk.
-            raise
-        db.execute("ROLLBACK" if alone else "ROLLBACK TO job")
-        return False if isinstance(error, Refused) else error
-    return True
-
-
-@contextlib.contextmanager
-def _transaction(db: sqlite3.Connection) -> Iterator[None]:
+def _transact(db: sqlite3.Connection, work: Callable[[sqlite3.Connection], bool]) -> bool:
+    """Run `work` atomically and durably. If it returns False, roll it back."""
     db.execute("BEGIN IMMEDIATE")
     try:
-        yield
-        db.commit()
-    except BaseException:
-        db.rollback()
-        raise
+        if done := work(db):
+            db.execute("COMMIT")
+        return done
+    finally:
+        if db.in_transaction:
+            db.rollback()

@@ -5,7 +5,6 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 
 class Connection:
@@ -15,8 +14,6 @@ class Connection:
         self.lock = threading.Lock()
         self._connect, self._keep_open = connect, keep_open
         self._db: sqlite3.Connection | None = None
-        self.jobs: list[Any] = []
-        """The writes of the threads that are waiting for the lock."""
         with _registry_lock:
             _connections.add(self)
 
@@ -59,11 +56,5 @@ def _after_fork() -> None:
     _registry_lock.release()
 
 
-def _after_fork_in_child() -> None:
-    for connection in _paused:
-        connection.jobs.clear()  # The threads that queued these jobs exist only in the parent.
-    _after_fork()
-
-
 if hasattr(os, "fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
@@ -30,7 +29,7 @@ class BranchRunner:
     def __init__(self, agent: Agent[Any], target: Target) -> None:
         # A worker runs turns itself, even if its agent is also connected as a caller.
         job = Job(agent.session(target.session, target.branch).ref, agent.deps)
-        self._client = Client(replace(spec_of(agent), dispatch=None), job)
+        self._client = Client(spec_of(agent)._replace(dispatch=None), job)
         self._ledger = agent.sessions.ledger
         self.stopping = False
         """Once this is set, no further turn is claimed."""

@@ -16,6 +16,7 @@ from typing import Any
 
 from stateline.state.errors import StoreError
 from stateline.stores import Branch, Lease, Query, Record, Row, Store, Write
+from stateline.stores.base import WriteAfterTip
 
 _NAMESPACE = "contract"
 # A negative duration has already elapsed, so no test has to wait.
@@ -56,6 +57,13 @@ class StoreContract:
         for after, lease in enumerate([None, Lease(None, "w", _LONG), kept, Lease("w", None)], 1):
             assert store.append([Write(branch, after, [Record(b"x")], lease=lease, tip=f"t{after}")])
             assert _row(store, branch).tip == f"t{after}"
+
+    def test_a_store_that_checks_tips_refuses_a_write_after_another_tip(self, store: Store) -> None:
+        branch, checks = _branch(), getattr(store, "checks_tips", False)
+        assert store.append([WriteAfterTip(branch, 0, [Record(b"a")], create=True, tip="a")])
+        assert store.append([WriteAfterTip(branch, 1, [Record(b"b")], tip="b", after_tip="a")])
+        assert not (checks and store.append([WriteAfterTip(branch, 2, [Record(b"c")], after_tip="lost")]))
+        assert _log(store, branch) == [b"a", b"b"]
 
     def test_bodies_come_back_byte_for_byte(self, store: Store) -> None:
         bodies = [b"", b"\0", bytes(range(256)), secrets.token_bytes(2**21)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from stateline.log.update import Update
+from stateline.log.update import NO_UPDATE, Update
 from stateline.sessions.state import CDP
 from stateline.state import limits
 from stateline.state.results import RAISED, Result, Status
@@ -45,13 +45,13 @@ async def attempt(
     if given.error is not None:
         reason = _fitted(result_text(given.error))
         text = f"Error: {reason}" + ("" if given.result is None else f"\n{text}")
-        output = replace(output, result=Result("error", text), error=reason)
+        output = output._replace(result=Result("error", text), error=reason)
     output = _with_changes(output, given, ctx)
     if saving == "explicit" and output.draft:
         if not same(*output.draft):
             text = f'The tool {tool.name!r} changed ctx.memory, which is not saved with saving="explicit".'
             warnings.warn(f"{text} Return a ToolResult(memory=…) instead.", stacklevel=1)
-        return replace(output, draft=None)
+        return output._replace(draft=None)
     return output
 
 
@@ -73,13 +73,15 @@ async def _within(seconds: float, running: Awaitable[Any]) -> Any:
 
 
 def _with_changes(output: ToolOutput, given: ToolResult, ctx: CallContext | None) -> ToolOutput:
-    goto, update = given.goto if given.goto is not None else ctx and ctx.next_node, Update()
+    goto, update = given.goto if given.goto is not None else ctx and ctx.next_node, NO_UPDATE
     try:
-        update = Update.of(goto=goto)  # The `goto` holds even if the other changes are refused.
-        update = Update.of(given.memory, given.messages, goto, given.config)
-        return replace(output, update=update, draft=ctx.draft() if ctx else None)
+        if goto is not None:  # The `goto` holds even if the other changes are refused.
+            update = Update.of(goto=goto)
+        if given.memory is not None or given.messages != () or given.config is not None:
+            update = Update.of(given.memory, given.messages, goto, given.config)
+        return output._replace(update=update, draft=ctx.draft() if ctx else None)
     except REFUSALS as error:
-        return replace(output, update=update, unreadable=error)
+        return output._replace(update=update, unreadable=error)
 
 
 def without_url(output: ToolOutput, cdp: CDP | None) -> ToolOutput:
@@ -87,8 +89,7 @@ def without_url(output: ToolOutput, cdp: CDP | None) -> ToolOutput:
     if not cdp:
         return output
     error = output.error and hide_url(output.error, cdp)
-    return replace(
-        output,
+    return output._replace(
         result=replace(output.result, text=hide_url(output.result.text, cdp)),
         returned=hide_url(output.returned, cdp),
         error=error,

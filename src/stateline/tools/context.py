@@ -10,10 +10,12 @@ from typing_extensions import TypeVar
 
 from stateline.log.head import Head
 from stateline.log.migrations import Versions
+from stateline.log.transaction import LARGE_BYTES
 from stateline.sessions.session import Session
 from stateline.sessions.state import CDP, State, snapshot
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json
+from stateline.state.working_copy import WorkingCopy
 from stateline.threads import call
 
 M = TypeVar("M", default=Any)
@@ -29,11 +31,16 @@ class Context(Generic[M, D]):
         """The same for every attempt at this call. Pass it on to whatever has the side effect."""
         self._head, self._cdp, self._versions = head, cdp, versions
         self._goto: str | None = None
+        self._copy: WorkingCopy | None = None
 
     @cached_property
     def memory(self) -> M:
         """A draft of the memory. What the tool changes is saved with its result."""
-        memory: M = self._versions.load(self._head)
+        head = self._head
+        if head.snapshot_size + head.replay_size > LARGE_BYTES and not self._versions.foreign(head.doc):
+            # Take it out of the cache, so that no other call uses it meanwhile.
+            self._copy = head.scratch.pop(WorkingCopy, None) or WorkingCopy(self._versions.schema)
+        memory: M = self._versions.load(head, self._copy)
         return memory
 
     @cached_property
@@ -65,7 +72,10 @@ class CallContext(Context):
         """The memory before and after the tool, if the tool used it."""
         if "memory" not in vars(self):
             return None
-        return self._versions.memory(self._head), self._versions.schema.dump(self.memory)
+        edit = (self._copy or self._versions.schema).dump(self.memory)
+        if self._copy:
+            self._head.scratch[WorkingCopy] = self._copy
+        return self._versions.memory(self._head), edit
 
 
 def as_cdp(url: object) -> CDP | None:

@@ -17,6 +17,7 @@ from typing_extensions import TypedDict
 
 from stateline.state import limits
 from stateline.state.errors import SchemaError, StatelineError, StateValidationError, suggest
+from stateline.state.parts import Analysis
 from stateline.state.values import Json, Path, clean_text, dotted, plain
 
 _SHOWN = 20
@@ -88,6 +89,7 @@ class Typed:
         except Exception as error:  # pydantic has no one class for a type that it cannot handle.
             reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
             raise SchemaError(f"has no JSON Schema: {reason}") from error
+        self.runs_user_code = Analysis(self._adapter.core_schema).runs_user_code()
         for part in _parts(self.schema):
             part.pop("title", None)
         if "$ref" in self.schema:  # The type is recursive, and providers refuse a root that is a reference.
@@ -191,7 +193,7 @@ class SignatureParameters:
                 except SchemaError as own:
                     raise SchemaError(f"the type of {name!r} {own}") from own
             raise SchemaError(f"its signature {error}") from error
-        self.schema = self._typed.schema
+        self.schema, self.runs_user_code = self._typed.schema, self._typed.runs_user_code
         # "forbid" overrides every nested model, so it cannot be used where one of them allows extras.
         self._closed = not any(
             "properties" in part and part.get("additionalProperties", False) is not False
@@ -223,6 +225,8 @@ def _field(parameter: Parameter, description: str | None) -> Any:
 
 class SchemaParameters:
     """Parameters declared as a JSON Schema. `reserved` names those that the function is given otherwise."""
+
+    runs_user_code = False
 
     def __init__(self, schema: object, parameters: Sequence[Parameter], reserved: Sequence[str]) -> None:
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":

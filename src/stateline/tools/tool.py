@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from types import MethodType
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import ParamSpec, TypeVar
@@ -44,9 +44,13 @@ class Tool(Generic[P, R]):
     allow_execution_requests: bool
     _signature: Signature = field(repr=False)
     _checker: SignatureParameters | SchemaParameters = field(repr=False)
+    if TYPE_CHECKING:
+        parsing_may_block: bool = field(init=False)
+        """Whether `parse` calls validators of the user's."""
 
     def __post_init__(self) -> None:
         vars(self).update(__name__=self.name, __doc__=self.fn.__doc__, __wrapped__=self.fn)
+        vars(self)["parsing_may_block"] = self._checker.runs_user_code
 
     @property
     def takes_context(self) -> bool:

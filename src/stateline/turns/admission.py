@@ -1,17 +1,17 @@
 """How a turn begins and ends: input is admitted or queued, and a worker takes the lease or passes it on."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from stateline.log.commit import Entry
-from stateline.log.update import Update
+from stateline.log.update import NO_UPDATE, Update
 from stateline.state import limits
 from stateline.state.errors import SessionBusyError, StateValidationError
 from stateline.state.messages import Message
 from stateline.state.values import Json
 from stateline.stores.base import Lease
 from stateline.turns import calls, waits
-from stateline.turns.records import OpenTurn, Purpose, Queued, Ready, StopReason
+from stateline.turns.records import NO_PURPOSE, OpenTurn, Purpose, Queued, Ready, StopReason, reply_of
 from stateline.turns.steps import Rules, Worker
 from stateline.turns.work import Transition
 
@@ -25,9 +25,9 @@ class Input:
     """What starts a turn. Its `id` becomes the turn's."""
 
     id: str
-    update: Update = field(default_factory=Update)
+    update: Update = NO_UPDATE
     author: str = "user"
-    purpose: Purpose = field(default_factory=Purpose)
+    purpose: Purpose = NO_PURPOSE
 
 
 class Ticket(NamedTuple):
@@ -97,7 +97,7 @@ def claim(t: Transition, rules: Rules, worker: Worker, wanted: str | None) -> No
         return
     id, queued = next(iter(t.queue.items()))
     input = _dequeue(t, id)
-    _begin(t, input, worker, worker.wants if wanted in (None, id) else Purpose())
+    _begin(t, input, worker, worker.wants if wanted in (None, id) else NO_PURPOSE)
     t.tx.lease = Lease(reserved_for, worker.token, worker.lease_seconds)
     try:
         _require_same_schema(t, queued)
@@ -201,11 +201,14 @@ def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:
     t.failed = None
     waits.expire(t)
     start = {"id": input.id, "version": tx.version, "slot": tx.end}
-    t.turn = replace(
-        OpenTurn.from_json(start | input.purpose.to_json() | wants.to_json()), goto_at_start=t.goto
-    )
-    for key in waits.stranded(t):
-        calls.abandon(t, key, "its turn failed")
+    turn = OpenTurn.from_json(start | input.purpose.to_json() | wants.to_json())
+    t.turn = replace(turn, goto_at_start=t.goto) if t.goto else turn
+    for key, call in waits.stranded(t).items():
+        if reply_of(key) == reply_of(turn.decided or ""):  # Deciding a sibling must not spend an approval.
+            tx.note["joined"] = [call.turn, tx.version]
+            t.put_call(key, replace(call, turn=input.id))
+        else:
+            calls.abandon(t, key, "its turn failed")
 
 
 def _with(turn: OpenTurn, stored: dict[str, Json]) -> OpenTurn:
@@ -221,7 +224,7 @@ def _take_over(t: Transition, turn: OpenTurn, worker: Worker) -> None:
 
 def _dequeue(t: Transition, id: str) -> Input:
     queued = t.take_queued(id)
-    purpose = Purpose.from_json(queued.purpose.to_json() | (queued.handed_over or Purpose()).to_json())
+    purpose = Purpose.from_json(queued.purpose.to_json() | (queued.handed_over or NO_PURPOSE).to_json())
     return Input(id, Update.from_json(queued.update), queued.author, purpose)
 
 

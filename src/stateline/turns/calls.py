@@ -26,12 +26,13 @@ def due(work: Work, rules: Rules) -> Iterator[tuple[str, Call]]:
 
     If the caller closes or parks a call while iterating, the next one in order becomes due.
     """
-    blocked = False
-    for key, call in work.turn_calls.items():
+    held_back: set[str] = set()  # Thousands of calls may be in line, and these need not even be read.
+    for key, call in work.each_turn_call(held_back):
         in_order = bool((tool := rules.tool_of(call)) and tool.takes_context)
-        if isinstance(call, Running) or not (in_order and blocked):
+        if isinstance(call, Running) or not (in_order and held_back):
             yield key, call
-            blocked = blocked or (in_order and isinstance(work.calls.get(key), New | Ready | Running))
+            if in_order and not held_back and key in work.calls and not isinstance(work.calls[key], Waiting):
+                held_back |= {call.tool, *(name for name, tool in rules.tools.items() if tool.takes_context)}
 
 
 def needs_check(work: Work, rules: Rules, key: str, call: Call) -> bool:
@@ -45,7 +46,7 @@ def advance(t: Transition, rules: Rules, checked: Mapping[str, bool] = {}) -> No
 
     This is the last commit before the tool starts, so the session's permissions are as fresh as can be.
     """
-    if t.running.stop:
+    if not t.calls or t.running.stop:
         return
     for key, call in due(t, rules):
         if isinstance(call, Running):
@@ -93,8 +94,8 @@ def close(t: Transition, key: str, result: Result) -> int:
 
 
 def result_message(key: str, call: Call, result: Result) -> Message:
-    edited = call.arguments if call.edited else None
-    return replace(result, edited_arguments=edited).to_message(key, call.tool, call.provider_id)
+    result = replace(result, edited_arguments=call.arguments) if call.edited else result
+    return result.to_message(key, call.tool, call.provider_id)
 
 
 def abandon(t: Transition, key: str, why: str) -> None:

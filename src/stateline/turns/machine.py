@@ -37,14 +37,15 @@ def next_steps(work: Work, rules: Rules, in_flight: Collection[Effect] = ()) -> 
     turn = work.running
     if turn.stop:
         return [Stop(turn.stop)]
-    if not all(isinstance(effect, RunTool) for effect in in_flight):
+    if in_flight and (len(in_flight) >= len(work.calls) or set(map(type, in_flight)) != {RunTool}):
         return []
     if turn.takeovers >= MAX_WORKERS:
         return [GiveUp()]
-    if due := dict(calls.due(work, rules)):
-        return [step for step in _call_steps(work, rules, due) if step not in in_flight]
-    if waits.must_wait(work):
-        return [EndTurn("waiting")]
+    if work.calls:
+        if due := dict(calls.due(work, rules)):
+            return [step for step in _call_steps(work, rules, due) if step not in in_flight]
+        if waits.must_wait(work):
+            return [EndTurn("waiting")]
     if turn.trigger and not turn.admitted:
         return [ScreenTrigger()]
     if turn.orphaned:

@@ -39,7 +39,8 @@ class ModelReplied(Outcome):
                 denial = f"Error: the tool {call.tool!r} is not offered at this step. It was not run."
             elif message.interrupted and not call.arguments.strip():  # It must not run on its defaults.
                 denial = "Error: the reply was cut off before this call's arguments. It was not run."
-            t.put_call(key, replace(call, denial=denial, invalid=self.invalid.get(key)))
+            invalid = self.invalid.get(key)
+            t.put_call(key, replace(call, denial=denial, invalid=invalid) if denial or invalid else call)
         calls.advance(t, rules)
 
 

@@ -1,8 +1,9 @@
 """The typed records of a branch's open work. Each is stored as a JSON object in the branch's document."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self, TypedDict
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypedDict, cast
 
 from stateline.state.values import Json
 
@@ -21,38 +22,48 @@ class Record:
 
     @classmethod
     def from_json(cls, source: Mapping[str, Json]) -> Self:
-        record, layout = object.__new__(cls), _layout(cls)  # Absent fields read as the class's defaults.
-        values = vars(record)
+        record, fields = object.__new__(cls), _layout(cast(Any, cls)).by_key
+        values = record.__dict__  # Absent fields read as the class's defaults.
         values["source"] = source
         for key, value in source.items():
-            if key in layout:
-                name, _, nested = layout[key]
+            if key in fields:
+                name, _, _, nested = fields[key]
                 values[name] = nested.from_json(value) if nested else value
         return record
 
     def to_json(self) -> dict[str, Json]:
         """A field that has its default is left out, unless it was stored before."""
-        stored = dict(self.source)
-        for key, (name, default, nested) in _layout(type(self)).items():
-            value = getattr(self, name)
-            if value is None and default is None:
-                stored.pop(key, None)
-            elif key in stored or value != default:
-                stored[key] = value.to_json() if nested else value
+        stored, fields = dict(self.source), _layout(cast(Any, type(self))).by_name
+        for name, value in self.__dict__.items():
+            if name in fields:
+                _, key, default, nested = fields[name]
+                if value is None and default is None:
+                    stored.pop(key, None)
+                elif key in stored or value != default:
+                    stored[key] = value.to_json() if nested else value
         return stored
 
 
-_LAYOUTS: dict[type, dict[str, tuple[str, object, type[Record] | None]]] = {}
+class _Field(NamedTuple):
+    name: str
+    key: str
+    default: object
+    record: type[Record] | None
 
 
-def _layout(cls: type[Record]) -> dict[str, tuple[str, object, type[Record] | None]]:
-    """The name, default and record type of each field, by its stored key."""
-    if cls not in _LAYOUTS:
-        own = [each for each in fields(cls) if each.name != "source"]
-        _LAYOUTS[cls] = {
-            f.metadata.get("key", f.name): (f.name, f.default, f.metadata.get("record")) for f in own
-        }
-    return _LAYOUTS[cls]
+class _Layout(NamedTuple):
+    by_name: dict[str, _Field]
+    by_key: dict[str, _Field]
+
+
+@functools.cache
+def _layout(cls: Any) -> _Layout:
+    own = [
+        _Field(f.name, f.metadata.get("key", f.name), f.default, f.metadata.get("record"))
+        for f in fields(cls)
+        if f.name != "source"
+    ]
+    return _Layout({each.name: each for each in own}, {each.key: each for each in own})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +192,9 @@ class Purpose(Record):
     """Set to ask the turn's worker to end it."""
     superseded: bool = False
     """Newer input interrupted a trigger's turn. It ends once the handlers have screened the trigger."""
+
+
+NO_PURPOSE = Purpose.from_json({})
 
 
 @dataclass(frozen=True, kw_only=True)

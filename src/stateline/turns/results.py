@@ -1,12 +1,13 @@
 """What a tool left behind, and how its changes join the commit of its result."""
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from stateline.log.transaction import Transaction
-from stateline.log.update import Update
+from stateline.log.update import NO_UPDATE, Update
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
 from stateline.state.results import UNSAVED, Result, result_value
 from stateline.state.schema import describe
@@ -15,8 +16,7 @@ from stateline.state.values import Json, clean_text, plain
 REFUSALS = (StateValidationError, SchemaError)
 
 
-@dataclass(frozen=True)
-class ToolOutput:
+class ToolOutput(NamedTuple):
     result: Result
     error: str | None = None
     """The error without the words around it that the model reads."""
@@ -26,7 +26,7 @@ class ToolOutput:
     is_json: bool = True
     draft: tuple[Json, Json] | None = None
     """`ctx.memory` before and after the tool."""
-    update: Update = field(default_factory=Update)
+    update: Update = NO_UPDATE
     unreadable: Exception | None = None
     """Why the tool's changes could not even be turned into JSON."""
 

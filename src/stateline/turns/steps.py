@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
-from stateline.turns.records import Call, Purpose, StopReason
+from stateline.turns.records import NO_PURPOSE, Call, Purpose, StopReason
 from stateline.turns.work import Transition, Work
 
 
@@ -127,5 +127,5 @@ class Worker:
 
     token: str
     lease_seconds: float
-    wants: Purpose = field(default_factory=Purpose)
+    wants: Purpose = NO_PURPOSE
     """The type of answer that its caller asked for."""

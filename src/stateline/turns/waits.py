@@ -79,6 +79,8 @@ def withdraw(t: Transition, turn: str | None, why: str) -> bool:
     keys = [key for key, call in left.items() if turn is None or turn in (call.turn, call.asked_in)]
     for key in keys:
         abandon(t, key, why)
+        if (failed := t.failed) and failed.id == left[key].turn:  # Resuming it would now run nothing.
+            t.failed = None
     return bool(keys)
 
 

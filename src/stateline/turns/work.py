@@ -1,9 +1,10 @@
 """`Work` reads a branch's open work from its document. `Transition` changes it, within one transaction."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from stateline.log.commit import Doc
@@ -12,9 +13,21 @@ from stateline.state.errors import StateValidationError, suggest
 from stateline.state.messages import Message
 from stateline.state.values import DELETE, Json, plain
 from stateline.stores.base import Status
-from stateline.turns.records import Call, OpenTurn, Position, Queued, Record, Summary, Waiting, read_call
+from stateline.turns.records import (
+    Call,
+    OpenTurn,
+    Position,
+    Queued,
+    Record,
+    Running,
+    Summary,
+    Waiting,
+    read_call,
+)
 
 R = TypeVar("R", bound=Record)
+
+_state = itemgetter("state")
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,9 @@ class _Table(Mapping[str, R]):
     def __len__(self) -> int:
         return len(self._source)
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._source
+
 
 class Work:
     turn = _Key("turn", OpenTurn)
@@ -109,16 +125,26 @@ class Work:
 
     @property
     def waiting(self) -> dict[str, Waiting]:
-        calls = self.doc["calls"].items()
-        return {key: Waiting.from_json(call) for key, call in calls if call["state"] == Waiting.STATE}
+        calls = self.doc["calls"]
+        if Waiting.STATE not in map(
+            _state, calls.values()
+        ):  # Every commit asks, so the usual answer is quick.
+            return {}
+        return {key: Waiting.from_json(call) for key, call in calls.items() if _state(call) == Waiting.STATE}
 
     @property
     def turn_calls(self) -> dict[str, Call]:
         """The calls that the running turn has yet to finish."""
+        return dict(self.each_turn_call())
+
+    def each_turn_call(self, skipped_tools: Container[str] = ()) -> Iterator[tuple[str, Call]]:
+        """Yield `turn_calls` in order, but skip those that would start one of these tools."""
         own = (None, self.turn_id)
-        return {
-            k: call for k, call in self.calls.items() if call.turn in own and not isinstance(call, Waiting)
-        }
+        for key, call in list(self.doc["calls"].items()):
+            if call["tool"] in skipped_tools and call["state"] != Running.STATE:
+                continue
+            if call.get("turn") in own and call["state"] != Waiting.STATE:
+                yield key, read_call(call)
 
     @property
     def steering(self) -> list[str]:
@@ -192,8 +218,8 @@ class Transition(Work):
         return Queued.from_json(self.tx.table("queue").pop(id))
 
     def count_step(self) -> None:
-        turn = self.running
-        self.turn = replace(turn, steps=turn.steps + 1)
+        turn = self.doc["turn"]
+        self.doc["turn"] = turn | {"steps": turn.get("steps", 0) + 1}
 
 
 @dataclass

@@ -16,6 +16,13 @@ from stateline.stores.sql import SQLStore
 if TYPE_CHECKING:
     from stateline.stores.postgres.connection import Connection
 
+# A branch that is past a write's version is left to the function, which can tell a retry from a lost race.
+_APPEND = """
+    SELECT CASE WHEN EXISTS (
+        SELECT FROM json_to_recordset($2::json) AS w(id bigint, after bigint, after_tip text)
+        WHERE (SELECT version < w.after OR (version = w.after AND tip <> w.after_tip)
+               FROM {s}branches WHERE id = w.id))
+    THEN false ELSE {s}stateline_append($1, $2::json) END"""
 _RENEW = """
     UPDATE {s}branches SET lease_until = {now} + lease.seconds
     FROM unnest($1::bigint[], $2::text[], $3::float8[]) AS lease(branch, renewer, seconds)
@@ -47,6 +54,7 @@ class PostgresStore(SQLStore):
             raise missing_extra("The Postgres store", "postgres") from error
         if not (timeout > 0 and pool_size > 0):
             raise StoreError("A store's timeout and pool_size must be above zero.")
+        self.checks_tips = True
         params, self.schema = parse(url, schema)
         self._location = f"{describe(params)}?schema={self.schema}"
         on_connect = functools.partial(prepare, schema=self.schema, location=self._location, create=create)
@@ -61,7 +69,7 @@ class PostgresStore(SQLStore):
 
     def append(self, writes: Sequence[Write]) -> bool:
         text = json.dumps([_encode_write(write) for write in writes], ensure_ascii=False)
-        [(committed,)] = self._query("SELECT {s}stateline_append(?, ?)", (secrets.randbits(63), text))
+        [(committed,)] = self._query(_APPEND, (secrets.randbits(63), text))
         if committed:
             self._notifier.notify(write.branch.id for write in writes)
         return bool(committed)
@@ -121,6 +129,7 @@ def _encode_write(write: Write) -> dict[str, object]:
     fields: dict[str, object] = {
         "id": branch.id,
         "after": write.after,
+        "after_tip": getattr(write, "after_tip", None),
         "upto": write.after + len(records),
         "waiting": write.waiting,
         "wake": write.wake and str(write.wake),
