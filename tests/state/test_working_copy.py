@@ -95,7 +95,7 @@ async def test_a_tool_pays_for_the_part_of_a_large_memory_that_changed(desk, mon
     await desk(lambda memory: setattr(memory.tickets["t5"], "status", 2))
     turn = await desk(lambda memory: memory.tickets["t5"].status)
     assert turn.messages[2].text == "2"
-    assert max(sizes) < 5000
+    assert max(sizes) < 10_000  # The memory has 260,000.
 
 
 async def test_an_object_that_a_tool_kept_cannot_change_a_later_tools_memory(desk):

@@ -126,7 +126,6 @@ class FlowPlanner(ChatPlanner):
         _route_to_flow(t)
 
 
-@dataclass(frozen=True)
 class _FlowOutcome(Outcome):
     def apply(self, t: Transition, rules: Rules) -> None:
         assert isinstance(rules.planner, FlowPlanner)
@@ -140,7 +139,7 @@ class _FlowOutcome(Outcome):
     def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Move(_FlowOutcome):
     target: str | None
 
@@ -148,13 +147,13 @@ class Move(_FlowOutcome):
         planner.move(t, self.target)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _RepeatedGoto(Move):
     counts = True
     target: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _NodeRan(_FlowOutcome):
     node: Node
 
@@ -162,14 +161,12 @@ class _NodeRan(_FlowOutcome):
         planner.ran(t, self.node)
 
 
-@dataclass(frozen=True)
 class _NodePassed(_NodeRan):
     """The flow entered a node that does nothing, such as a junction."""
 
     counts = True
 
 
-@dataclass(frozen=True)
 class _Route(_FlowOutcome):
     """Decide where this turn's input takes the flow."""
 
@@ -198,7 +195,7 @@ class _Route(_FlowOutcome):
         _route_to_flow(t)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CallPrepared(_FlowOutcome):
     counts = True
     node: Node
@@ -221,7 +218,7 @@ class CallPrepared(_FlowOutcome):
         calls.advance(t, rules)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CallRecalled(_FlowOutcome):
     """Go on as after the earlier call, which includes any `goto` that it led to."""
 

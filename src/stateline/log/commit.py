@@ -109,6 +109,7 @@ class Entry(NamedTuple):
     def encode(self) -> tuple["Entry", Record]:
         """Return this entry with its size filled in, and the record to store."""
         fields = self.to_json()
+        fields[4] = list(map(tuple, self.changes))  # pydantic is slow to recognise a named tuple.
         # The messages get a line of their own, so that `MessageEdits` can skip the rest.
         text = b"%b,\n%b\n,%b" % (to_json(fields[:6])[:-1], to_json(fields[6]), to_json(fields[7:])[1:])
         try:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json
@@ -17,6 +19,7 @@ from stateline.state.values import Json
 from stateline.stores import Row
 
 _SNAPSHOT_AFTER = 4 * 1024
+_size, _changes = attrgetter("size"), attrgetter("changes")
 
 
 @dataclass(slots=True)
@@ -72,8 +75,9 @@ class Head:
 
     def after(self, entries: Sequence[Entry], snapshot_size: int = 0) -> "Head":
         """The head after these stored commits. `snapshot_size` is that of the last one's snapshot, if any."""
-        doc, transcript = self.doc_after(entries), self.transcript
+        doc, transcript, doc_weight = self.doc_after(entries), self.transcript, self.doc_weight
         for entry in entries:
+            doc_weight += entry.changes_weight
             if entry.edits:
                 transcript = transcript.after(entry.edits, entry.messages_weight)
         kept = doc["memory"] is self.doc.get("memory") and doc["schema"] is self.doc["schema"]
@@ -82,7 +86,7 @@ class Head:
         tip = entries[-1].nonce if entries else self.tip
         head = Head(self.log, version, doc, transcript, *sizes, tip, checked, self.scratch)
         if self.doc_weight and not snapshot_size:
-            head.doc_weight = self.doc_weight + sum(entry.changes_weight for entry in entries)
+            head.doc_weight = doc_weight
         return head
 
     def following(self, row: Row) -> "Head":
@@ -99,7 +103,7 @@ class Head:
         return Head.load(self.log, row.version, row.tip)
 
     def _sizes_after(self, entries: Sequence[Entry]) -> tuple[int, int]:
-        added = sum(entry.size for entry in entries)
+        added = sum(map(_size, entries))
         if entries and entries[0].version == 1:  # Apart from its messages, the first commit is a snapshot.
             size = len(to_json(entries[0].changes)) if entries[0].edits else entries[0].size
             return size, added - size
@@ -180,7 +184,7 @@ class Head:
 
 def _applied(log: Log, doc: Doc, entries: Sequence[Entry]) -> Doc:
     try:
-        result: Doc = apply(doc, (change for entry in entries for change in entry.changes))
+        result: Doc = apply(doc, chain.from_iterable(map(_changes, entries)))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise DamageError(log.branch.session, entries[0].version) from error
     return result

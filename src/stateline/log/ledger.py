@@ -72,7 +72,8 @@ class Ledger:
         """Cache a head that this process has just written."""
         if len(self._branches) >= _REMEMBERED_BRANCHES:
             self._branches.clear()
-        self._branches[head.log.branch.session, head.log.branch.name] = head.log.branch
+        branch = head.log.branch
+        self._branches[branch.session, branch.name] = branch
         self.cache.put(head)
 
     def likely_head(self, session: str, name: str) -> Head | None:

@@ -14,7 +14,7 @@ from stateline.log.transaction import Transaction
 from stateline.stores.base import Write, WriteAfterTip
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Prepared:
     base: Head
     entries: list[Entry]

@@ -32,17 +32,18 @@ class Subscription:
         self.head, self.erased = head, False
         self.recent: deque[Entry] = deque(maxlen=_RECENT)
         """The commits that lead up to `head`, as far as this process made them. They need not be read."""
-        self._matters, self._loop, self._moved = matters, asyncio.get_running_loop(), asyncio.Event()
+        self._matters, self._loop = matters, asyncio.get_running_loop()
+        self._moved = self._loop.create_future()
 
     async def wait(self, seconds: float | None = None) -> None:
         """Return after that many seconds, or once a commit or a `wake` has come since the last wait."""
         timer = None if seconds is None else self._loop.call_later(seconds, self.wake)
         try:
-            await self._moved.wait()
+            await self._moved
         finally:
+            self._moved = self._loop.create_future()
             if timer:
                 timer.cancel()
-        self._moved.clear()
 
     async def after(self, version: int) -> Head:
         """Wait for a head that is newer than that version. Raise if the branch is erased."""
@@ -53,7 +54,8 @@ class Subscription:
         return self.head
 
     def wake(self) -> None:
-        self._moved.set()
+        if not self._moved.done():
+            self._moved.set_result(None)
 
     def deliver(self, head: Head | None, entries: Sequence[Entry], loop: object) -> None:
         """Take a head, or None if the branch was erased. `loop` is the caller's, who may be on any thread."""

@@ -66,7 +66,8 @@ class Transaction:
         self._key: tuple[str, str] | None = None
         self._edits: dict[int, Message | RemoveMessage] = {}
         self._known: dict[str, tuple[int, Message] | None] = {}
-        if head.version and not versions.foreign(head.doc):
+        is_current = head.checked is head.doc.get("memory") and head.doc.get("schema") == versions.stamp
+        if head.version and not is_current and not versions.foreign(head.doc):
             self._migrate()
         self._migrations = len(self.entries)
         self._size = head.snapshot_size + head.replay_size if head.version and not self.entries else math.inf

@@ -55,8 +55,8 @@ class Target(NamedTuple):
 def likely(ref: Ref) -> tuple[Row, Head] | None:
     """A value for `known`: the branch as this process left it, with no lease."""
     head = ref.ledger.likely_head(ref.session, ref.name)
-    if head and ref.owner in (None, head.log.branch.owner) and ref.pinned in (None, head.log.branch):
-        return Row(head.log.branch, head.version, 0), head
+    if head and ref.owner in (None, (branch := head.log.branch).owner) and ref.pinned in (None, branch):
+        return Row(branch, head.version, 0), head
     return None
 
 

@@ -169,11 +169,11 @@ class Client:
         self.worker = worker = Worker(new_id(), self.spec.lease_seconds, self._wants)
         driver: Driver | None = None
 
-        def intent(tx: Transaction) -> tuple[T, Transition]:
+        def intent(tx: Transaction) -> "tuple[T, Transition]":
             transition = Transition(tx, self.spec.handover)
             return change(transition, worker), transition
 
-        def on_written(written: Written[tuple[T, Transition]]) -> None:
+        def on_written(written: "Written[tuple[T, Transition]]") -> None:
             nonlocal driver
             t = written.result[1]
             log_warnings(t)

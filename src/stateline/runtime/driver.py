@@ -54,11 +54,12 @@ class Driver:
         """The head at which this worker ended the turn."""
         self._spec, self._rules, self._worker, self._epoch = spec, spec.rules, worker, turn.epoch
         self._ledger, self._branch, self._opened = spec.ledger, head.log.branch, opened
-        self._holding = contextlib.ExitStack()
+        self._holding, subscriptions = contextlib.ExitStack(), spec.ledger.subscriptions
+        self._committing = False
         self._holding.enter_context(
             self._ledger.leases.renewing(self._branch.id, worker.token, worker.lease_seconds)
         )
-        self._commits = self._holding.enter_context(self._ledger.subscriptions.follow(head))
+        self._commits = self._holding.enter_context(subscriptions.follow(head, self._is_news))
         job = job._replace(ref=Ref.to(self._ledger, self._branch))
         self._turn = RunningTurn(spec, job, turn.id, head, self._commits.wake)
         self._effects = Effects(self._turn)
@@ -158,7 +159,7 @@ class Driver:
             machine.apply(transition, outcome, self._rules, self._worker, usage)
             return transition
 
-        def on_written(written: Written[Transition]) -> None:
+        def on_written(written: "Written[Transition]") -> None:
             head, entries, transition = written
             self._turn.head, model.usage = head, NO_USAGE
             if dequeue:
@@ -172,7 +173,15 @@ class Driver:
 
         # Only a commit changes the holder, so the row is known without reading it.
         known = Row(self._branch, seen.version, 0, holder=self._worker.token), seen
-        await writer.write(self._turn.job.ref, intent, known=known, on_written=on_written, announce=False)
+        self._committing = True
+        try:
+            await writer.write(self._turn.job.ref, intent, known=known, on_written=on_written, announce=False)
+        finally:
+            self._committing = False
+
+    def _is_news(self, head: Head) -> bool:
+        """The driver looks at the newest head after each of its own commits, and so needs no wake-up then."""
+        return not self._committing
 
     def _publish(self, head: Head, entries: Sequence[Entry], errors: Sequence[Exception] = ()) -> None:
         """Send new commits to the stream, and start their handlers."""

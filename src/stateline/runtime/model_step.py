@@ -218,7 +218,7 @@ class ModelStep:
             raise ModelError(f"{model.name} wrote no whole summary, so the conversation was not compacted.")
         summary = Summary(text=clean_text(answer.text.strip()), slot=plan.slot, kept=plan.kept)
         await self._turn.commit(Summarised(summary, head.version))
-        return self._turn.work.summary == summary
+        return self._turn.head.doc.get("summary") == summary.to_json()
 
 
 def reply_id(turn: str) -> str:

@@ -14,7 +14,7 @@ from stateline.turns.steps import Outcome
 from stateline.turns.work import Work
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunningTurn:
     spec: Spec
     job: Job

@@ -1,8 +1,8 @@
 """The two kinds of input that open a turn: something new to answer, and a decision on a waiting call."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from stateline.log.config import allows
 from stateline.log.transaction import Transaction
@@ -26,8 +26,7 @@ from stateline.turns.waits import Decision
 from stateline.turns.work import Transition
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(NamedTuple):
     input: Input
     key: str | None
     initial: object

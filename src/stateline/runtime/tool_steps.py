@@ -57,7 +57,8 @@ class ToolSteps:
 
     async def run(self, key: str) -> Outcome:
         call, tool = self._call(key)
-        if problem := (await self.invalid({key: call})).get(key):  # Another worker may have other code.
+        # The arguments are missing if another worker checked them, which may have had other code.
+        if key not in self._arguments and (problem := (await self.invalid({key: call})).get(key)):
             return CallRefused(key, f"Error: {problem}")
         ctx = await self._context(key, call) if tool.takes_context else None
         if self._turn.job.channel:
@@ -76,7 +77,8 @@ class ToolSteps:
 
     async def _context(self, key: str, call: Call) -> CallContext:
         turn, head = self._turn, self._turn.head
-        deps, versions = await resolve_deps(turn.job.deps, turn.state), turn.spec.ledger.versions
+        deps, versions = turn.job.deps, turn.spec.ledger.versions
+        deps = await resolve_deps(deps, turn.state) if callable(deps) else deps
         return CallContext(turn.spec.agent, versions, head, deps, call.repeats or key, self._cdp(key))
 
     def _cdp(self, key: str) -> CDP | None:

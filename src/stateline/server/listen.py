@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import re
 import signal
 import socket
@@ -51,6 +52,9 @@ def run(
     """
     service = app.state.service
     _raise_file_limit()
+    # Hundreds of turns in flight would set off the garbage collector again and again, with little to collect.
+    gc.freeze()
+    gc.set_threshold(20_000)
     config = uvicorn.Config(
         app,
         log_level="warning",

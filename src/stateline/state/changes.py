@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import compress, count, filterfalse, islice, repeat
-from operator import is_not
+from operator import is_, is_not
 from typing import Literal, NamedTuple
 
 from pydantic_core import to_json
@@ -55,7 +55,8 @@ def changed_keys(old: dict[str, Json], new: dict[str, Json]) -> list[str]:
 
 def changed_indexes(old: list[Json], new: list[Json]) -> list[int]:
     """The indexes of `new` whose values are not the very objects that `old` has there."""
-    return [*compress(count(), map(is_not, old, new)), *range(len(old), len(new))]
+    edited = () if all(map(is_, old, new)) else compress(count(), map(is_not, old, new))
+    return [*edited, *range(len(old), len(new))]
 
 
 def _unequal(old: dict[str, Json], new: dict[str, Json], suspects: list[str]) -> Iterable[str]:
@@ -70,13 +71,16 @@ def _diff_lists(old: list[Json], new: list[Json], path: Path) -> Iterator[Change
     suspects = [index for index in changed_indexes(old, new) if index < len(old)]
     if len(new) < len(old) or not same([old[i] for i in suspects], [new[i] for i in suspects]):
         start = next((i for i in suspects if not same(old[i], new[i])), len(new))
-        removed = _removed_count(old, new, start)
+        in_place = len(new) >= len(old) and 10 * len(suspects) < len(old) - start
+        removed = 0 if in_place else _removed_count(old, new, start)
         if removed > len(new):
             yield Change("set", path, new)
             return
-        old = old[:start] + old[start + removed :]
+        if removed:
+            old = old[:start] + old[start + removed :]
+            suspects = changed_indexes(old, new)
         edits = [Change("remove", (*path, start))] * removed
-        shifted = (i for i in changed_indexes(old, new) if start <= i < len(old))
+        shifted = (i for i in suspects if start <= i < len(old))
         edits += [change for i in shifted for change in diff(old[i], new[i], (*path, i))]
         if len(edits) > 8 and len(to_json(edits)) > len(to_json(new)):
             yield Change("set", path, new)
@@ -102,23 +106,21 @@ def apply(value: Json, changes: Iterable[Change]) -> Json:
     root = [value]
     copied: dict[int, Json] = {}  # This call copied these containers, so it may edit them in place.
 
-    def writable(parent: Json, key: str | int) -> Json:
-        if id(parent[key]) not in copied:
-            parent[key] = fresh = parent[key].copy()
-            copied[id(fresh)] = fresh
-        return parent[key]
-
     for op, path, item in changes:
         parent: Json = root
-        *steps, last = (0, *path)
-        for key in steps:
-            parent = writable(parent, key)
+        steps, extends = (0, *path), op not in ("set", "remove") and not isinstance(item, str)
+        last = steps[-1]
+        for key in steps if extends else steps[:-1]:
+            if id(parent[key]) not in copied:
+                parent[key] = fresh = parent[key].copy()
+                copied[id(fresh)] = fresh
+            parent = parent[key]
         if op == "set":
             parent[last] = item
         elif op == "remove":
             del parent[last]
-        elif isinstance(item, str):
-            parent[last] += item
+        elif extends:
+            parent.extend(item)
         else:
-            writable(parent, last).extend(item)
+            parent[last] += item
     return root[0]

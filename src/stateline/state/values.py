@@ -7,8 +7,8 @@ import contextlib
 import dataclasses
 import enum
 import math
+import os
 import re
-import secrets
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NoReturn
@@ -48,7 +48,7 @@ class Whole:
 
 
 def new_id() -> str:
-    return secrets.token_hex(10)
+    return os.urandom(10).hex()
 
 
 def looks_generated(id: str) -> bool:

@@ -14,7 +14,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import chain, islice, repeat
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any
 from uuid import UUID
 
@@ -25,6 +25,7 @@ from stateline.state.parts import Part
 from stateline.state.schema import Schema
 from stateline.state.values import Json, Path, same
 
+_fields = attrgetter("__dict__")
 _IMMUTABLE = frozenset(
     {str, int, float, bool, type(None), bytes, Decimal, UUID, date, datetime, time, timedelta}
 )
@@ -37,49 +38,49 @@ class _Chunk:
         self.keys, self.stored, self.items = keys, stored, items
         self._models: list[BaseModel] = []
         self._containers: list[Any] = []
+        """The dicts, lists and sets. A model's own dict is not among them."""
         self._is_tracked = self._collect(items)
         self._copies = [container.copy() for container in self._containers]
-        self._contents = self._read_contents()
-        self._references = self._count_references()
-        self.weight = 100 * len(items) + 150 * len(self._contents) + 400 * len(self._containers)
+        mutable = self._mutable_parts()
+        self._contents = gc.get_referents(*mutable)
+        self._references = self._count_references(mutable)
+        self.weight = 150 * len(self._contents) + 500 * (len(self._models) + len(self._containers))
 
     def _collect(self, level: list[Any]) -> bool:
         """Find every mutable object in the items. Return False if changes to one could not be seen."""
         while level := [value for value in level if type(value) not in _IMMUTABLE]:
-            found = len(self._containers)
+            models, containers = [], []
             for value in level:
                 if type(value) in (dict, list, set):
-                    self._containers.append(value)
+                    containers.append(value)
                 elif isinstance(value, BaseModel) and value.__pydantic_extra__ is None:
-                    self._models.append(value)
-                    self._containers.append(vars(value))
+                    models.append(value)
                 elif not isinstance(value, Enum):
                     return False
-            level = gc.get_referents(*self._containers[found:])
+            self._models += models
+            self._containers += containers
+            level = gc.get_referents(*map(_fields, models), *containers)
         return True
 
-    def _read_contents(self) -> list[Any]:
-        return [*map(vars, self._models), *gc.get_referents(*self._containers)]
+    def _mutable_parts(self) -> tuple[Any, ...]:
+        return *map(_fields, self._models), *self._containers
 
-    def _count_references(self) -> int:
-        return sum(map(sys.getrefcount, chain(self._models, self._containers)))
+    def _count_references(self, mutable: tuple[Any, ...]) -> int:
+        return sum(map(sys.getrefcount, self._models)) + sum(map(sys.getrefcount, mutable))
 
-    def is_unchanged(self) -> bool:
+    def is_unchanged(self, *, and_private: bool = False) -> bool:
+        """With `and_private`, also require that no other code refers to any of the objects."""
+        mutable = self._mutable_parts()
+        if not self._is_tracked or (and_private and self._count_references(mutable) != self._references):
+            return False
         # Identity tells 1 from True. Equality then covers the keys, and which container holds which value.
-        return (
-            self._is_tracked
-            and _identical(self._read_contents(), self._contents)
-            and self._containers == self._copies
-        )
-
-    def is_private(self) -> bool:
-        return self._count_references() == self._references
+        return _identical(gc.get_referents(*mutable), self._contents) and self._containers == self._copies
 
 
 class WorkingCopy:
     """Has `load` and `dump` like a `Schema`. One tool at a time may use it."""
 
-    def __init__(self, schema: Schema, chunk_size: int = 32) -> None:
+    def __init__(self, schema: Schema, chunk_size: int = 64) -> None:
         self._schema, self._size = schema, chunk_size
         self._memory: Json = None
         self._chunks: dict[Path, list[_Chunk]] = {}
@@ -88,15 +89,10 @@ class WorkingCopy:
 
     def load(self, memory: Json) -> Any:
         """Load a valid memory. Only the chunks that cannot be used again are validated."""
-        kept, self._chunks, rest = self._chunks, {}, memory
-        plans = {
-            path: self._plan(_at(memory, path), kept.get(path, []))
-            for path in self._long(memory, self._schema.parts)
-        }
+        plans = {path: self._plan(memory, path) for path in self._long(memory, self._schema.parts)}
+        self._chunks, rest = {}, memory
         for path, plan in plans.items():
-            rest = _replaced(
-                rest, path, _joined(_at(memory, path), [each for each in plan if type(each) is tuple])
-            )
+            rest = _replaced(rest, path, _joined(_at(memory, path), _slices_of(plan)))
         value = self._schema.load(rest)
         for path, plan in plans.items():
             container = _at(value, path)
@@ -129,19 +125,21 @@ class WorkingCopy:
                 raise TypeError
             old = chain(chunks, repeat(None))
             plans[path] = plan = [
-                chunk if chunk and _holds(chunk, keys, chunk.items, items) else (keys, items)
+                chunk
+                if chunk and (keys == chunk.keys and _identical(items, chunk.items) and chunk.is_unchanged())
+                else (keys, items)
                 for (keys, items), chunk in zip(self._slices(container), old, strict=False)
             ]
-            rest = _replaced(rest, path, _joined(container, [each for each in plan if type(each) is tuple]))
+            rest = _replaced(rest, path, _joined(container, _slices_of(plan)))
             dropped = [(chunk.keys, chunk.stored) for chunk in chunks[len(plan) :]]
             before = _replaced(before, path, _joined(container, dropped))
         dumped = self._schema.dump(rest)
-        if not any(type(each) is tuple for plan in plans.values() for each in plan) and same(dumped, before):
+        if not any(map(_slices_of, plans.values())) and same(dumped, before):
             return self._memory
         for path, plan in plans.items():
             changed = _at(dumped, path)
             keys, items = iter(changed if type(changed) is dict else ()), iter(_values(changed))
-            if len(changed) != sum(len(each[1]) for each in plan if type(each) is tuple):
+            if len(changed) != sum(len(values) for _, values in _slices_of(plan)):
                 raise ValueError  # Two keys became one.
             slices = [
                 (each.keys, each.stored)
@@ -165,14 +163,21 @@ class WorkingCopy:
                 if isinstance(item, dict | list):
                     yield from self._long(item, part.items, (*path, step))
 
-    def _plan(self, container: Json, kept: list[_Chunk]) -> list["_Chunk | _Slice"]:
+    def _plan(self, memory: Json, path: Path) -> list["_Chunk | _Slice"]:
         """For each slice of a container, the chunk that can be used again, or else the slice itself."""
-        old = chain(kept, repeat(None))
+        container, kept = _at(memory, path), self._chunks.get(path, [])
+        if kept and container is _at(self._memory, path):
+            return [
+                each if each.is_unchanged(and_private=True) else (each.keys, each.stored) for each in kept
+            ]
         return [
             chunk
-            if chunk and chunk.is_private() and _holds(chunk, keys, chunk.stored, items)
+            if chunk
+            and keys == chunk.keys
+            and _identical(items, chunk.stored)
+            and chunk.is_unchanged(and_private=True)
             else (keys, items)
-            for (keys, items), chunk in zip(self._slices(container), old, strict=False)
+            for (keys, items), chunk in zip(self._slices(container), chain(kept, repeat(None)), strict=False)
         ]
 
     def _slices(self, container: Any) -> Iterator["_Slice"]:
@@ -186,8 +191,9 @@ _Slice = tuple[list[str], list[Any]]
 """Consecutive keys and values. The keys of a list are empty."""
 
 
-def _holds(chunk: _Chunk, keys: list[str], own: list[Any], values: list[Any]) -> bool:
-    return keys == chunk.keys and _identical(own, values) and chunk.is_unchanged()
+def _slices_of(plan: list[_Chunk | _Slice]) -> list[_Slice]:
+    """The parts of a plan that no chunk covers."""
+    return [each for each in plan if not isinstance(each, _Chunk)]
 
 
 def _identical(a: list[Any], b: list[Any]) -> bool:

@@ -121,6 +121,8 @@ class Typed:
 
 def _not_finite(value: object, given: Json, path: Path) -> Iterator[Path]:
     """The paths at which a validated value has NaN or infinity. A default, which was not given, may have."""
+    if type(value) in (str, int, bool):
+        return
     if isinstance(value, float | Decimal):
         if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
             yield path
@@ -128,7 +130,7 @@ def _not_finite(value: object, given: Json, path: Path) -> Iterator[Path]:
         for name in value.model_fields_set:
             sent_field = given.get(name) if isinstance(given, dict) else None
             yield from _not_finite(getattr(value, name), sent_field, (*path, name))
-    elif defaults := _defaults(value):
+    elif type(value) is not dict and (defaults := _defaults(value)):
         items = {name: getattr(value, name, None) for name in defaults}
         yield from _not_finite({k: None if v is defaults[k] else v for k, v in items.items()}, given, path)
     elif isinstance(value, Mapping):

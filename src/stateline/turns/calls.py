@@ -27,11 +27,13 @@ def due(work: Work, rules: Rules) -> Iterator[tuple[str, Call]]:
     If the caller closes or parks a call while iterating, the next one in order becomes due.
     """
     held_back: set[str] = set()  # Thousands of calls may be in line, and these need not even be read.
+    several = len(work.calls) > 1
     for key, call in work.each_turn_call(held_back):
         in_order = bool((tool := rules.tool_of(call)) and tool.takes_context)
         if isinstance(call, Running) or not (in_order and held_back):
             yield key, call
-            if in_order and not held_back and key in work.calls and not isinstance(work.calls[key], Waiting):
+            is_first = several and in_order and not held_back
+            if is_first and isinstance(work.calls.get(key), New | Ready | Running):
                 held_back |= {call.tool, *(name for name, tool in rules.tools.items() if tool.takes_context)}
 
 

@@ -14,7 +14,7 @@ from stateline.turns.steps import AskModel, Outcome, Rules
 from stateline.turns.work import Transition
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ModelReplied(Outcome):
     asked: AskModel
     message: Message | None
@@ -44,7 +44,7 @@ class ModelReplied(Outcome):
         calls.advance(t, rules)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ToolReturned(Outcome):
     key: str
     output: ToolOutput
@@ -67,7 +67,7 @@ class ToolReturned(Outcome):
             calls.advance(t, rules)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CallRefused(Outcome):
     """A due call will not run, because its arguments are no longer valid or its approval function raised."""
 
@@ -79,7 +79,7 @@ class CallRefused(Outcome):
         calls.advance(t, rules)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ApprovalChecked(Outcome):
     key: str
     must_wait: bool
@@ -88,19 +88,17 @@ class ApprovalChecked(Outcome):
         calls.advance(t, rules, {self.key: self.must_wait})
 
 
-@dataclass(frozen=True)
 class AdvanceCalls(Outcome):
     def apply(self, t: Transition, rules: Rules) -> None:
         calls.advance(t, rules)
 
 
-@dataclass(frozen=True)
 class AdmitSteering(Outcome):
     def apply(self, t: Transition, rules: Rules) -> None:
         admission.admit_steering(t)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TriggerScreened(Outcome):
     wanted: bool
     message_id: str
@@ -120,7 +118,7 @@ class TriggerScreened(Outcome):
             admission.end_turn(t, "cancelled")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Summarised(Outcome):
     summary: Summary
     version: int
@@ -131,7 +129,7 @@ class Summarised(Outcome):
             t.tx.author, t.summary = "compaction", self.summary
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class EndTurn(Outcome):
     status: str
 
@@ -142,7 +140,7 @@ class EndTurn(Outcome):
         admission.end_turn(t, self.status)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TurnCutShort(Outcome):
     """The worker has stopped its effects, because the turn was stopped or has failed."""
 
@@ -166,7 +164,7 @@ class TurnCutShort(Outcome):
         admission.end_turn(t, "cancelled", admission.STOPPED[self.cause])
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class WorkerLeft(Outcome):
     """The worker leaves the turn open for another, which must know the calls that never started."""
 

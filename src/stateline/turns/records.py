@@ -1,9 +1,8 @@
 """The typed records of a branch's open work. Each is stored as a JSON object in the branch's document."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypedDict, cast
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypedDict
 
 from stateline.state.values import Json
 
@@ -15,14 +14,16 @@ def _stored(key: str, default: Any = None, record: "type[Record] | None" = None)
     return field(default=default, metadata={"key": key, "record": record})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Record:
+    """A copy of what is stored. To change the document, give a `Transition` a new record."""
+
     source: Mapping[str, Json] = field(default_factory=dict, repr=False, compare=False)
     """The JSON that this was read from. Keys that only newer code knows are written back from here."""
 
     @classmethod
     def from_json(cls, source: Mapping[str, Json]) -> Self:
-        record, fields = object.__new__(cls), _layout(cast(Any, cls)).by_key
+        record, fields = object.__new__(cls), _LAYOUTS[cls].by_key
         values = record.__dict__  # Absent fields read as the class's defaults.
         values["source"] = source
         for key, value in source.items():
@@ -33,7 +34,7 @@ class Record:
 
     def to_json(self) -> dict[str, Json]:
         """A field that has its default is left out, unless it was stored before."""
-        stored, fields = dict(self.source), _layout(cast(Any, type(self))).by_name
+        stored, fields = dict(self.source), _LAYOUTS[type(self)].by_name
         for name, value in self.__dict__.items():
             if name in fields:
                 _, key, default, nested = fields[name]
@@ -56,17 +57,20 @@ class _Layout(NamedTuple):
     by_key: dict[str, _Field]
 
 
-@functools.cache
-def _layout(cls: Any) -> _Layout:
-    own = [
-        _Field(f.name, f.metadata.get("key", f.name), f.default, f.metadata.get("record"))
-        for f in fields(cls)
-        if f.name != "source"
-    ]
-    return _Layout({each.name: each for each in own}, {each.key: each for each in own})
+class _Layouts(dict[type[Record], _Layout]):
+    def __missing__(self, kind: type[Record]) -> _Layout:
+        own = [
+            _Field(f.name, f.metadata.get("key", f.name), f.default, f.metadata.get("record"))
+            for f in fields(kind)
+            if f.name != "source"
+        ]
+        return self.setdefault(kind, _Layout({f.name: f for f in own}, {f.key: f for f in own}))
 
 
-@dataclass(frozen=True, kw_only=True)
+_LAYOUTS = _Layouts()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Call(Record):
     """A tool call that has no result yet. Its class is its state.
 
@@ -99,14 +103,13 @@ class Call(Record):
         return super().to_json() | {"state": self.STATE}
 
 
-@dataclass(frozen=True, kw_only=True)
 class New(Call):
     """The call has been made, and nothing is decided about it."""
 
     STATE = "new"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Waiting(Call):
     """The call awaits a decision. No turn or lease is held for it."""
 
@@ -114,14 +117,12 @@ class Waiting(Call):
     expires: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Ready(Call):
     """The call needs no further decision, and has not started."""
 
     STATE = "ready"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Running(Call):
     """The call may have had its effect. This is committed before the tool starts."""
 
@@ -140,7 +141,7 @@ def reply_of(key: str) -> str:
     return key.rpartition(".")[0]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Trigger(Record):
     name: str
     body: Json
@@ -152,7 +153,7 @@ class MadeCall(TypedDict):
     key: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Position(Record):
     """How far a flow has come at its current node."""
 
@@ -166,7 +167,7 @@ class Position(Record):
     """After a `Restart`, the calls whose effects must not be repeated."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Restart(Record):
     """An earlier place in a flow, from which a turn goes through it again."""
 
@@ -174,7 +175,7 @@ class Restart(Record):
     position: Position = _stored("flow", MISSING, Position)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Purpose(Record):
     """What a turn is for, besides answering its messages. All of it can be set while the turn is queued."""
 
@@ -197,7 +198,7 @@ class Purpose(Record):
 NO_PURPOSE = Purpose.from_json({})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class OpenTurn(Purpose):
     """The turn that holds the lease, or the last one if it failed."""
 
@@ -222,7 +223,7 @@ class OpenTurn(Purpose):
     """`steps` when the flow last followed a `goto`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Queued(Record):
     """Input that was accepted and waits for its turn."""
 
@@ -237,7 +238,7 @@ class Queued(Record):
     """If set, its caller runs no turns, so any worker may take it. This adds to its `purpose`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Summary(Record):
     """What the model reads in place of the messages before `slot`, apart from the ids that are `kept`."""
 

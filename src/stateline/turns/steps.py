@@ -9,7 +9,6 @@ from stateline.turns.records import NO_PURPOSE, Call, Purpose, StopReason
 from stateline.turns.work import Transition, Work
 
 
-@dataclass(frozen=True)
 class Step:
     """What a worker does next: an `Effect` to perform, or an `Outcome` that needs none, to commit."""
 
@@ -17,7 +16,6 @@ class Step:
     """Whether it counts against `max_steps`."""
 
 
-@dataclass(frozen=True)
 class Outcome(Step, ABC):
     """Something that happened in a turn, and how to record it."""
 
@@ -25,7 +23,6 @@ class Outcome(Step, ABC):
     def apply(self, t: Transition, rules: "Rules") -> None: ...
 
 
-@dataclass(frozen=True)
 class Effect(Step):
     """Work with I/O or the user's code. The driver performs it, and it ends in an `Outcome`."""
 
@@ -53,7 +50,6 @@ class CheckApproval(Effect):
     key: str
 
 
-@dataclass(frozen=True)
 class ScreenTrigger(Effect):
     """Ask the handlers whether the turn's trigger is wanted."""
 
@@ -72,7 +68,6 @@ class Stop(Effect):
     reason: StopReason
 
 
-@dataclass(frozen=True)
 class GiveUp(Effect):
     """Fail the turn, because too many of its workers have died."""
 

@@ -86,7 +86,7 @@ def withdraw(t: Transition, turn: str | None, why: str) -> bool:
 
 def stranded(work: Work) -> dict[str, Call]:
     """The approved calls whose turn failed before it could start them. They run if it is resumed."""
-    calls = work.calls.items()
+    calls = work.calls.items() if work.doc["calls"] else ()
     return {
         k: call for k, call in calls if isinstance(call, Ready) and call.turn and not work.is_open(call.turn)
     }
