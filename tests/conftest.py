@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--both-databases", action="store_true", help="Run every test that uses `store` on Postgres too."
     )
+    parser.addoption("--all-data", action="store_true", help="Replay the whole of each data set, not a part.")
 
 
 def pytest_configure(config):
@@ -60,6 +61,13 @@ def data_path(name):
     if not (DATA / name).exists():
         pytest.skip(f"needs the data set ../shared/data/{name}")
     return DATA / name
+
+
+@pytest.fixture
+def some(pytestconfig):
+    """Take one of several equal parts of a data set, or with `--all-data` all of it."""
+    whole = pytestconfig.getoption("--all-data")
+    return lambda items, parts, part=0: items if whole else items[part::parts]
 
 
 @pytest.fixture(scope="session")

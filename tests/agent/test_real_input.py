@@ -25,14 +25,15 @@ print(json.dumps({id: [m.to_openai() for m in run_sync(sessions.open(id).get()).
 
 
 @pytest.mark.parametrize("provider", FORMATS)
-async def test_each_airline_conversation_reads_back_as_it_was_recorded(tmp_path, provider):
+async def test_each_airline_conversation_reads_back_as_it_was_recorded(tmp_path, provider, some):
     adapter, serve = FORMATS[provider]
-    replay, store = Replay(conversations()), tmp_path / "airline.db"
+    recordings = some(conversations(), len(FORMATS), list(FORMATS).index(provider))
+    replay, store = Replay(recordings), tmp_path / "airline.db"
     with serve(lambda _: replay.reply()) as server:
         await replay.through(adapter("test", base_url=server.url), store)
     assert server.refused == []
     stored = json.loads(subprocess.check_output([sys.executable, "-c", READ_BACK, store]))
-    assert len(stored) == 100
+    assert len(stored) == len(recordings) >= 33
     assert stored == {recording["id"]: recording["messages"] for recording in replay.recordings}
 
 

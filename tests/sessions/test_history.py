@@ -12,7 +12,7 @@ from tests.sessions.helpers import Memory, said
 from tests.support import processes
 
 
-async def test_on_real_dialogues_blame_names_each_slots_write_and_every_diff_applies(store):
+async def test_on_real_dialogues_blame_names_each_slots_write_and_every_diff_applies(store, some):
     async def check(dialogue):
         session, memories, slots = await sessions.create(dialogue["id"]), [{}], {}
         for number, turn in enumerate(t for t in dialogue["turns"] if t["speaker"] == "user"):
@@ -32,7 +32,7 @@ async def test_on_real_dialogues_blame_names_each_slots_write_and_every_diff_app
 
     lines = data_path("dialogue-state/dialogues.jsonl").read_text("utf-8").splitlines()
     async with Sessions(store=store) as sessions:
-        await asyncio.gather(*(check(json.loads(line)) for line in lines))
+        await asyncio.gather(*(check(json.loads(line)) for line in some(lines, 4)))
 
 
 async def test_a_diff_applies_between_any_two_versions(free):

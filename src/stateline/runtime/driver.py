@@ -1,4 +1,4 @@
-"""The driver runs a turn whose lease this worker has taken. It decides nothing itself.
+"""The driver runs a turn whose lease this worker has taken. It decides only how a turn ends early.
 
 It asks the state machine for the next steps, performs their effects as tasks, takes their outcomes from one
 queue, and commits each. After a lost race, only the machine's `apply` is repeated.

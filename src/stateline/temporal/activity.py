@@ -14,7 +14,7 @@ from stateline.runtime.spec import Job
 from stateline.state.errors import SchemaError, SessionNotFoundError, StatelineError
 from stateline.state.values import new_id
 from stateline.temporal.workflow import ACTIVITY, Target
-from stateline.turns.admission import give_up
+from stateline.turns.admission import pass_on
 from stateline.turns.work import Work
 
 logger = logging.getLogger("stateline")
@@ -51,9 +51,9 @@ class BranchRunner:
         wake_at = Work(head.doc).wake_at
         return wake_at and max(wake_at - self._ledger.clock.now(), 0)
 
-    async def give_up(self) -> None:
+    async def pass_on(self) -> None:
         if worker := self._client.worker:
-            await self._client.write(lambda t: give_up(t, worker.token, new_id()))
+            await self._client.write(lambda t: pass_on(t, worker.token, new_id()))
 
 
 class Activities:
@@ -112,7 +112,7 @@ class Activities:
                 await asyncio.wait(self._running, timeout=seconds)
         finally:
             late = dict(self._running)
-            await asyncio.gather(*(runner.give_up() for runner in late.values()), return_exceptions=True)
+            await asyncio.gather(*(runner.pass_on() for runner in late.values()), return_exceptions=True)
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)

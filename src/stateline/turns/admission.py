@@ -120,7 +120,7 @@ def revive(t: Transition, id: str, worker: Worker) -> None:
         )
 
 
-def give_up(t: Transition, token: str, placeholder: str) -> None:
+def pass_on(t: Transition, token: str, placeholder: str) -> None:
     """Stop the worker that has this token, and leave its turn for the next worker to take at once."""
     if t.tx.row.holder == token:
         _take_over(t, t.running, Worker(placeholder, 0))

@@ -111,7 +111,7 @@ class New(Call):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Waiting(Call):
-    """The call awaits a decision. No turn or lease is held for it."""
+    """The call has not run, and awaits a decision. No lease is held for it."""
 
     STATE = "pending"
     expires: float | None = None

@@ -45,7 +45,10 @@ def awaited(t: Transition, key: str) -> Waiting:
 
 
 def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments: Json = None) -> None:
-    """Make the call ready for that turn. `arguments` are the approver's, once they have been validated."""
+    """Make the call ready for that turn. `arguments` are the approver's, once they have been validated.
+
+    The caller has committed `expire` just before, so that an expiry is kept even though this then raises.
+    """
     call = awaited(t, decision.call)
     ready = replace(Ready.from_json(call.to_json()), turn=turn, asked_in=call.turn)
     if not decision.approved:
