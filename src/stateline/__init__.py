@@ -18,7 +18,7 @@ from stateline.runtime.events import (
     TriggerEvent,
     TurnEndEvent,
 )
-from stateline.runtime.turn import TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.runtime.turn import ReasoningDelta, TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.sessions.draft import Draft
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Sessions
@@ -66,6 +66,7 @@ __all__ = [
     "ModelError",
     "Node",
     "Pending",
+    "ReasoningDelta",
     "Reducer",
     "RemoveMessage",
     "Replace",

@@ -16,8 +16,8 @@ from stateline import (
     ToolResult,
     tool,
 )
-from stateline.prompts.compaction import tokens
 from stateline.prompts.conversation import SUMMARY
+from stateline.prompts.sizes import tokens
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, until
 from tests.support import airline
@@ -137,7 +137,7 @@ async def test_one_huge_old_message_is_cut_for_the_summary_alone():
     assert len(turn.state.messages[0].text) == 100_000
 
 
-async def test_the_running_turn_is_never_summarised():
+async def test_the_request_and_the_newest_step_are_never_summarised():
     talker = Talker()
     await talker.agent(compaction=10).run("x" * 1000, session_id="s")
     assert talker.summarised == [] and len(talker.asked[-1]) == 3
@@ -147,8 +147,7 @@ async def test_a_context_overflow_compacts_and_asks_again():
     talker = Talker(limit=900)
     assert (await talk(talker.agent(compaction=100_000), 20)).status == "done"
     assert talker.summarised
-    with pytest.raises(ContextOverflowError):
-        await talk(talker.agent(compaction=None), 20)
+    assert (await talk(talker.agent(compaction=None), 20)).status == "done"
     with pytest.raises(ContextOverflowError):
         await talker.agent().run("x" * 10_000)
 

@@ -4,7 +4,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stateline.prompts.window import AWAITING, CUT, NO_RESULT, Window, trimmed
+from stateline.prompts.window import AWAITING, CUT, NO_RESULT, Audience, Window, trimmed
 from stateline.state.messages import Message, ToolCall, as_message
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -25,7 +25,7 @@ def result(id, call_id):
 
 
 def render(log, awaiting=()):
-    window = Window("m")
+    window = Window(Audience(("m",)))
     window.extend(log)
     return window.messages(awaiting)
 
@@ -75,7 +75,7 @@ def test_late_results_follow_their_own_calls_in_call_order():
 
 
 def test_a_placeholder_says_why_and_gives_way_to_the_result():
-    window = Window("m")
+    window = Window(Audience(("m",)))
     window.extend([asks("a", "c", "d")])
     earlier = window.messages({"a.1", "elsewhere.0"})
     assert "awaiting approval" in AWAITING
@@ -164,7 +164,7 @@ def test_every_window_of_any_log_is_strict_and_loses_nothing(log):
 @seeded
 @given(logs(), st.integers(1, 4))
 def test_step_by_step_equals_all_at_once_and_ids_never_change(log, step):
-    window, calls = Window("m"), []
+    window, calls = Window(Audience(("m",))), []
     for start in range(0, len(log), step):
         window.extend(log[start : start + step])
         messages = window.messages({"a1.0"})

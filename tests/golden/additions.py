@@ -27,7 +27,7 @@ DOCUMENT_KEYS = ["gaps"]  # The long runs of slots that rewinds emptied, which r
 MESSAGE_KEYS = ["status"]  # The status of a tool's result.
 """New keys of a stored message, whether it is in a commit or in a queued input."""
 
-NOTE_KEYS = []
+NOTE_KEYS = ["model"]  # The model that the tokens in `usage` were spent on.
 """New keys of a commit's note."""
 
 CORRECTED = {

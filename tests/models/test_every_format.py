@@ -127,7 +127,10 @@ async def test_typed_output_streams_with_its_usage(serve, provider):
         *events, turn = [event async for event in agent.stream("Total?", output=Total)]
     assert turn.output == Total(amount=3)
     assert sum(isinstance(event, TextDelta) for event in events) > 2
-    assert vars(turn.usage) == {"input_tokens": 30, "output_tokens": 15, "cached_tokens": 6, "requests": 3}
+    assert (
+        vars(turn.usage).items()
+        >= {"input_tokens": 30, "output_tokens": 15, "cached_tokens": 6, "requests": 3}.items()
+    )
 
 
 @every

@@ -22,6 +22,7 @@ from stateline.flows.planner import FlowPlanner
 from stateline.log.ledger import Ref
 from stateline.log.update import Patch, as_patch
 from stateline.models import Model, open_model
+from stateline.models.providers import ModelLike
 from stateline.prompts.compaction import Compaction
 from stateline.prompts.output import as_output, as_purpose, described
 from stateline.runtime import recovery, submissions
@@ -78,7 +79,7 @@ class Agent(Generic[M]):
         self,
         schema: type[M] | Schema | None = None,
         *,
-        model: str | Model,
+        model: ModelLike,
         instructions: str | Callable[[State[M]], str | Awaitable[str]] = "",
         tools: Iterable[Callable[..., Any]] = (),
         flows: Flows = (),
@@ -98,6 +99,8 @@ class Agent(Generic[M]):
         ttl: float | timedelta | None = None,
         compaction: int | Compaction | None = None,
         cache_bytes: int = CACHE_BYTES,
+        max_tokens_per_turn: int | None = None,
+        keep_attachments: int | None = 10,
     ) -> None:
         if saving not in ("implicit", "explicit"):
             raise SchemaError(f'`saving` is "implicit" or "explicit", not {saving!r:.40}.')
@@ -112,9 +115,9 @@ class Agent(Generic[M]):
         self.tools = _by_name(tools)
         self.saving, self.on_busy = saving, check_policy(on_busy)
         self.max_steps = check_count(max_steps, "max_steps", least=1)
-        self.history_limit = (
-            None if history_limit is None else check_count(history_limit, "history_limit", least=1)
-        )
+        self.history_limit = _limit(history_limit, "history_limit")
+        self.max_tokens_per_turn = _limit(max_tokens_per_turn, "max_tokens_per_turn")
+        self.keep_attachments = _limit(keep_attachments, "keep_attachments")
         self.lease_seconds, self.ttl = lease_seconds, ttl
         self.initial, self.deps, self.model_settings = initial, deps, dict(model_settings or {})
         self.compaction = compaction if isinstance(compaction, Compaction | None) else Compaction(compaction)
@@ -204,10 +207,13 @@ class Agent(Generic[M]):
         return await send(self, user_input(input), input, output, options)
 
     def stream(
-        self, input: Any = None, *, output: Any = None, **options: Unpack[RunOptions]
+        self, input: Any = None, *, output: Any = None, reasoning: bool = False, **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Progress | Turn[M], None]:
         """`run` as its events, ending with the `Turn`. Closing it early cancels the turn."""
-        return streamed(lambda channel: send(self, user_input(input), input, output, options, channel))
+        return streamed(
+            lambda channel: send(self, user_input(input), input, output, options, channel),
+            reasoning=reasoning,
+        )
 
     async def invoke(
         self, trigger_name: str, body: Any = None, *, output: Any = None, **options: Unpack[RunOptions]
@@ -333,13 +339,19 @@ def spec_of(agent: Agent[Any]) -> Spec:
         name=agent.name,
         ledger=agent.sessions.ledger,
         rules=Rules(
-            FlowPlanner(agent.graph), agent.tools, wiring.requestable, agent.max_steps, not wiring.handlers
+            FlowPlanner(agent.graph),
+            agent.tools,
+            wiring.requestable,
+            agent.max_steps,
+            not wiring.handlers,
+            agent.max_tokens_per_turn,
         ),
         model=agent.model,
         other_models=wiring.other_models,
         instructions=agent.instructions,
         model_settings=agent.model_settings,
         history_limit=agent.history_limit,
+        keep_attachments=agent.keep_attachments,
         compaction=agent.compaction,
         tools=agent.tools,
         requestable=wiring.requestable,
@@ -413,6 +425,10 @@ async def send(
     # The user's policy function is called here, because it must not run within a transaction.
     policy = check_policy(await call(policy, state, given), resolved=True)
     return await submissions.send(sender, submission, policy)
+
+
+def _limit(value: int | None, name: str) -> int | None:
+    return None if value is None else check_count(value, name, least=1)
 
 
 def _by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:

@@ -14,7 +14,7 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
-from stateline.runtime.model_step import may_be_reply_of
+from stateline.runtime.model_calls import may_be_reply_of
 from stateline.runtime.turn import Progress, Turn
 from stateline.sessions.history import started_calls
 from stateline.sessions.sessions import check_owner

@@ -82,6 +82,10 @@ class FlowPlanner(ChatPlanner):
         elif not (t.goto and self.graph.nodes):
             end_turn(t, "done")
 
+    def pause(self, t: Transition) -> None:
+        if t.node and t.running.route == "flow" and not t.calls:
+            t.position = replace(_place(t, t.node, "paused"), already_made=None)
+
     def start_over(self, t: Transition) -> None:
         _clear_position(t)
 

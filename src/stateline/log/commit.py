@@ -14,6 +14,7 @@ from stateline.state.changes import Change
 from stateline.state.errors import DamageError, StateValidationError
 from stateline.state.messages import Message, RemoveMessage, adopt_message
 from stateline.state.transcript import Edit
+from stateline.state.usage import Usage, noted_usage
 from stateline.state.values import Json, copy
 from stateline.stores.base import Record
 
@@ -39,10 +40,22 @@ class Commit:
     note: dict[str, Any] = field(default_factory=dict)
     """What else happened, such as `usage`, `decision`, `dropped` or `ended`."""
 
+    @property
+    def usage(self) -> Usage | None:
+        """What the model's requests for this step cost, or None if it made none."""
+        return noted_usage(self.note)
+
+    @property
+    def model(self) -> str | None:
+        """The name of the model that `usage` was spent on. The first release did not record it."""
+        return self.note.get("model")
+
     def to_json(self) -> dict[str, Any]:
         return {
             **vars(self),
             "time": self.time.isoformat(),
+            "usage": self.usage and dict(vars(self.usage)),
+            "model": self.model,
             "changes": [{"op": op, "path": list(path), "value": value} for op, path, value in self.changes],
             "messages": [m.to_json() if isinstance(m, Message) else {"remove": m.id} for m in self.messages],
         }

@@ -1,7 +1,7 @@
 """The `Model` protocol and its adapters. No vendor's SDK is imported until a model is used."""
 
 from stateline.models.anthropic_messages import Anthropic
-from stateline.models.base import Model, Reply, Request, ToolSpec, Usage
+from stateline.models.base import Model, Reasoning, Reply, Request, ToolSpec, Usage
 from stateline.models.ollama import Ollama
 from stateline.models.openai_chat import OpenAIChat
 from stateline.models.openai_responses import OpenAIResponses
@@ -13,6 +13,7 @@ __all__ = [
     "Ollama",
     "OpenAIChat",
     "OpenAIResponses",
+    "Reasoning",
     "Reply",
     "Request",
     "ToolSpec",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from stateline.state.messages import Message, ToolCall
+from stateline.state.usage import Usage as Usage
 
 OPENING = "[The conversation begins.]"
 
@@ -29,22 +30,15 @@ class Request:
     """The JSON Schema, always of an object, that the reply's text must follow."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The agent's `model_settings`, which use the provider's own parameter names."""
+    reasoning: bool = False
+    """Whether the caller wants the model's reasoning streamed, as `Reasoning` pieces."""
 
 
 @dataclass(frozen=True)
-class Usage:
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    """The part of the input that the provider read from its cache."""
-    requests: int = 0
+class Reasoning:
+    """A piece of a model's reasoning. A model yields these only for a request that asks for them."""
 
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+    text: str
 
 
 @dataclass(frozen=True)
@@ -52,11 +46,13 @@ class Reply:
     """Everything in a model's reply except its text, which is streamed."""
 
     tool_calls: Sequence[ToolCall] = ()
-    usage: Usage = Usage()
+    usage: Usage = field(default=Usage())
     opaque: Any = None
     """Provider JSON, such as reasoning, to store. Later requests have it in `message.opaque["data"]`."""
     truncated: bool = False
     """Whether the provider cut the reply short, for example at the token limit."""
+    model: str | None = None
+    """The name of the model that answered, if that is not the one that was asked."""
 
 
 @runtime_checkable
@@ -65,5 +61,5 @@ class Model(Protocol):
     def name(self) -> str:
         """A name such as "openai:gpt-5". Opaque data is sent back only to a model of the same name."""
 
-    def stream(self, request: Request) -> AsyncIterator[str | Reply]:
+    def stream(self, request: Request) -> AsyncIterator[str | Reasoning | Reply]:
         """Yield the text in pieces, then one `Reply`. Raise `ModelError` when retrying is of no use."""

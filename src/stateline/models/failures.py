@@ -77,7 +77,10 @@ def explain(
     url = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
     if overflowed(error):
         return ContextOverflowError(f"{name} at {url} {what}. Send less: set history_limit or compaction.")
-    return ModelError(f"{name} at {url} {what}. {remedy}")
+    failure = ModelError(f"{name} at {url} {what}. {remedy}")
+    failure.status = status = getattr(error, "status_code", None)
+    failure.refused = status is not None and 400 <= status < 500 and status not in (402, 408, 409, 429)
+    return failure
 
 
 def overflowed(error: Exception) -> bool:

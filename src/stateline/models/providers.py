@@ -1,15 +1,18 @@
 """Opens a model from a name such as "openai:gpt-5"."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 
 from stateline.models.anthropic_messages import Anthropic
 from stateline.models.base import Model
+from stateline.models.fallback import Fallback
 from stateline.models.ollama import Ollama
 from stateline.models.openai_chat import OpenAIChat
 from stateline.models.openai_responses import OpenAIResponses
 from stateline.state.errors import ModelError
+
+ModelLike = str | Model | Sequence[str | Model]
 
 PROVIDERS: dict[str, Callable[[str], Model]] = {
     "openai": OpenAIChat,
@@ -19,8 +22,13 @@ PROVIDERS: dict[str, Callable[[str], Model]] = {
 }
 
 
-def open_model(model: str | Model) -> Model:
-    """Return the model named "PROVIDER:NAME", or the given `Model`. This needs no key and does no I/O."""
+def open_model(model: ModelLike) -> Model:
+    """Return the model named "PROVIDER:NAME", or the given `Model`. This needs no key and does no I/O.
+
+    A list gives one model that falls back from each to the next.
+    """
+    if isinstance(model, list | tuple) and model:
+        return Fallback([*map(open_model, model)])
     if isinstance(model, Model) and not isinstance(model, type):
         return model
     forms = " or ".join(f"'{provider}:NAME'" for provider in PROVIDERS)

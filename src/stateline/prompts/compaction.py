@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from stateline.models import Model, Request, open_model
+from stateline.models import Request, open_model
+from stateline.models.providers import ModelLike
 from stateline.prompts.conversation import Slotted
+from stateline.prompts.sizes import BYTES_PER_TOKEN, fitted, tokens
 from stateline.prompts.window import stem
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import check_count
@@ -18,8 +20,6 @@ _INSTRUCTIONS = (
     " Keep what the user wants, every name, number and id that may matter, what tools did and whether they"
     " succeeded, what was promised, and what is still open. Be brief. Reply with the summary alone."
 )
-_BYTES_PER_TOKEN = 4
-_MEDIA_TOKENS = 1000
 _FOR_REPLIES = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens"),
     *("stop", "stop_sequences", "response_format", "text", "tools"),
@@ -33,7 +33,7 @@ class Compaction:
     tokens: int
     keep: int | None = None
     """How many tokens of whole turns stay as they are. By default, a quarter of `tokens`."""
-    model: str | Model | None = None
+    model: ModelLike | None = None
     """What writes the summary. By default, the session's model."""
     instructions: str = _INSTRUCTIONS
 
@@ -53,45 +53,45 @@ class Plan(NamedTuple):
     """One summary, of as many of the oldest turns as one request can hold."""
 
     request: Request
-    slot: int
-    """The slot at which the window starts afterwards."""
     kept: list[str]
 
 
 def size(work: Work, window: Sequence[Slotted]) -> int:
-    summary = len(work.summary.text.encode()) // _BYTES_PER_TOKEN if work.summary else 0
+    summary = len(work.summary.text.encode()) // BYTES_PER_TOKEN if work.summary else 0
     return summary + sum(tokens(message) for _, message in window)
+
+
+def cut(work: Work, window: Sequence[Slotted], budget: int, keep: int, room: int) -> int | None:
+    """The slot at which the window should start after one more summary, of about `room` tokens.
+
+    Whole earlier turns go first. The running turn is touched only if it exceeds the budget by itself.
+    """
+    start, turn = work.summary.slot if work.summary else 0, work.running.slot
+    if between := _between_turns(window, start, turn, room, keep):
+        return between
+    return _between_steps(window, max(start, turn), room, keep) if size(work, window) > budget else None
 
 
 def plan(
     work: Work,
     window: Sequence[Slotted],
+    cut: int,
+    room: int,
     compaction: Compaction,
-    budget: int,
-    keep: int,
     model_settings: Mapping[str, Any],
 ) -> Plan | None:
-    """Choose what to summarise next. Return None if there is nothing."""
-    earlier = work.summary
-    cut = _cut(window, earlier.slot if earlier else 0, work.running.slot, budget, keep)
-    if cut is None:
-        return None
+    """The request that summarises the messages before the cut, or None if all of them must stay."""
+    earlier, turn = work.summary, work.running.slot
     old = [message for slot, message in window if slot < cut]
     kept = _kept(old, [message for slot, message in window if slot >= cut], work.calls)
-    if len(kept) == len(old):
+    request = [message.id for slot, message in window if turn <= slot < cut and message.role == "user"]
+    if len(kept) + len(request) == len(old):
         return None
     # The messages are sent as one text, which every provider accepts without the tools that they mention.
-    lines = _fitted([_line(message) for message in old if message.id not in kept], budget * _BYTES_PER_TOKEN)
+    lines = fitted([_line(message) for message in old if message.id not in kept], room)
     text = "\n\n".join([f"Summary of what came before: {earlier.text}", *lines] if earlier else lines)
     settings = {} if compaction.model else _for_summary(model_settings)
-    return Plan(Request([Message("user", text)], compaction.instructions, settings=settings), cut, kept)
-
-
-def tokens(message: Message) -> int:
-    """Estimate a message's tokens. No single tokenizer would fit all models."""
-    size = len(message.text.encode()) + sum(len(c.name) + len(c.arguments) for c in message.tool_calls)
-    parts = message.content if isinstance(message.content, list) else ()
-    return 4 + size // _BYTES_PER_TOKEN + _MEDIA_TOKENS * sum(part["type"] != "text" for part in parts)
+    return Plan(Request([Message("user", text)], compaction.instructions, settings=settings), kept + request)
 
 
 def _for_summary(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,8 +103,8 @@ def _for_summary(settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _cut(window: Sequence[Slotted], start: int, turn: int, budget: int, keep: int) -> int | None:
-    """The slot at which the window should start: where a turn does, and never after the running one."""
+def _between_turns(window: Sequence[Slotted], start: int, turn: int, budget: int, keep: int) -> int | None:
+    """A cut where a turn starts, and never after the start of the running one."""
     left = total = sum(tokens(message) for _, message in window)
     cut = None
     for index, (slot, message) in enumerate(window):
@@ -119,6 +119,23 @@ def _cut(window: Sequence[Slotted], start: int, turn: int, budget: int, keep: in
     else:  # The running turn has no message yet.
         cut = turn if cut is None or total <= budget else cut
     return cut if cut is not None and cut > start else None
+
+
+def _between_steps(window: Sequence[Slotted], start: int, budget: int, keep: int) -> int | None:
+    """A cut before one of the running turn's replies. The newest one always stays, with its results."""
+    steps = [(slot, message) for slot, message in window if slot >= start]
+    left = total = sum(tokens(message) for _, message in steps)
+    cut, has_reply = None, False
+    for slot, message in steps:
+        if message.role == "assistant" and has_reply:
+            if cut is not None and total - left > budget:
+                break
+            cut = slot
+            if left <= keep:
+                break
+        has_reply |= message.role == "assistant"
+        left -= tokens(message)
+    return cut
 
 
 def _precedes_a_result(window: Sequence[Slotted], index: int) -> bool:
@@ -141,11 +158,3 @@ def _line(message: Message) -> str:
     said += [f"[calls {call.name} with {call.arguments}]" for call in message.tool_calls]
     speaker = f"result of {message.name or 'the call'}" if message.role == "tool" else message.role
     return f"{speaker}: {' '.join(filter(None, said))}"
-
-
-def _fitted(lines: Sequence[str], room: int) -> Sequence[str]:
-    """Cut the ends off the longest messages, if a single turn is over the budget."""
-    limit = max(map(len, lines))
-    while limit > 100 and sum(min(len(line), limit) for line in lines) > room:
-        limit = limit * 3 // 4
-    return [line if len(line) <= limit else f"{line[:limit]} [cut]" for line in lines]

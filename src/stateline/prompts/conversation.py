@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from stateline.log.head import Head
-from stateline.prompts.window import Window, trimmed
+from stateline.prompts.window import Audience, Window, trimmed
 from stateline.state.messages import Message
 from stateline.threads import Workers
 from stateline.turns.records import OpenTurn, Ready, Summary, Waiting, reply_of
@@ -16,22 +16,22 @@ Slotted = tuple[int, Message]
 SUMMARY = "[A summary of the conversation before this point]"
 
 
-async def conversation(head: Head, model_name: str, limit: int | None, readers: Workers) -> list[Message]:
+async def conversation(head: Head, audience: Audience, limit: int | None, readers: Workers) -> list[Message]:
     """Return the messages to send. Any that are not in the cache are read by `readers`."""
     work = Work(head.doc)
     turn, summary = work.running, work.summary
     if summary:
-        window = await readers.run(_after_summary, head, turn, summary, model_name, limit)
+        window = await readers.run(_after_summary, head, turn, summary, audience, limit)
     elif limit:
         wanted = max(limit, head.transcript.end - turn.slot)
         if turn.decided or head.transcript.last(wanted) is None:
-            window = await readers.run(_newest, head, turn, model_name, limit)
+            window = await readers.run(_newest, head, turn, audience, limit)
         else:
-            window = _newest(head, turn, model_name, limit)
+            window = _newest(head, turn, audience, limit)
     else:
         if head.transcript.start:
             await readers.run(head.messages)
-        window = _whole(head, model_name)
+        window = _whole(head, audience)
     messages = window.messages([key for key, call in work.calls.items() if isinstance(call, Waiting | Ready)])
     messages += _late_result(head, turn, messages)
     return messages
@@ -49,35 +49,39 @@ class _Rendered(NamedTuple):
         return self.window.weight + 8 * self.end
 
 
-def _whole(head: Head, model_name: str) -> Window:
+def _whole(head: Head, audience: Audience) -> Window:
     """The window is kept with the head, so only the messages since the last step are rendered."""
     transcript = head.transcript
     # Replacing or removing a message makes a new list of slots, and so a new window.
-    slots, end, window = head.scratch.pop(_Rendered, None) or _Rendered((), 0, Window(model_name))
-    if slots is not transcript.slots or end > transcript.end or window.model_name != model_name:
-        end, window = 0, Window(model_name)
+    slots, end, window = head.scratch.pop(_Rendered, None) or _Rendered((), 0, Window(audience))
+    if slots is not transcript.slots or end > transcript.end or window.audience != audience:
+        end, window = 0, Window(audience)
     window.extend(transcript.since(end))
     head.scratch[_Rendered] = rendered = _Rendered(transcript.slots, transcript.end, window)
     return rendered.window
 
 
-def _newest(head: Head, turn: OpenTurn, model_name: str, limit: int) -> Window:
+def _newest(head: Head, turn: OpenTurn, audience: Audience, limit: int) -> Window:
     newest = head.messages(max(limit, head.transcript.end - turn.slot))
     if turn.decided:  # Reach back to the reply that made the decided call, however old it is.
         for slot, _ in head.locate([reply_of(turn.decided)]).values():
             newest = max(newest, head.messages_since(slot), key=len)
-    window = Window(model_name)
+    window = Window(audience)
     window.extend(trimmed(newest, limit, len(head.transcript.since(turn.slot))))
     return window
 
 
 def _after_summary(
-    head: Head, turn: OpenTurn, summary: Summary, model_name: str, limit: int | None
+    head: Head, turn: OpenTurn, summary: Summary, audience: Audience, limit: int | None
 ) -> Window:
     messages = [message for _, message in unsummarised(head)]
     opening = list(takewhile(lambda message: message.role in ("system", "developer"), messages))
-    recent = trimmed(messages[len(opening) :], limit, len(head.transcript.since(turn.slot)))
-    window = Window(model_name)
+    rest, kept = messages[len(opening) :], set(summary.kept)
+    # If a turn's own steps are summarised, its request stays before the summary, or it would seem new.
+    opening += [message for message in rest if message.role == "user" and message.id in kept]
+    rest = [message for message in rest if message.role != "user" or message.id not in kept]
+    recent = trimmed(rest, limit, len(head.transcript.since(turn.slot)))
+    window = Window(audience)
     window.extend([*opening, Message("user", f"{SUMMARY}\n{summary.text}", id="summary"), *recent])
     return window
 

@@ -23,7 +23,6 @@ from stateline.log.transaction import Transaction
 from stateline.log.writer import Written
 from stateline.runtime.effects import Effects
 from stateline.runtime.events import ErrorEvent, Event, TurnEndEvent
-from stateline.runtime.model_step import NO_USAGE
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import assemble, progress_of
@@ -149,19 +148,19 @@ class Driver:
             committed.set_result(None)
 
     async def _commit(self, outcome: Outcome, *, dequeue: bool = False) -> None:
-        seen, model = self._turn.head, self._effects.model
-        usage = list(vars(model.usage).values())
+        seen, model = self._turn.head, self._effects.model.calls
+        spent = model.spent
 
         def intent(tx: Transaction) -> Transition:
             if tx.head.version < seen.version:
                 raise lost(self._branch.session)
             transition = Transition(tx, self._spec.handover)
-            machine.apply(transition, outcome, self._rules, self._worker, usage)
+            machine.apply(transition, outcome, self._rules, self._worker, spent)
             return transition
 
         def on_written(written: "Written[Transition]") -> None:
             head, entries, transition = written
-            self._turn.head, model.usage = head, NO_USAGE
+            self._turn.head, model.spent = head, None
             if dequeue:
                 self._turn.outcomes.popleft()
             if isinstance(outcome, ModelReplied):
@@ -234,7 +233,7 @@ class Driver:
             await self._await_handlers()
             if not self.ended_at:
                 started = frozenset(self._effects.tools.started)
-                await self._commit(TurnCutShort(cause, started, self._effects.model.partial_reply()))
+                await self._commit(TurnCutShort(cause, started, self._effects.model.calls.partial_reply()))
         except (LeaseLost, SessionNotFoundError):
             pass
         except StatelineError:

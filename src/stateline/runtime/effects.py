@@ -3,6 +3,7 @@
 from stateline.flows.planner import ChooseEdge, PrepareCall, RecallCall
 from stateline.runtime.events import Event, TriggerEvent
 from stateline.runtime.flow_steps import FlowSteps
+from stateline.runtime.model_calls import TokenLimit
 from stateline.runtime.model_step import ModelStep
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.tool_steps import ToolSteps
@@ -10,7 +11,7 @@ from stateline.state.errors import StatelineError
 from stateline.state.values import copy, new_id
 from stateline.turns.calls import new_calls
 from stateline.turns.machine import MAX_WORKERS
-from stateline.turns.outcomes import ModelReplied, TriggerScreened
+from stateline.turns.outcomes import EndTurn, ModelReplied, TriggerScreened
 from stateline.turns.steps import AskModel, CheckApproval, Effect, GiveUp, Outcome, RunTool, ScreenTrigger
 
 
@@ -20,6 +21,12 @@ class Effects:
         self._flow = FlowSteps(turn, self.model, self.tools)
 
     async def perform(self, effect: Effect) -> Outcome:
+        try:
+            return await self._perform(effect)
+        except TokenLimit:
+            return EndTurn("token_limit")
+
+    async def _perform(self, effect: Effect) -> Outcome:
         match effect:
             case AskModel():
                 return await self._ask_model(effect)

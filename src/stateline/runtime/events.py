@@ -156,7 +156,8 @@ class Handlers:
             if commit.changes or commit.messages:
                 await self.fire(Event.STATE_CHANGED, StateChangedEvent(*where, state, commit))
             for message in entry.added:
-                if message.role == "assistant" and entry.author == "model" and message.text:
+                is_reply = entry.author == "model" or entry.note.get("said") == message.id
+                if message.role == "assistant" and is_reply and message.text:
                     await self.fire(Event.AI_MESSAGE, AIMessageEvent(*where, state, message))
                 elif message.role == "tool" and entry.turn:
                     error = message.text if Result.of(message).failed else None

@@ -72,7 +72,13 @@ def note_request(current: Span, request: Request) -> None:
 
 def note_reply(current: Span, text: str, reply: Reply) -> None:
     reason = "length" if reply.truncated else "tool_call" if reply.tool_calls else "stop"
-    current.set(lambda: {"gen_ai.response.finish_reasons": [reason], **_usage(reply.usage)})
+    current.set(
+        lambda: {
+            "gen_ai.response.finish_reasons": [reason],
+            **_usage(reply.usage),
+            **(_model(reply.model) if reply.model else {}),
+        }
+    )
 
     def content() -> Attributes:
         message = Message("assistant", text, tuple(reply.tool_calls))
@@ -111,4 +117,5 @@ def _usage(usage: Usage) -> Attributes:
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
     }

@@ -32,6 +32,7 @@ class Spec(NamedTuple):
     instructions: str | Callable[[State[Any]], Any]
     model_settings: Mapping[str, Any]
     history_limit: int | None
+    keep_attachments: int | None
     compaction: Compaction | None
     tools: Mapping[str, Tool]
     requestable: Mapping[str, Tool]

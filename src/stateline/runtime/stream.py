@@ -14,7 +14,8 @@ T = TypeVar("T")
 class Channel:
     """Carries a turn's events to the reader of its stream."""
 
-    def __init__(self) -> None:
+    def __init__(self, reasoning: bool = False) -> None:
+        self.reasoning = reasoning
         self.events: asyncio.Queue[Progress | None] = asyncio.Queue()
         self._patient = True
 
@@ -34,8 +35,10 @@ class Channel:
                 self._patient = False
 
 
-async def streamed(run: Callable[[Channel], Coroutine[Any, Any, T]]) -> AsyncGenerator[Progress | T, None]:
-    channel = Channel()
+async def streamed(
+    run: Callable[[Channel], Coroutine[Any, Any, T]], *, reasoning: bool = False
+) -> AsyncGenerator[Progress | T, None]:
+    channel = Channel(reasoning)
     task = asyncio.create_task(run(channel))
     task.add_done_callback(lambda _: channel.put(None))
     try:

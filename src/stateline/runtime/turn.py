@@ -7,15 +7,15 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from stateline.log.commit import Commit, Entry
-from stateline.models.base import Usage
 from stateline.sessions.state import M, State
 from stateline.state.messages import Message
 from stateline.state.results import Result
+from stateline.state.usage import Usage, noted_usage
 from stateline.state.values import plain
 from stateline.turns.work import Pending
 
 O = TypeVar("O", default=Any)  # noqa: E741
-TurnStatus = Literal["done", "waiting", "cancelled", "step_limit", "ignored"]
+TurnStatus = Literal["done", "waiting", "cancelled", "step_limit", "token_limit", "ignored"]
 
 
 @dataclass
@@ -61,14 +61,22 @@ def assemble(id: str, entries: Iterable[Entry], state: State[M]) -> Turn[M, Any]
         if entry.turn == id:
             messages |= {message.id: message for _, message in entry.edits}
             turn.status = entry.note.get("ended", turn.status)
-            if "usage" in entry.note:
-                turn.usage += Usage(*entry.note["usage"])
+            if usage := noted_usage(entry.note):
+                turn.usage += usage
     turn.messages = [message for message in messages.values() if isinstance(message, Message)]
     return turn
 
 
 @dataclass(frozen=True)
 class TextDelta:
+    message_id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ReasoningDelta:
+    """A piece of the model's reasoning, in a stream that asked for `reasoning`."""
+
     message_id: str
     text: str
 
@@ -97,11 +105,13 @@ class ToolFinished:
         return self.tool
 
 
-Progress = TextDelta | ToolStarted | ToolFinished | Commit
+Progress = TextDelta | ReasoningDelta | ToolStarted | ToolFinished | Commit
 
 
 def progress_of(entry: Entry, started: Collection[str]) -> Iterator[Progress]:
     """The stream's events for a commit. `started` has the calls that the stream has reported as started."""
+    if "said" in entry.note:
+        yield TextDelta(entry.added[-1].id, entry.added[-1].text)
     yield entry.commit()
     for message in entry.added:
         if message.id in started:

@@ -70,6 +70,7 @@ class Run(Body):
     on_busy: Literal["queue", "reject", "interrupt", "steer"] | None = None
     session_type: str = "text"
     branch: str | None = None
+    reasoning: bool = Field(False, description="Whether a stream has the model's reasoning too.")
 
 
 class Fork(Body):

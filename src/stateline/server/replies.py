@@ -40,6 +40,7 @@ class Message(BaseModel):
     tool_call_id: str | None = None
     name: str | None = None
     interrupted: bool = False
+    metadata: Object = {}
 
 
 class Removal(BaseModel):
@@ -103,6 +104,8 @@ class Commit(BaseModel):
     messages: list[Message | Removal]
     key: str | None
     note: Object
+    usage: dict[str, int] | None
+    model: str | None
 
 
 class TurnSummary(BaseModel):

@@ -9,6 +9,7 @@ from stateline.runtime.turn import ToolFinished, ToolStarted, Turn
 from stateline.server.paths import MemoryPaths
 from stateline.sessions.state import State
 from stateline.state.changes import Change
+from stateline.state.frozen import EMPTY
 from stateline.state.messages import Message, ToolCall
 from stateline.state.results import Result, without_arguments, without_exception, without_reason
 from stateline.state.values import Json, plain
@@ -104,7 +105,7 @@ class UserView(View):
         return super().turn(replace(turn, messages=self.messages(turn.messages)))
 
     def messages(self, messages: list[Any]) -> list[Any]:
-        """Drop instructions and the model's reasoning from the messages. Removals pass unchanged."""
+        """Drop instructions, metadata and the model's reasoning. Removals pass unchanged."""
         return [
             self._message(message) if isinstance(message, Message) else message
             for message in messages
@@ -119,7 +120,7 @@ class UserView(View):
         content = message.content
         if message.role == "tool":
             content = self.result(message.name, message.text, failed=Result.of(message).failed)
-        return replace(message, content=content, tool_calls=calls, opaque=None, extra=None)
+        return replace(message, content=content, tool_calls=calls, opaque=None, extra=None, metadata=EMPTY)
 
 
 OPERATOR_VIEW = View()

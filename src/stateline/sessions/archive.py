@@ -24,7 +24,7 @@ from stateline.state.errors import (
     suggest,
 )
 from stateline.state.messages import Message, as_message
-from stateline.state.values import Json, Path, dotted, new_id, plain
+from stateline.state.values import Json, Path, copy, dotted, new_id, plain
 from stateline.stores import Query
 
 Outcome = Literal["imported", "unchanged", "conflict"]
@@ -140,7 +140,7 @@ def _metadata(value: dict[str, Json], path: Path) -> dict[str, Json]:
 
 
 def _chat(messages: Sequence[Message]) -> list[dict[str, Json]]:
-    return [message.to_openai() for message in messages]
+    return [m.to_openai() | ({"metadata": copy(m.metadata)} if m.metadata else {}) for m in messages]
 
 
 def _refused(path: Path, text: str) -> StateValidationError:

@@ -72,6 +72,11 @@ class SchemaError(StatelineError):
 class ModelError(StatelineError):
     """The model's provider failed for good."""
 
+    status: int | None = None
+    """The HTTP status with which the provider answered, if it did."""
+    refused: bool = False
+    """The fault lies with the request or the settings, and not with a provider that is down or busy."""
+
 
 class ContextOverflowError(ModelError):
     """The request is longer than the model can read."""

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from stateline.state import limits
 from stateline.state.errors import StateValidationError, suggest
+from stateline.state.frozen import EMPTY, frozen
 from stateline.state.langchain import from_langchain, langchain_classes
 from stateline.state.values import Json, Path, clean_text, copy, dotted, new_id, plain
 
@@ -22,7 +23,7 @@ STATUS = "status"
 """The key under which a stored tool result has its status. `results.Result` reads and writes it."""
 
 _ROLES = get_args(Role)
-_KEYS = ("id", "role", "content", "tool_calls", "tool_call_id", "name", "interrupted", "opaque")
+_KEYS = ("id", "role", "content", "tool_calls", "tool_call_id", "name", "interrupted", "opaque", "metadata")
 _EXTRA_KEYS = (
     *("refusal", "annotations", "audio", "function_call", "weight"),
     *("reasoning", "reasoning_content", "reasoning_details", "provider_specific_fields"),
@@ -68,6 +69,8 @@ class Message:
     """`{"model": name, "data": …}`: provider data, such as reasoning, that returns only to that model."""
     extra: Mapping[str, Any] | None = field(default=None, repr=False)
     """Other keys of the OpenAI dict that this came from, such as `annotations`."""
+    metadata: Mapping[str, Any] = field(default=EMPTY, repr=False, hash=False)
+    """The app's own JSON. It is stored and exported, and never sent to a model."""
 
     @property
     def text(self) -> str:
@@ -87,8 +90,12 @@ class Message:
         return chat | copy(self.extra) if self.extra else chat
 
     def to_json(self) -> dict[str, Any]:
-        """The OpenAI dict, with `id`, `interrupted` and `opaque`. Any call that takes messages takes this."""
-        marks = {"interrupted": self.interrupted, "opaque": copy(self.opaque)}
+        """The OpenAI dict, with Stateline's own keys too. Any call that takes messages takes this."""
+        marks = {
+            "interrupted": self.interrupted,
+            "opaque": copy(self.opaque),
+            "metadata": copy(self.metadata),
+        }
         return {"id": self.id, **self.to_openai(), **{key: mark for key, mark in marks.items() if mark}}
 
     def pack(self) -> dict[str, Json]:
@@ -111,7 +118,9 @@ def adopt_message(fields: dict[str, Json], cls: type[M]) -> M:
     if "tool_calls" in fields:
         fields["tool_calls"] = tuple(starmap(ToolCall, fields["tool_calls"]))
     if "opaque" in fields or "extra" in fields or type(fields.get("content")) is list:
-        fields.update({key: _frozen(fields.get(key)) for key in ("content", "opaque", "extra")})
+        fields.update({key: frozen(fields.get(key)) for key in ("content", "opaque", "extra")})
+    if "metadata" in fields:
+        fields["metadata"] = frozen(fields["metadata"])
     return message
 
 
@@ -165,16 +174,20 @@ def as_message(value: object, path: Path = ("message",)) -> Message:
     opaque = plain(value.get("opaque"), (*path, "opaque"))
     if opaque is not None and not (isinstance(opaque, dict) and opaque.keys() == {"model", "data"}):
         _refuse((*path, "opaque"), "must be an object of `model` and `data`")
+    metadata = plain(value.get("metadata"), (*path, "metadata"))
+    if not isinstance(metadata, dict | None):
+        _refuse((*path, "metadata"), f"must be an object, not {type(metadata).__name__}")
     message = Message(
         role,
-        _frozen(_content(value.get("content"), role, (*path, "content"))),
+        frozen(_content(value.get("content"), role, (*path, "content"))),
         _tool_calls(value.get("tool_calls") or (), role, (*path, "tool_calls")),
         tool_call_id=ids.get("tool_call_id"),
         name=ids.get("name"),
         id=ids.get("id") or new_id(),
         interrupted=bool(value.get("interrupted")),
-        opaque=_frozen(opaque),
-        extra=_frozen({key: plain(value[key], (*path, key)) for key in _EXTRA_KEYS if key in value}) or None,
+        opaque=frozen(opaque),
+        extra=frozen({key: plain(value[key], (*path, key)) for key in _EXTRA_KEYS if key in value}) or None,
+        metadata=frozen(metadata) or EMPTY,
     )
     if status:
         vars(message)[STATUS] = status
@@ -232,29 +245,3 @@ def _tool_calls(calls: object, role: str, path: Path) -> tuple[ToolCall, ...]:
 
 def _refuse(path: Path, text: str) -> NoReturn:
     raise StateValidationError.at(dotted(path), text)
-
-
-def _immutable(*_: object, **__: object) -> NoReturn:
-    raise TypeError("A message is immutable. Write a changed copy with the same id instead.")
-
-
-class _FrozenList(list[Any]):
-    append = extend = insert = remove = pop = clear = sort = reverse = _immutable
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _immutable
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-
-class _FrozenDict(dict[str, Any]):
-    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = __ior__ = _immutable
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-def _frozen(value: Json) -> Json:
-    """Messages are shared by every snapshot and the cache, so their parts refuse edits."""
-    if isinstance(value, dict):
-        return _FrozenDict({key: _frozen(item) for key, item in value.items()})
-    return _FrozenList(map(_frozen, value)) if isinstance(value, list) else value

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from dataclasses import replace
 
 from stateline import threads
-from stateline.models.base import Reply, Request
+from stateline.models.base import Reasoning, Reply, Request
 from stateline.state.messages import ToolCall
 
-Part = str | ToolCall | Reply | Exception
+Part = str | ToolCall | Reasoning | Reply | Exception
 Script = Part | Sequence[Part]
 """The parts of one reply. An exception is raised in its turn, so one after text breaks the stream."""
 
@@ -26,7 +26,7 @@ class ScriptedModel:
         self._replies = deque(map(_parts, [replies] if isinstance(replies, Part) else replies))
         self._count = len(self._replies)
 
-    async def stream(self, request: Request) -> AsyncIterator[str | Reply]:
+    async def stream(self, request: Request) -> AsyncIterator[str | Reasoning | Reply]:
         self.requests.append(request)
         if not self._replies:
             last = request.messages[-1] if request.messages else None
@@ -34,7 +34,7 @@ class ScriptedModel:
                 f"ScriptedModel has no reply left for call {len(self.requests)}: it was given {self._count}."
                 + (f" The last message ({last.role}) was {last.text[:200]!r}." if last else "")
             )
-        async for piece in _play(self._replies.popleft()):
+        async for piece in _play(self._replies.popleft(), request):
             yield piece
 
 
@@ -47,8 +47,8 @@ class FunctionModel:
         self.name = name
         self.fn = fn
 
-    async def stream(self, request: Request) -> AsyncIterator[str | Reply]:
-        async for piece in _play(_parts(await threads.call(self.fn, request))):
+    async def stream(self, request: Request) -> AsyncIterator[str | Reasoning | Reply]:
+        async for piece in _play(_parts(await threads.call(self.fn, request)), request):
             yield piece
 
 
@@ -62,7 +62,7 @@ def _parts(script: Script) -> list[Part]:
     return parts
 
 
-async def _play(parts: list[Part]) -> AsyncIterator[str | Reply]:
+async def _play(parts: list[Part], request: Request) -> AsyncIterator[str | Reasoning | Reply]:
     reply = Reply()
     calls: list[ToolCall] = []
     for part in parts:
@@ -74,6 +74,9 @@ async def _play(parts: list[Part]) -> AsyncIterator[str | Reply]:
                 await asyncio.sleep(0)  # As with a real stream, a cancel can land between pieces.
         elif isinstance(part, ToolCall):
             calls.append(part)
+        elif isinstance(part, Reasoning):
+            if request.reasoning:
+                yield part
         else:
             reply = part
             calls += part.tool_calls

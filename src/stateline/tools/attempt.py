@@ -41,7 +41,12 @@ async def attempt(
         return _failure("raised", f"{RAISED} {type(error).__name__}: {explain(error)}", error)
     given = returned if isinstance(returned, ToolResult) else ToolResult(returned)
     text = _fitted(result_text(given.result))
-    output = ToolOutput(Result("ok", text), returned=text, is_json=not isinstance(given.result, str))
+    output = ToolOutput(
+        Result("ok", text),
+        returned=text,
+        is_json=not isinstance(given.result, str),
+        ends_turn=bool(given.end_turn),
+    )
     if given.error is not None:
         reason = _fitted(result_text(given.error))
         text = f"Error: {reason}" + ("" if given.result is None else f"\n{text}")

@@ -222,6 +222,8 @@ class ToolResult:
     config: Mapping[str, Any] | None = None
     goto: str | None = None
     error: str | None = None
+    end_turn: bool = False
+    """The result is the turn's response, and the model is not asked again."""
 
 
 def result_text(value: object) -> str:

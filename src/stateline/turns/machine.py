@@ -3,8 +3,10 @@
 Both read only the branch's document, so any worker can carry a turn on from any commit.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 
+from stateline.state.usage import Usage, usage_note
 from stateline.stores.base import Lease
 from stateline.turns import admission, calls, waits
 from stateline.turns.outcomes import AdmitSteering, AdvanceCalls, EndTurn
@@ -50,7 +52,7 @@ def next_steps(work: Work, rules: Rules, in_flight: Collection[Effect] = ()) -> 
         return [ScreenTrigger()]
     if turn.orphaned:
         return [EndTurn("cancelled")]
-    if turn.calls_only:
+    if turn.calls_only or turn.response is not None:
         return [EndTurn("done")]
     step = rules.planner.next_step(work, rules)
     if step.counts and turn.steps >= rules.max_steps:
@@ -70,14 +72,21 @@ def _call_steps(work: Work, rules: Rules, due: dict[str, Call]) -> list[Step]:
     return steps
 
 
-def apply(t: Transition, outcome: Outcome, rules: Rules, worker: Worker, usage: Sequence[int] = ()) -> None:
-    """Record an outcome as the holder of the lease. The store checks the lease again when it appends."""
+def apply(
+    t: Transition, outcome: Outcome, rules: Rules, worker: Worker, spent: tuple[Usage, str] | None = None
+) -> None:
+    """Record an outcome as the holder of the lease. The store checks the lease again when it appends.
+
+    `spent` has the tokens that no commit has recorded yet, and the name of their model.
+    """
     if t.tx.row.holder != worker.token:
         raise LeaseLost
     t.tx.author, t.tx.turn = "agent", t.turn_id
     t.tx.lease = Lease(worker.token, worker.token, worker.lease_seconds)
-    if any(usage):
-        t.tx.note["usage"] = list(usage)
+    if spent:
+        t.tx.note |= usage_note(*spent)
+        if rules.max_tokens:
+            t.turn = replace(t.running, tokens=t.running.tokens + spent[0].total_tokens)
     outcome.apply(t, rules)
 
 
@@ -89,6 +98,9 @@ class ChatPlanner:
 
     def answered(self, t: Transition, asked: AskModel) -> None:
         admission.end_turn(t, "done")
+
+    def pause(self, t: Transition) -> None:
+        pass
 
     def start_over(self, t: Transition) -> None:
         pass

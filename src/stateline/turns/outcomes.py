@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
-from stateline.state.messages import Message
+from stateline.state.messages import Message, text_message
 from stateline.state.values import clean_text
 from stateline.turns import admission, calls, waits
 from stateline.turns.records import StopReason, Summary
@@ -60,6 +60,8 @@ class ToolReturned(Outcome):
             tx.place(
                 slot, calls.result_message(self.key, call, replace(output.result, unsaved=explain(dropped)))
             )
+        elif output.ends_turn and not (call.request or output.result.failed):
+            t.turn = replace(t.running, response=output.result.text)
         t.errors += filter(None, (output.raised, dropped))
         # Only a call that takes the context holds others back. After a mismatch, newer code starts them.
         tool = rules.tool_of(call)
@@ -91,6 +93,13 @@ class ApprovalChecked(Outcome):
 class AdvanceCalls(Outcome):
     def apply(self, t: Transition, rules: Rules) -> None:
         calls.advance(t, rules)
+
+
+class RecordUsage(Outcome):
+    """Every commit of a worker records the tokens spent since the last. This one holds nothing else."""
+
+    def apply(self, t: Transition, rules: Rules) -> None:
+        pass
 
 
 class AdmitSteering(Outcome):
@@ -137,7 +146,19 @@ class EndTurn(Outcome):
         if self.status == "step_limit":
             t.warnings.append(f"the turn reached max_steps ({rules.max_steps}).")
             rules.planner.start_over(t)
+        elif self.status == "token_limit":
+            t.warnings.append(f"the turn reached max_tokens_per_turn ({rules.max_tokens}).")
+        elif (response := t.running.response) is not None:
+            say(t, response)
+            rules.planner.pause(t)
         admission.end_turn(t, self.status)
+
+
+def say(t: Transition, text: str) -> None:
+    """Add a reply that no model wrote, as the last message of the running turn."""
+    if text:
+        t.tx.note["said"] = id = f"{t.turn_id}-said"
+        t.tx.add(text_message("assistant", text, ("response",), id))
 
 
 @dataclass(eq=False, repr=False)

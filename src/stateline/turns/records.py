@@ -209,6 +209,10 @@ class OpenTurn(Purpose):
     """The slot of its first message."""
     steps: int = 0
     """How many steps count against `max_steps` so far."""
+    tokens: int = 0
+    """How many tokens count against `max_tokens_per_turn` so far. Without that limit, none are counted."""
+    response: str | None = None
+    """The text that a tool gave as the turn's answer. It is said once the other calls have finished."""
     epoch: int | None = None
     """The version of its last takeover. A change tells the former worker that it has been replaced."""
     takeovers: int = 0

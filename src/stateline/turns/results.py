@@ -29,6 +29,7 @@ class ToolOutput(NamedTuple):
     update: Update = NO_UPDATE
     unreadable: Exception | None = None
     """Why the tool's changes could not even be turned into JSON."""
+    ends_turn: bool = False
 
     def save(self, tx: Transaction) -> Exception | None:
         """Make the tool's changes. If they cannot be made, note why on the commit, and return the error."""

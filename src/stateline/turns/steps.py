@@ -93,6 +93,9 @@ class Planner(Protocol):
     def answered(self, t: Transition, asked: AskModel) -> None:
         """Go on after a reply that calls no tool, in the commit of that reply."""
 
+    def pause(self, t: Transition) -> None:
+        """Leave the rest of the plan for the next input, because a tool has answered the turn."""
+
     def start_over(self, t: Transition) -> None:
         """Forget the plan, because the turn has used up its steps."""
 
@@ -111,6 +114,7 @@ class Rules:
     max_steps: int = 25
     advance_with_result: bool = True
     """Whether a result's commit also starts the next call. It must not if handlers are to run between."""
+    max_tokens: int | None = None
 
     def tool_of(self, call: Call) -> ToolRules | None:
         return self.tools.get(call.tool) or (self.requestable.get(call.tool) if call.request else None)

@@ -8,7 +8,7 @@ from typing import Any
 from ag_ui import core as ag
 
 from stateline.log.head import Head
-from stateline.runtime.model_step import may_be_reply_of
+from stateline.runtime.model_calls import may_be_reply_of
 from stateline.server.access import Caller, Policy
 from stateline.server.ag_ui.edits import Edits, SeenState, possible_bases
 from stateline.sessions.session import Session

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Depends, Request, Response
 from stateline.agent.agent import Agent
 from stateline.agent.inputs import RunOptions
 from stateline.log.commit import Commit
-from stateline.runtime.turn import TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.runtime.turn import ReasoningDelta, TextDelta, ToolFinished, ToolStarted, Turn
 from stateline.server import bodies, replies, sse
 from stateline.server.access import Caller
 from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Name, ServiceDep, TargetDep
@@ -47,6 +47,7 @@ async def run_turn(
 ) -> Response:
     """One turn, in a session that is created if it is new. `Accept: text/event-stream` streams it."""
     caller.require(body.initial is None, "set `initial`")  # Even `{}` would replace the agent's `initial`.
+    caller.require(not body.reasoning, "read the model's reasoning")
     caller.check_input(body.input)
     check_patches(agent, caller, body)
     if "branch" in request.query_params and body.branch not in (None, branch):
@@ -68,7 +69,7 @@ async def run_turn(
     if "text/event-stream" not in request.headers.get("accept", ""):
         with stale_as_412(if_match):
             return reply(caller.view.turn(await service.tasks.run(agent.run(body.input, **options))))
-    events = service.tasks.relay(agent.stream(body.input, **options))
+    events = service.tasks.relay(agent.stream(body.input, reasoning=body.reasoning, **options))
     return sse.EventStream(_encoded(events, caller.view, if_match))
 
 
@@ -81,6 +82,8 @@ async def _encoded(
                 match event:
                     case TextDelta():
                         yield sse.event("text_delta", vars(event))
+                    case ReasoningDelta():
+                        yield sse.event("reasoning_delta", vars(event))
                     case ToolStarted():
                         yield sse.event("tool_started", view.tool_event(event))
                     case ToolFinished():

@@ -1,0 +1,133 @@
+"""A turn's requests to models: streaming each answer, asking again for a valid one, and counting tokens."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from stateline.models.base import Model, Reasoning, Reply, Request
+from stateline.runtime import spans
+from stateline.runtime.running import RunningTurn
+from stateline.runtime.turn import ReasoningDelta, TextDelta
+from stateline.state import limits
+from stateline.state.errors import ModelError
+from stateline.state.messages import Message, as_message, text_message
+from stateline.state.usage import Usage
+from stateline.state.values import new_id
+from stateline.tools.parameters import ArgumentError
+from stateline.turns.outcomes import RecordUsage
+
+T = TypeVar("T")
+
+_TRIES = 3
+
+
+class TokenLimit(Exception):
+    """The turn has used up its tokens, so no model may be asked."""
+
+
+@dataclass
+class Answer:
+    """A reply as far as it has come."""
+
+    id: str
+    model: str
+    pieces: list[str] = field(default_factory=list)
+    reply: Reply = field(default=Reply(truncated=True))
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    def message(self) -> Message | None:
+        """The message to store, if the model said anything."""
+        text, reply = self.text, self.reply
+        if not text and not reply.tool_calls:
+            return None
+        if not reply.tool_calls and reply.opaque is None and not reply.truncated:
+            return text_message("assistant", text, ("message",), self.id)
+        opaque = None if reply.opaque is None else {"model": self.model, "data": reply.opaque}
+        calls, cut = tuple(reply.tool_calls), reply.truncated
+        return as_message(
+            Message("assistant", text or None, calls, id=self.id, interrupted=cut, opaque=opaque)
+        )
+
+
+class ModelCalls:
+    def __init__(self, turn: RunningTurn) -> None:
+        self._turn, self._spec = turn, turn.spec
+        self.spent: tuple[Usage, str] | None = None
+        """The tokens that no commit has recorded yet, and the name of their model."""
+        self.streaming: Answer | None = None
+        """The reply that no commit holds yet."""
+
+    def partial_reply(self) -> Message | None:
+        """The text of a reply that will not be finished, marked as interrupted."""
+        return Answer(self.streaming.id, "", self.streaming.pieces).message() if self.streaming else None
+
+    async def ask(self, model: Model, request: Request, *, stream: bool = False) -> Answer:
+        if limit := self._spec.rules.max_tokens:
+            unrecorded = self.spent[0].total_tokens if self.spent else 0
+            if self._turn.work.running.tokens + unrecorded >= limit:
+                raise TokenLimit
+        answer = Answer(reply_id(self._turn.id), model.name)
+        self.streaming = answer if stream else None
+        with spans.chat_span(model, request, self._turn.job.ref.session) as span:
+            spans.note_request(span, request)
+            await self._receive(model, request, answer)
+            spans.note_reply(span, answer.text, answer.reply)
+        return answer
+
+    async def ask_until_valid(
+        self, model: Model, request: Request, read: Callable[[Answer], T], *, stream: bool = False
+    ) -> T:
+        """Send an invalid answer back to the model, with what is wrong with it. Neither is stored."""
+        for _ in range(_TRIES):
+            answer = await self.ask(model, request, stream=stream)
+            try:
+                return read(answer)
+            except ArgumentError as error:
+                wrong = [Message("assistant", answer.text)] if answer.text.strip() else []
+                request = replace(request, messages=[*request.messages, *wrong, Message("user", str(error))])
+                self.streaming, problem = None, error
+        raise ModelError(f"{model.name} gave no valid output in {_TRIES} tries. {problem}") from problem
+
+    async def _receive(self, model: Model, request: Request, answer: Answer) -> None:
+        channel = self._turn.job.channel if self.streaming else None
+        if channel and channel.reasoning:
+            request = replace(request, reasoning=True)
+        stream, size, ended = model.stream(request), 0, False
+        try:
+            async for piece in stream:
+                if isinstance(piece, Reply):
+                    answer.reply, answer.model, ended = piece, piece.model or model.name, True
+                    await self._count(piece.usage, answer.model)
+                elif isinstance(piece, Reasoning):
+                    if channel and channel.reasoning:
+                        channel.put(ReasoningDelta(answer.id, piece.text))
+                elif piece:
+                    if (size := size + len(piece)) > limits.MESSAGE_BYTES // 8:
+                        raise ModelError(f"{model.name} wrote {size:,} characters and did not stop.")
+                    answer.pieces.append(piece)
+                    if channel:
+                        channel.put(TextDelta(answer.id, piece))
+                        await channel.drained(self._spec.ledger.clock.reader_grace)
+        finally:
+            if close := getattr(stream, "aclose", None):
+                await close()
+        if not ended:
+            raise ModelError(f"The stream of {model.name} ended without a Reply.")
+
+    async def _count(self, usage: Usage, model: str) -> None:
+        if self.spent and self.spent[1] != model:  # A commit records the tokens of one model.
+            await self._turn.commit(RecordUsage())
+        if any(vars(usage).values()):
+            self.spent = self.spent[0] + usage if self.spent else usage, model
+
+
+def reply_id(turn: str) -> str:
+    """A reply's id starts as its turn's id does, so that a reply can be traced before it is stored."""
+    return turn[:6] + new_id()[6:]
+
+
+def may_be_reply_of(id: str, turn: str | None) -> bool:
+    return turn is not None and id[:6] == turn[:6]
