@@ -19,6 +19,7 @@ from stateline.runtime.events import (
     TurnEndEvent,
 )
 from stateline.runtime.turn import ReasoningDelta, TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.sessions.deliveries import Delivery
 from stateline.sessions.draft import Draft
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Sessions
@@ -42,6 +43,8 @@ from stateline.state_manager import StateManager
 from stateline.stores import Store
 from stateline.tools.context import Context
 from stateline.tools.tool import Tool, ToolResult, tool
+from stateline.tools.waiting import Wait
+from stateline.turns.timers import Timer
 from stateline.turns.work import Pending
 
 __all__ = [
@@ -55,6 +58,7 @@ __all__ = [
     "ConflictError",
     "Context",
     "ContextOverflowError",
+    "Delivery",
     "Draft",
     "Edge",
     "ErrorEvent",
@@ -84,6 +88,7 @@ __all__ = [
     "Store",
     "StoreError",
     "TextDelta",
+    "Timer",
     "Tool",
     "ToolExecutor",
     "ToolFinished",
@@ -96,6 +101,7 @@ __all__ = [
     "TurnEndEvent",
     "Usage",
     "VoiceSession",
+    "Wait",
     "iter_sync",
     "run_sync",
     "tool",

@@ -26,5 +26,9 @@ class Clock:
     """How long the running handlers of a stopped turn get to finish."""
     reader_grace: float = 1
     """How long a turn waits for the reader of its stream to catch up."""
+    early_answer: float = 2
+    """How long `answer` waits for a tool that is still running, before it returns without the turn's end."""
+    delivery_retry: float = 1
+    """The first pause before a durable handler that raised is tried again. It doubles, up to ten minutes."""
     result_retry: float = 3600
     """How long a process keeps trying to store a tool's result while the database fails."""

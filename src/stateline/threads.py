@@ -15,7 +15,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -164,6 +164,23 @@ async def finish(future: "asyncio.Future[T]") -> T:
         if not future.cancelled():
             future.exception()  # Mark the exception as retrieved, or asyncio would log it.
         raise
+
+
+async def each_limited(fn: Callable[[Any], Awaitable[T]], items: Sequence[Any], limit: int) -> list[T]:
+    """Await `fn` for each item, up to `limit` at once. An error is raised once the rest have finished."""
+    left, results, errors = iter(items), list[T](), list[Exception]()
+
+    async def work_through() -> None:
+        for item in left:
+            try:
+                results.append(await fn(item))
+            except Exception as error:
+                errors.append(error)
+
+    await asyncio.gather(*(work_through() for _ in items[:limit]))
+    if errors:
+        raise errors[0]
+    return results
 
 
 class Chore(ABC):

@@ -1,6 +1,7 @@
 """A memory, a strict model and small tools that the agent's tests share."""
 
 import asyncio
+import time
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -102,3 +103,11 @@ async def until(check):
     while not (found := await check()):
         await asyncio.sleep(0.01)
     return found
+
+
+class FakeTime:
+    """Gives an agent a clock that the test moves. The database's own clock is not affected."""
+
+    def __init__(self, agent):
+        self.now = time.time()
+        with_clock(agent, now=lambda: self.now)

@@ -34,7 +34,7 @@ async def imported(store, length):
 
 
 async def test_prune_takes_the_same_steps_for_each_session_however_many_expired(monkeypatch):
-    monkeypatch.setattr("stateline.sessions.sessions._PRUNE_BATCH", 10)
+    monkeypatch.setattr("stateline.sessions.pruning._BATCH", 10)
 
     async def steps_for_each(count):
         store, steps = SQLiteStore(":memory:"), []

@@ -25,6 +25,8 @@ class Tool(NamedTuple):
     idempotent: bool = False
     approval: object = False
     approval_ttl: float | None = None
+    answer_schema: object = None
+    acts_on_answer: bool = False
 
 
 def is_large(arguments):

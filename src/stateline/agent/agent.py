@@ -1,6 +1,5 @@
 """The agent: a model and tools, working on sessions."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -25,21 +24,23 @@ from stateline.models import Model, open_model
 from stateline.models.providers import ModelLike
 from stateline.prompts.compaction import Compaction
 from stateline.prompts.output import as_output, as_purpose, described
-from stateline.runtime import recovery, submissions
+from stateline.runtime import deliveries, recovery, submissions
 from stateline.runtime.client import Client
-from stateline.runtime.events import Event, Handlers, as_event
+from stateline.runtime.events import Event, as_event
+from stateline.runtime.handlers import Handlers, Listener
 from stateline.runtime.spec import Dispatch, Job, Spec
 from stateline.runtime.stream import Channel, streamed
 from stateline.runtime.turn import O, Progress, Turn
+from stateline.runtime.upkeep import Upkeep
 from stateline.sessions.session import Messages, Session
-from stateline.sessions.sessions import CACHE_BYTES, Sessions, check_owner, seconds
+from stateline.sessions.sessions import CACHE_BYTES, Sessions, check_owner
 from stateline.sessions.state import M, State
 from stateline.state.errors import SchemaError, StateValidationError
-from stateline.state.limits import check_count, check_id
+from stateline.state.limits import check_count, check_id, seconds
 from stateline.state.schema import Migration, Schema
 from stateline.state.values import new_id, plain
-from stateline.stores import Branch, StoreLike
-from stateline.threads import call
+from stateline.stores import Branch, Row, StoreLike
+from stateline.threads import call, each_limited
 from stateline.tools.context import as_cdp
 from stateline.tools.tool import Tool, as_tool
 from stateline.turns.admission import Input
@@ -128,7 +129,7 @@ class Agent(Generic[M]):
         )
         self.graph.warn_of_unhandled_failures()
         ledger.rules = OpenWorkRules(self.graph.nodes)
-        self.wiring = Wiring(Handlers(ledger.versions))
+        self.wiring = Wiring(Handlers(ledger))
 
     # `initial` and `ttl` are kept in the ledger, so that sessions which are made without a turn get them too.
     @property
@@ -224,16 +225,27 @@ class Agent(Generic[M]):
             options["session_id"] = await session_of(body, self.parse_session_id)
         return await send(self, input, body, output, options)
 
-    def on(self, event: Event | str) -> Callable[[H], H]:
-        """Decorates a sync or async function of one event. It is awaited, and may update the state."""
+    def on(
+        self, event: Event | str, *, durable: str | None = None, path: str | None = None
+    ) -> Callable[[H], H]:
+        """Decorates a sync or async function of one event. It is awaited, and may update the state.
+
+        With a `durable` name, it instead hears every process's commits in the background, at least once.
+        `path` narrows `STATE_CHANGED` to a part of the memory.
+        """
         kind = as_event(event)
 
         def register(handler: H) -> H:
-            self.wiring.handlers.add(kind, handler)
-            self.sessions.ledger.subscriptions.handler = self.wiring.handlers.committed
+            self.wiring.handlers.add(Listener(kind, handler, path), durable)
             return handler
 
         return register
+
+    async def deliver(self) -> int:
+        """Run the durable handlers on what is due, and return how many events they handled."""
+        spec = spec_of(self)
+        due = await deliveries.due(spec)
+        return sum(await each_limited(partial(deliveries.deliver, spec), due, deliveries.DELIVERING_AT_ONCE))
 
     async def resume(
         self, id: str, *, branch: str = "main", deps: Any = None, output: Any = None, owner: str | None = None
@@ -245,18 +257,15 @@ class Agent(Generic[M]):
         return turn
 
     async def recover(self, branch: str = "main", *, deps: Any = None) -> list[Turn[M]]:
-        """Finish all turns whose worker died and their queued input, and deny expired approvals."""
-        due = iter(await recovery.due(self.sessions.ledger, branch))
-        turns: list[Turn[M]] = []
+        """Finish the turns of dead workers and their queued input, close expired waits, and fire timers."""
+        due = await recovery.due(self.sessions.ledger, branch)
 
-        async def work_through() -> None:
-            for row in due:
-                turns.extend(
-                    await recovery.recover(client(self, row.branch.session, row.branch.name, deps=deps))
-                )
+        async def recover(row: Row) -> list[Turn[M]]:
+            return await recovery.recover(client(self, row.branch.session, row.branch.name, deps=deps))
 
-        await asyncio.gather(*(work_through() for _ in range(recovery.RECOVERING_AT_ONCE)))
-        return turns
+        return [
+            turn for turns in await each_limited(recover, due, recovery.RECOVERING_AT_ONCE) for turn in turns
+        ]
 
     def lifespan(
         self,
@@ -265,10 +274,10 @@ class Agent(Generic[M]):
         recover_seconds: float = 1,
         prune_seconds: float = 60,
         drain_seconds: float = 30,
-    ) -> recovery.Upkeep:
-        """Within `async with`, recover turns on every branch and prune, at those intervals."""
-        return recovery.Upkeep(
-            self.sessions, partial(client, self), recover_seconds, prune_seconds, drain_seconds
+    ) -> Upkeep:
+        """Within `async with`, recover turns, fire timers, run durable handlers and prune, on all branches."""
+        return Upkeep(
+            partial(spec_of, self), partial(client, self), recover_seconds, prune_seconds, drain_seconds
         )
 
     async def cancel(
@@ -295,6 +304,24 @@ class Agent(Generic[M]):
         decision = Decision(call_id, True, by or "api", plain(arguments, ("arguments",)))
         decider = client(self, id, branch, deps=deps, output=output, owner=owner, cdp_url=cdp_url)
         return await submissions.decide(decider, decision)
+
+    async def answer(
+        self,
+        id: str,
+        call_id: str,
+        answer: Any,
+        *,
+        by: str | None = None,
+        branch: str = "main",
+        deps: Any = None,
+        output: Any = None,
+        owner: str | None = None,
+    ) -> Turn[M]:
+        """Give a waiting call its answer, and go on with the conversation."""
+        decision = Decision(call_id, True, by or "api", answer=[plain(answer, ("answer",))])
+        return await submissions.decide(
+            client(self, id, branch, deps=deps, output=output, owner=owner), decision
+        )
 
     async def deny(
         self,

@@ -1,6 +1,7 @@
 """How JSON text is stored: as a Zstandard frame, whose checksum reveals damage.
 
 The first release stored short commits as plain JSON, which is told from a frame by its first byte.
+A commit that it would misread starts with one more byte, which makes it refuse the whole branch.
 """
 
 import io
@@ -25,6 +26,7 @@ _DICTIONARY = zstandard.ZstdCompressionDict(
 )
 _MAGIC = zstandard.FRAME_HEADER[0]
 _END = b"the end"
+FORMAT_2 = b"\2"
 
 
 class _Coders(threading.local):
@@ -45,6 +47,8 @@ def pack(text: bytes) -> bytes:
 def unpack(body: bytes) -> bytes:
     """Return the JSON text, or raise `ValueError` if the body is damaged."""
     try:
+        if body[0] == FORMAT_2[0]:
+            return _coders.decompressor.decompress(body[1:])
         return _coders.decompressor.decompress(body) if body[0] == _MAGIC else body
     except (zstandard.ZstdError, IndexError, MemoryError) as error:  # A damaged header may claim any size.
         raise ValueError(error) from error
@@ -52,6 +56,8 @@ def unpack(body: bytes) -> bytes:
 
 def unpack_lines(bodies: Sequence[bytes]) -> list[bytes]:
     """Return the lines of all the texts joined together. One stream is faster than a call for each frame."""
+    if any(body[:1] == FORMAT_2 for body in bodies[-1:]):
+        bodies = [body.removeprefix(FORMAT_2) for body in bodies]
     # The fifth byte says whether a frame states its size, as all that `pack` makes do.
     if not all(len(body) > 4 and body[0] == _MAGIC and body[4] & 0xE0 for body in bodies):
         return io.BytesIO(b"".join(map(unpack, bodies))).readlines()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from stateline.state.errors import StoreError
-from stateline.stores import Row, Store
+from stateline.stores import Backlog, Row, Store
 from stateline.threads import POLL_SECONDS, Chore
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class _Held:
 
 
 class Leases(Chore):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store | Backlog) -> None:
         super().__init__("stateline-leases", "renew leases", POLL_SECONDS)
         self._store = store
         self._held: dict[tuple[int, str], _Held] = {}

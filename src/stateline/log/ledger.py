@@ -21,7 +21,8 @@ from stateline.log.reader import Log, not_found
 from stateline.log.subscriptions import Subscriptions
 from stateline.log.transaction import WorkRules
 from stateline.state.errors import SessionNotFoundError, StoreError, suggest
-from stateline.stores import Branch, Query, Row, Store
+from stateline.stores import Branch, Lag, Query, Row, Store
+from stateline.stores.scanned_backlog import backlog_of
 from stateline.threads import Workers
 
 logger = logging.getLogger("stateline")
@@ -54,6 +55,8 @@ class Ledger:
     def _start_afresh(self) -> None:
         self.cache = Cache(self.store, self._cache_bytes)
         self.subscriptions, self.leases = Subscriptions(self.store, self.cache), Leases(self.store)
+        self.backlog = backlog_of(self.store)
+        self.backlog_leases = Leases(self.backlog)
         # Reads and writes have separate threads, so that a locked database stalls only its own writes.
         self.readers, self.appender, self.lines = Workers(_THREADS), appender_of(self.store), Lines()
         self._branches: dict[tuple[str, str], Branch] = {}
@@ -94,6 +97,9 @@ class Ledger:
     async def rows(self, query: Query) -> list[Row]:
         return await self.readers.run(self.leases.note_outage, self.store.rows, query)
 
+    async def move(self, old: Lag, new: Lag, seconds: float = 0) -> bool:
+        return await self.appender.workers.run(self.backlog.move, old, new, seconds)
+
     async def erase(self, rows: Sequence[Row]) -> bool:
         try:
             return await self.appender.workers.run(self.store.erase, rows)
@@ -124,6 +130,7 @@ class Ledger:
         def close() -> None:
             self.subscriptions.settle()
             self.leases.settle()
+            self.backlog_leases.settle()
             self.store.close()
 
         # Tasks on another event loop end with that loop.

@@ -48,9 +48,12 @@ def prepare(tx: Transaction, *, create: bool = False) -> Prepared:
 def encode(head: Head, entries: Sequence[Entry], *, create: bool = False) -> Prepared:
     """Give each commit a nonce and encode it. The last one gets a snapshot if one is due."""
     encoded, records, size, tip = [], [], 0, head.tip
+    is_format_2 = "format" in head.doc
     for version, time, _, *rest in entries:
         tip = b2a_base64(os.urandom(3), newline=False).decode()
         entry, record = Entry._make([version, time, tip, *rest]).encode()
+        if is_format_2 := is_format_2 or any(path[0] == "format" for _, path, _ in entry.changes):
+            record = record._replace(body=codec.FORMAT_2 + record.body)
         encoded.append(entry)
         records.append(record)
         size += entry.size

@@ -73,12 +73,13 @@ class Transaction:
         self._size = head.snapshot_size + head.replay_size if head.version and not self.entries else math.inf
         """An upper bound on the bytes of the memory. The log since the last snapshot holds all of it."""
 
-    def _blocks(self, condition: object = True) -> None:
+    def blocks(self, condition: object = True) -> None:
+        """Call this before reading the log or running the user's code."""
         if condition and not self._may_block:
             raise WouldBlock
 
     def _migrate(self) -> None:
-        self._blocks(self.head.checked is None)
+        self.blocks(self.head.checked is None)
         try:
             memory = self.versions.memory(self.head)
         except SchemaError as mismatch:
@@ -101,11 +102,19 @@ class Transaction:
         self.doc.update(config={}, metadata={}, calls={}, queue={})
         self.set_memory(memory)
 
+    def require_format_2(self) -> None:
+        """Make the first release refuse this branch from now on, because it would misread what follows."""
+        self.doc["format"] = 2
+
+    def has_used(self, key: str) -> bool:
+        self.blocks()
+        return self.head.log.keyed(key, self.head.version) is not None
+
     def repeats(self, key: str | None, digest: str) -> Entry | None:
         """Return the commit that already used an idempotency key. If there is none, this commit uses it."""
         if key is None:
             return None
-        self._blocks()
+        self.blocks()
         first = self.head.log.keyed(key, self.head.version)
         if not first:
             self._key = key, digest
@@ -178,7 +187,7 @@ class Transaction:
 
     def require_schema(self) -> None:
         """Raise unless this code can change the memory."""
-        self._blocks(self.versions.schema.runs_user_code)
+        self.blocks(self.versions.schema.runs_user_code)
         self._require_mendable()
         if self.versions.foreign(self.doc):
             raise SchemaError(
@@ -201,13 +210,13 @@ class Transaction:
     def find(self, ids: Collection[str]) -> Mapping[str, tuple[int, Message] | None]:
         """Return the slot and content of these messages, as this transaction leaves them."""
         if unknown := [id for id in ids if id not in self._known]:
-            self._blocks()
+            self.blocks()
             self._known |= dict.fromkeys(unknown) | self.head.locate(unknown)
         return self._known
 
     def edited_since(self, version: int, *, before_slot: int) -> bool:
         """Whether a commit after that version replaced or removed a message before that slot."""
-        self._blocks()
+        self.blocks()
         entries = self.head.log.entries(version, self.head.version)
         return any(slot < before_slot for entry in entries for slot, _ in entry.edits)
 

@@ -11,8 +11,8 @@ from mcp import types
 from stateline.mcp import background, connection, options, requests, schemas
 from stateline.mcp.connection import Endpoint
 from stateline.mcp.results import tool_result
-from stateline.sessions.sessions import seconds
 from stateline.state.errors import SchemaError
+from stateline.state.limits import seconds
 from stateline.tools.tool import Approval, Tool, ToolResult, tool
 
 Names = Collection[str]

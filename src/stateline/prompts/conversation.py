@@ -32,7 +32,8 @@ async def conversation(head: Head, audience: Audience, limit: int | None, reader
         if head.transcript.start:
             await readers.run(head.messages)
         window = _whole(head, audience)
-    messages = window.messages([key for key, call in work.calls.items() if isinstance(call, Waiting | Ready)])
+    waiting = {key: call for key, call in work.calls.items() if isinstance(call, Waiting | Ready)}
+    messages = window.messages(waiting, {key for key, call in waiting.items() if call.questions})
     messages += _late_result(head, turn, messages)
     return messages
 
@@ -115,5 +116,6 @@ def _late_result(head: Head, turn: OpenTurn, sent: Sequence[Message]) -> list[Me
     own = head.transcript.since(turn.slot) if turn.decided else ()
     if not own or own[-1].id != turn.decided or (sent and reply_of(sent[-1].id) == reply_of(own[-1].id)):
         return []
-    text = f"[The {own[-1].name} call that awaited approval is decided. Its result: {own[-1].text}]"
+    waited = "asked a question has ended" if turn.was_asked else "awaited approval is decided"
+    text = f"[The {own[-1].name} call that {waited}. Its result: {own[-1].text}]"
     return [Message("user", text)]

@@ -17,6 +17,7 @@ from stateline.state.messages import Message, ToolCall
 from stateline.state.results import amended
 
 AWAITING = "This call is awaiting approval and has not run yet. Do not repeat it."
+ASKING = "This call has asked a question, and awaits the answer. Do not repeat it."
 NO_RESULT = "No result was recorded for this call, so its outcome is unknown."
 DROPPED = "[An attachment was here. It is no longer shown, so ask for it again if you need it.]"
 CUT = " [cut off here]"
@@ -86,12 +87,12 @@ class Window:
                 self._messages[place] = _without_attachments(self._messages[place])
         self._attached.extendleft(spared)
 
-    def messages(self, awaiting: Collection[str] = ()) -> list[Message]:
-        """A fresh list for a request. `awaiting` has the keys of the calls that await approval."""
+    def messages(self, awaiting: Collection[str] = (), asking: Collection[str] = ()) -> list[Message]:
+        """A fresh list for a request, given the keys of the calls that await an approval or an answer."""
         messages = self._messages.copy()
         for key in self._unanswered.intersection(awaiting):
             place = self._places[key]
-            messages[place] = replace(messages[place], content=AWAITING)
+            messages[place] = replace(messages[place], content=ASKING if key in asking else AWAITING)
         return messages
 
     def _add_reply(self, message: Message) -> int | None:

@@ -17,9 +17,10 @@ from stateline.otel import Span
 from stateline.prompts.output import as_purpose
 from stateline.runtime import from_log, spans
 from stateline.runtime.driver import Driver, held_leases, log_warnings
-from stateline.runtime.events import reset_handler_guard
+from stateline.runtime.handlers import reset_handler_guard
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import Turn
+from stateline.sessions import timers
 from stateline.sessions.history import require_version
 from stateline.state.errors import SessionBusyError, StoreError
 from stateline.state.values import new_id
@@ -115,12 +116,15 @@ class Client:
                 await commits.wait(self._ledger.clock.lapse_check)
         return cancelled
 
-    async def expire_approvals(self) -> Written[bool]:
-        """Deny the waits that have expired. The result says whether any worker could now take the lease."""
+    async def expire_waits(self, *, fire_timers: bool = False) -> Written[bool]:
+        """Close the waits that have expired. The result says whether any worker could now take the lease."""
 
         def expire(t: Transition) -> bool:
             t.tx.author = "recovery"
             waits.expire(t)
+            if fire_timers:
+                t.tx.seal()
+                timers.fire_due(t)
             return t.tx.row.lapsed or bool(t.handed_over)
 
         return await self.write(expire)

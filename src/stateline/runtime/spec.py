@@ -8,7 +8,7 @@ from stateline.log.ledger import Ledger, Ref
 from stateline.models import Model, open_model
 from stateline.prompts.compaction import Compaction
 from stateline.prompts.output import Output
-from stateline.runtime.events import Handlers
+from stateline.runtime.handlers import Handlers
 from stateline.runtime.stream import Channel
 from stateline.sessions.state import CDP, State
 from stateline.tools.tool import Tool

@@ -1,29 +1,40 @@
 """The two kinds of input that open a turn: something new to answer, and a decision on a waiting call."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+
 from stateline.log.config import allows
 from stateline.log.transaction import Transaction
 from stateline.log.update import initial_memory
+from stateline.prompts.sizes import attachments
 from stateline.runtime.client import Client
+from stateline.runtime.driver import held_leases
+from stateline.runtime.spec import Spec
+from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import Turn
 from stateline.sessions.state import State, snapshot
+from stateline.state import limits
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.merge import patched
+from stateline.state.messages import Message
 from stateline.state.results import Result
 from stateline.state.schema import MEMORY
-from stateline.state.values import Json, new_id
+from stateline.state.usage import Usage
+from stateline.state.values import MISSING, Json, new_id
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool
-from stateline.turns import admission, waits
+from stateline.tools.waiting import AnswerType
+from stateline.turns import admission, calls, waits
 from stateline.turns.admission import Input, Policy, Ticket
-from stateline.turns.records import Purpose
+from stateline.turns.records import Purpose, key_of, wait_id
 from stateline.turns.steps import Worker
 from stateline.turns.waits import Decision
-from stateline.turns.work import Transition
+from stateline.turns.work import Transition, Work
 
 
 class Submission(NamedTuple):
@@ -54,10 +65,31 @@ async def send(client: Client, submission: Submission, policy: Policy | None) ->
         client.check_version(t)
         if not policy and admission.is_busy(t, worker):
             raise Busy(snapshot(t.tx.head, ledger.versions))
+        input = _as_answer(t, client.spec, input) if t.doc["calls"] else input
         return admission.admit(t, input, policy or "queue", worker)
 
     new = partial(ledger.new_session, ref.session, ref.owner, ledger.ttl)
     return await client.submit(opening, new if ref.name == "main" else None)
+
+
+def _as_answer(t: Transition, spec: Spec, input: Input) -> Input:
+    """If the user was asked a question, make their message its answer, or else close the call."""
+    if input.author != "user" or not input.is_from_user or not (asked := waits.put_to_user(t)):
+        return input
+    t.tx.blocks()
+    key, call = asked
+    if waits.has_expired(call, t.tx.now):
+        return input
+    [message, *more] = input.update.messages
+    is_text = isinstance(message, Message) and not more and not attachments(message)
+    type = answer_type(call, spec.tool(call.tool))
+    answer = type.from_text(message.text) if isinstance(message, Message) and is_text else MISSING
+    if answer is MISSING or waits.obstacle_to(t, spec.rules, call):
+        calls.abandon(t, key, "the user's next message was not an answer to it")
+        return input
+    decision = Decision(wait_id(key, call.questions), True, "user", answer=_checked_answer(answer, type))
+    waits.decide(t, spec.rules, decision, input.id)
+    return replace(input, purpose=replace(input.purpose, decided=key, was_asked=True))
 
 
 def _create_session(tx: Transaction, submission: Submission) -> Input:
@@ -78,24 +110,28 @@ def _create_session(tx: Transaction, submission: Submission) -> Input:
 
 async def decide(client: Client, decision: Decision) -> Turn[Any]:
     """Commit a decision, and see the turn that acts on it through."""
-    id, author, key = new_id(), check_id(decision.by, "by"), check_id(decision.call, "call_id")
+    id, author, key = new_id(), check_id(decision.by, "by"), key_of(check_id(decision.call, "call_id"))
 
     def opening(t: Transition, worker: Worker | None) -> Ticket:
         if first := waits.repeated(t, decision):
             return Ticket.of(first)
         client.check_version(t)
-        call, arguments = waits.awaited(t, key), None
-        if (
-            decision.approved
-        ):  # Check even the model's own arguments, since a deploy may have changed the tool.
-            given = call.arguments if decision.arguments is None else decision.arguments
-            arguments = checked_arguments(given, client.spec.tool(call.tool))
-        waits.decide(t, client.spec.rules, decision, id, None if decision.arguments is None else arguments)
+        call, arguments, made = waits.awaited(t, decision), None, decision
+        tool = client.spec.tool(call.tool)
+        if decision.answer:
+            made = replace(decision, answer=_checked_answer(decision.answer[0], answer_type(call, tool)))
+        elif decision.approved:  # Check even the model's own arguments. A deploy may have changed the tool.
+            arguments = checked_arguments(
+                call.arguments if decision.arguments is None else decision.arguments, tool
+            )
+        waits.decide(t, client.spec.rules, made, id, None if decision.arguments is None else arguments)
         # No model asked for an executor's call, so none is told of its result.
-        purpose = Purpose(decided=key, calls_only=bool(call.request))
+        purpose = Purpose(decided=key, was_asked=bool(call.questions), calls_only=bool(call.request))
         return admission.admit(t, Input(id, author=author, purpose=purpose), "queue", worker)
 
-    await client.expire_approvals()
+    await client.expire_waits()
+    if decision.answer and (early := await _answer_early(client, decision)):
+        return early
     turn = await client.submit(opening)
     for result in (message for message in turn.messages if message.id == key and decision.approved):
         if Result.of(result).status == "not_run" and not allows(turn.state.config, result.name or ""):
@@ -103,6 +139,44 @@ async def decide(client: Client, decision: Decision) -> Turn[Any]:
                 f"The call {key!r} was approved, but its tool was disabled before it could run."
             )
     return turn
+
+
+async def _answer_early(client: Client, decision: Decision) -> Turn[Any] | None:
+    """Keep an answer that has come while the tool still runs. Return None if it is not running."""
+
+    def keep(t: Transition) -> Ticket | None:
+        if not (call := waits.about_to_ask(t, client.spec.rules, decision.call)):
+            return None
+        if first := waits.repeated(t, decision):
+            return Ticket.of(first)
+        client.check_version(t)
+        tool = client.spec.tool(call.tool)
+        assert tool and tool.answer_type and decision.answer
+        waits.keep_early_answer(
+            t, replace(decision, answer=_checked_answer(decision.answer[0], tool.answer_type))
+        )
+        return Ticket(t.running.id, t.running.version - 1)
+
+    head, _, ticket = await client.write(keep)
+    if not ticket:
+        return None
+    # The tool may itself be waiting for this caller, as when a service calls its webhook before it replies.
+    ledger = client.spec.ledger
+    with ledger.subscriptions.follow(head) as commits:
+        try:
+            async with asyncio.timeout(0 if held_leases.get() else ledger.clock.early_answer):
+                while waits.about_to_ask(Work(head.doc), client.spec.rules, decision.call):
+                    head = await commits.after(head.version)
+        except TimeoutError:
+            return Turn(ticket.turn, "waiting", [], snapshot(head, ledger.versions), Usage(), None)
+    return await client.submit(lambda *_: ticket)
+
+
+def _checked_answer(given: Json, type: AnswerType) -> list[Json]:
+    """The answer as it is stored. It is validated again for the tool, so it is kept as it was given."""
+    limits.check_size(len(to_json(given)), limits.SETTINGS_BYTES, "answer")
+    type.load(given)
+    return [given]
 
 
 def checked_arguments(given: Json, tool: Tool | None) -> dict[str, Json]:

@@ -1,19 +1,21 @@
 """The effects that run the user's tools and approval functions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stateline.runtime import spans
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.turn import ToolStarted
 from stateline.sessions.state import CDP
+from stateline.state.errors import StateValidationError
 from stateline.threads import call as call_user
 from stateline.tools.attempt import attempt, without_url
 from stateline.tools.context import CallContext, resolve_deps
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool
+from stateline.tools.waiting import AnswerType
 from stateline.turns.outcomes import ApprovalChecked, CallRefused, ToolReturned
-from stateline.turns.records import Call
+from stateline.turns.records import Asking, Call, wait_id
 from stateline.turns.results import ToolOutput
 from stateline.turns.steps import Outcome
 
@@ -60,14 +62,17 @@ class ToolSteps:
         # The arguments are missing if another worker checked them, which may have had other code.
         if key not in self._arguments and (problem := (await self.invalid({key: call})).get(key)):
             return CallRefused(key, f"Error: {problem}")
+        try:
+            answer = [await call_user(answer_type(call, tool).load, *call.answer)] if call.answer else []
+        except StateValidationError as error:
+            return CallRefused(key, f"Error: the answer no longer fits the tool. {error.redacted}")
         ctx = await self._context(key, call) if tool.takes_context else None
-        if self._turn.job.channel:
+        if self._turn.job.channel and key not in self.started:
             self._turn.emit(ToolStarted(key, tool.name, read_object(call.arguments)))
         self.started.add(key)
-        output = await run_tool(
-            tool, ctx, self._arguments.pop(key), self._turn.spec.saving, key, self._cdp(key)
-        )
-        return ToolReturned(key, output)
+        arguments, saving = self._arguments.pop(key), self._turn.spec.saving
+        output = await run_tool(tool, ctx, arguments, saving, key, self._cdp(key), answer)
+        return ToolReturned(key, output, call.questions)
 
     def _call(self, key: str) -> tuple[Call, Tool]:
         call = self._turn.work.calls[key]
@@ -79,7 +84,10 @@ class ToolSteps:
         turn, head = self._turn, self._turn.head
         deps, versions = turn.job.deps, turn.spec.ledger.versions
         deps = await resolve_deps(deps, turn.state) if callable(deps) else deps
-        return CallContext(turn.spec.agent, versions, head, deps, call.repeats or key, self._cdp(key))
+        # Acting on an answer is another effect than asking, so it has an idempotency key of its own.
+        stage = call.questions + 1
+        effect, id = wait_id(call.repeats or key, stage), wait_id(key, stage)
+        return CallContext(turn.spec.agent, versions, head, deps, effect, self._cdp(key), id)
 
     def _cdp(self, key: str) -> CDP | None:
         """An approver lends a browser to the call that they decided, and not to the rest of the turn."""
@@ -87,12 +95,26 @@ class ToolSteps:
         return self._turn.job.cdp if turn and turn.decided == key else None
 
 
+def answer_type(call: Call, tool: Tool | None) -> AnswerType:
+    """The type of the answer to a call's last question. Without its tool, only the stored schema is known."""
+    asked = Asking.from_json(call.to_json())
+    if tool and tool.answer_type and not asked.own_schema:
+        return tool.answer_type
+    return AnswerType.described(asked.schema or {})
+
+
 async def run_tool(
-    tool: Tool, ctx: CallContext | None, arguments: Mapping[str, Any], saving: str, key: str, cdp: CDP | None
+    tool: Tool,
+    ctx: CallContext | None,
+    arguments: Mapping[str, Any],
+    saving: str,
+    key: str,
+    cdp: CDP | None,
+    answer: Sequence[Any] = (),
 ) -> ToolOutput:
     """Run a tool within its span, for a turn or for the tool executor."""
     with spans.tool_span(tool.name, key) as span:
-        output = await attempt(tool, ctx, arguments, saving)
+        output = await attempt(tool, ctx, arguments, saving, answer)
         kind, output = (
             type(output.raised).__name__ if output.raised else "ToolError",
             without_url(output, cdp),

@@ -26,9 +26,9 @@ from stateline.server.replies import reply
 from stateline.server.routes import reading, tools, turns, writing
 from stateline.server.tasks import DRAIN_SECONDS, TaskManager
 from stateline.server.view import UserView
-from stateline.sessions.sessions import Sessions, seconds
+from stateline.sessions.sessions import Sessions
 from stateline.state.errors import SchemaError, suggest
-from stateline.state.limits import check_count
+from stateline.state.limits import check_count, seconds
 
 
 def create_app(

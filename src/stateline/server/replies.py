@@ -54,6 +54,19 @@ class Pending(BaseModel):
     session_id: str
     branch: str
     expires: datetime | None
+    kind: Literal["approval", "answer"]
+    question: str | None
+    answer_schema: Object | None
+    from_user: bool
+
+
+class Timer(BaseModel):
+    id: str
+    name: str
+    body: Any
+    at: datetime
+    every: float | None
+    unless_input: bool
 
 
 class TurnState(BaseModel):
@@ -69,6 +82,7 @@ class TurnState(BaseModel):
     node: str | None
     status: Status
     pending: list[Pending]
+    timers: list[Timer]
 
 
 class State(TurnState):

@@ -25,7 +25,7 @@ class View:
         return plain(state.memory, ("memory",))
 
     def state(self, state: State[Any]) -> Json:
-        return state.to_json()
+        return state.to_json() | {"pending": [self.pending(call) for call in state.pending]}
 
     def commit(self, commit: Commit) -> Json:
         return commit.to_json()
@@ -65,8 +65,9 @@ class UserView(View):
             metadata={},
             goto=None,
             node=None,
+            timers=[],
         )
-        return shown.to_json() | {"pending": [self.pending(call) for call in state.pending]}
+        return super().state(shown)
 
     def commit(self, commit: Commit) -> Json:
         return replace(

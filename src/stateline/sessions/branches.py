@@ -20,7 +20,7 @@ from stateline.turns.admission import close_all
 from stateline.turns.records import Running
 from stateline.turns.work import Transition, Work
 
-_CERTAINTY = {"not_run": 0, "unknown": 1}
+_CERTAINTY = {"not_run": 0, "unknown": 1, "unanswered": 1}
 """Of two results for one call, the one that knows more of its effect wins. A tool's own knows most."""
 
 

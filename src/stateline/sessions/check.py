@@ -73,7 +73,7 @@ class _Call(TypedDict):
     id: str
     tool: str
     arguments: str
-    state: Literal["new", "pending", "ready", "running"]
+    state: Literal["new", "pending", "asking", "ready", "running"]
     expires: NotRequired[Annotated[float, Field(strict=True)]]
 
 
@@ -82,6 +82,17 @@ class _Turn(TypedDict):
     version: Count
     slot: Count
     takeovers: NotRequired[Count]
+
+
+class _Trigger(TypedDict):
+    name: str
+    body: Any
+
+
+class _Timer(TypedDict):
+    trigger: _Trigger
+    at: Annotated[float, Field(strict=True, ge=0, lt=2e11)]
+    every: NotRequired[Annotated[float, Field(strict=True, gt=0, lt=1e10)]]
 
 
 class _Doc(TypedDict):
@@ -93,6 +104,7 @@ class _Doc(TypedDict):
     calls: dict[str, _Call]
     queue: dict[str, dict[str, Any]]
     turn: NotRequired[_Turn]
+    timers: NotRequired[dict[str, _Timer]]
     merged: NotRequired[dict[str, Count]]
     gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from stateline.log.commit import Commit, Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
+from stateline.log.migrations import Versions
 from stateline.log.reader import PAGE, Log
 from stateline.state.changes import Change, apply, diff
 from stateline.state.errors import ConflictError
@@ -145,6 +146,22 @@ def last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
     commits = {entry.version: entry for entry, _ in found.values()}
     public = {version: entry.commit() for version, entry in commits.items()}
     return {p: LastChange(public[found[p][0].version], found[p][1]) for p in paths if p in found}
+
+
+def changes_path(entry: Entry, path: str) -> bool | None:
+    """Whether a commit changed a dotted path of the memory, or None if that takes `differs_at` to tell."""
+    if not _PathIndex([path]).touched_by(entry.changes):
+        return False
+    places = (p[1:] for _, p, _ in entry.changes if p[0] == "memory" and entry.author != "migration")
+    inside = (dotted(p) for p in places if all(isinstance(key, str) for key in p))
+    return any(f"{place}.".startswith(f"{path}.") for place in inside) or None
+
+
+def differs_at(head: Head, version: int, path: str, versions: Versions) -> bool:
+    """Whether a path has another value at that version than at the one before. This reads the log."""
+    heads = head.at(version - 1), head.at(version)
+    memories = (versions.memory(h) if versions.behind(h.doc) else h.doc["memory"] for h in heads)
+    return not same(*(resolve(memory, path) for memory in memories))
 
 
 class _PathIndex:

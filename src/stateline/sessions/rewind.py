@@ -9,6 +9,7 @@ from stateline.sessions.history import results_of, started_calls
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import Result
 from stateline.state.transcript import Gap
+from stateline.turns import timers
 from stateline.turns.admission import end_turn, stop
 from stateline.turns.calls import abandoned, result_message
 from stateline.turns.records import Call, Running
@@ -44,6 +45,7 @@ def rewind(t: Transition, version: int) -> None:
     slots = _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()))
     if t.turn_id:  # Its worker loses the lease, so that none of its later commits is stored.
         end_turn(t, "cancelled", f"the session was rewound to version {version}")
+    timers.drop(tx, lambda timer: timer.version > version)
     for key in POSITION:
         tx.doc.pop(key, None)
     tx.doc |= {key: then.doc[key] for key in POSITION if key in then.doc}

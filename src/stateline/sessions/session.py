@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
 
 from stateline.log import writer
@@ -19,11 +20,13 @@ from stateline.sessions.draft import Draft, replacement
 from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
+from stateline.sessions.timers import Span, scheduled
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.messages import MessageLike
 from stateline.state.values import new_id
 from stateline.stores import Branch
+from stateline.turns import timers
 from stateline.turns.work import Transition
 
 T = TypeVar("T")
@@ -110,6 +113,38 @@ class Session(Generic[M]):
         return await self._write(
             lambda tx: tx.update(Update(config=switched(tx.doc["config"], names, on=on))), author
         )
+
+    async def schedule(
+        self,
+        name: str,
+        body: Any = None,
+        *,
+        after: Span = None,
+        at: datetime | None = None,
+        every: Span = None,
+        id: str | None = None,
+        unless_input: bool = False,
+        author: str = "api",
+    ) -> str:
+        """Have the trigger `name` sent to this branch later, and return the timer's id.
+
+        The same `id` replaces a timer. With `unless_input`, the user's next message removes it.
+        """
+        id, timer = scheduled(name, body, self._ledger.clock.now(), after, at, every, id, unless_input)
+        await self._write(lambda tx: timers.change(tx, {id: timer}), author, quick=True)
+        return id
+
+    async def unschedule(self, id: str, *, author: str = "api") -> bool:
+        """Remove a timer, and say whether there was one."""
+        id, found = check_id(id, "id"), False
+
+        def remove(tx: Transaction) -> None:
+            nonlocal found
+            found = id in Transition(tx).timers
+            timers.change(tx, {id: None})
+
+        await self._write(remove, author)
+        return found
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
         """The commits, oldest first."""

@@ -13,6 +13,8 @@ from stateline.log.ledger import Ledger, Ref
 from stateline.log.migrations import Versions
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update, initial_memory
+from stateline.sessions import pruning
+from stateline.sessions.deliveries import Deliveries
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.state import M
 from stateline.state.errors import (
@@ -22,7 +24,7 @@ from stateline.state.errors import (
     StateValidationError,
     suggest,
 )
-from stateline.state.limits import check_count, check_id
+from stateline.state.limits import check_count, check_id, seconds
 from stateline.state.schema import Migration, Schema
 from stateline.state.values import new_id
 from stateline.stores import Query, Row, StoreLike, open_store
@@ -33,7 +35,6 @@ logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
 CACHE_BYTES = 128 * 2**20
-_PRUNE_BATCH = 500
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Sessions(Generic[M]):
     async def approvals(
         self, *, owner: str | None = None, limit: int = 50, after: str | None = None
     ) -> Page[Pending]:
-        """A page of the calls that await a decision, on any branch."""
+        """A page of the calls that await an approval or an answer, on any branch."""
         query = Query(self.name, owner=check_owner(owner), waiting=True)
         check_count(limit, "limit", least=1)
 
@@ -163,32 +164,13 @@ class Sessions(Generic[M]):
         return bool(rows)
 
     async def prune(self) -> int:
-        """Erase the sessions that have expired, unless they have work open. Returns how many."""
-        # Each listing sorts all the expired sessions, so it takes far more of them than one erasure does.
-        count, query = 0, Query(self.name, name="main", expired=True, limit=50_000)
-        while mains := await self.ledger.rows(query):
-            for start in range(0, len(mains), _PRUNE_BATCH):
-                batch = mains[start : start + _PRUNE_BATCH]
-                count += await self._erase(await self.ledger.readers.run(self._expired_families, batch))
-            query = replace(query, before=(mains[-1].updated, mains[-1].branch.id))
-        return count
+        """Erase the sessions that have expired, unless they have work left. Returns how many."""
+        return await pruning.prune(self.ledger)
 
-    async def _erase(self, families: Sequence[Sequence[Row]]) -> int:
-        """Erasing is costly, so erase the sessions together, and in halves only if one has changed since."""
-        if not families or await self.ledger.erase([row for family in families for row in family]):
-            return len(families)
-        half = len(families) // 2
-        return half and await self._erase(families[:half]) + await self._erase(families[half:])
-
-    def _expired_families(self, mains: Sequence[Row]) -> builtins.list[builtins.list[Row]]:
-        """The rows of each of these sessions whose branches are all expired and idle."""
-        families = []
-        for main in mains:
-            query = Query(self.name, main.branch.session)
-            family = self.store.rows(query)
-            if family and family == self.store.rows(replace(query, expired=True, status="idle")):
-                families.append(family)
-        return families
+    @property
+    def deliveries(self) -> Deliveries:
+        """What the durable handlers are behind on."""
+        return Deliveries(self.ledger)
 
     async def close(self) -> None:
         await self.ledger.close()
@@ -238,15 +220,6 @@ def move(sessions: Sessions[Any], store: StoreLike, name: str) -> None:
 
 def check_owner(owner: object) -> str | None:
     return None if owner is None else check_id(owner, "owner")
-
-
-def seconds(span: object, name: str) -> float | None:
-    span = span.total_seconds() if isinstance(span, timedelta) else span
-    if span is None:
-        return None
-    if isinstance(span, bool) or not isinstance(span, int | float) or not 0 <= span < 1e10:
-        raise StateValidationError.at(name, "must be a number of seconds, 0 or more, or a timedelta")
-    return float(span)
 
 
 def _paged(query: Query, limit: int, before: tuple[float, int] | None) -> Query:

@@ -1,6 +1,6 @@
 """A snapshot of a session, for the caller to keep or change."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
@@ -11,6 +11,7 @@ from stateline.log.migrations import Versions
 from stateline.state.messages import Message
 from stateline.state.values import copy, plain
 from stateline.stores.base import Status
+from stateline.turns.timers import Timer, listed
 from stateline.turns.work import Pending, Work
 
 M = TypeVar("M", default=dict[str, Any])
@@ -44,18 +45,20 @@ class State(Generic[M]):
     status: Status
     pending: list[Pending]
     cdp: CDP | None = None
+    timers: list[Timer] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """Everything but `cdp`, as JSON. Secrets in the memory are in the clear, as they are stored."""
-        state = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "cdp"}
+        state = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "cdp"}
         return state | {
             "memory": plain(self.memory, ("memory",)),
             "messages": [message.to_json() for message in self.messages],
-            "pending": [call.to_json() for call in self.pending],
+            "pending": [_as_released(call) for call in self.pending],
+            "timers": [timer.to_json() for timer in self.timers],
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     if not TYPE_CHECKING:
 
@@ -73,6 +76,12 @@ class State(Generic[M]):
             return vars(self).setdefault(name, value)
 
 
+def _as_released(call: Pending) -> dict[str, Any]:
+    """An approval keeps the keys that it had in the first release, so that stored states compare equal."""
+    shown = call.to_json()
+    return shown if call.kind == "answer" else {key: shown[key] for key in list(shown)[:6]}
+
+
 def snapshot(head: Head, versions: Versions) -> State[Any]:
     branch, work = head.log.branch, Work(head.doc)
     state: State[Any] = object.__new__(State)
@@ -87,5 +96,6 @@ def snapshot(head: Head, versions: Versions) -> State[Any]:
         node=work.node,
         status=work.status,
         pending=work.pending(branch.session, branch.name),
+        timers=listed(work) if "timers" in head.doc else [],
     )
     return state

@@ -1,6 +1,7 @@
 """The limits on what a session holds. They are well above real use, and docs/state.md lists them."""
 
 import re
+from datetime import timedelta
 
 from stateline.state.errors import StateValidationError
 
@@ -8,6 +9,8 @@ MESSAGE_BYTES = 16 * 2**20
 MEMORY_BYTES = 16 * 2**20
 SETTINGS_BYTES = 2**20  # This applies to config and to metadata separately.
 QUEUED_INPUTS = 1000
+TIMERS = 100
+SHORTEST_PERIOD_SECONDS = 1
 DEPTH = 64
 ID_LENGTH = 256
 NUMBER_DIGITS = 4000
@@ -41,3 +44,12 @@ def check_count(value: object, path: str, *, least: int = 0) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value < 2**62:
         raise StateValidationError.at(path, f"must be a whole number, {least} or more")
     return value
+
+
+def seconds(span: object, name: str) -> float | None:
+    span = span.total_seconds() if isinstance(span, timedelta) else span
+    if span is None:
+        return None
+    if isinstance(span, bool) or not isinstance(span, int | float) or not 0 <= span < 1e10:
+        raise StateValidationError.at(name, "must be a number of seconds, 0 or more, or a timedelta")
+    return float(span)

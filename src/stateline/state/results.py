@@ -10,8 +10,9 @@ from pydantic_core import to_json
 from stateline.state.messages import STATUS, Message
 from stateline.state.values import Json
 
-Status = Literal["ok", "error", "raised", "unknown", "not_run"]
-"""The tool returned a value, returned an error or raised; or it may have run; or it never started."""
+Status = Literal["ok", "error", "raised", "unknown", "not_run", "unanswered"]
+"""The tool returned a value, returned an error or raised; or it may have run; or it never started;
+or it asked a question that got no answer."""
 
 UNSAVED = "The tool ran, but a change was not saved."
 RAISED = "the tool raised"

@@ -46,6 +46,10 @@ class Row(NamedTuple):
         return "running" if self.holder else "waiting" if self.waiting else "idle"
 
 
+class RestingRow(Row):
+    """A row whose last write set no `wake`. A store that returns these spares `prune` from reading logs."""
+
+
 class Record(NamedTuple):
     """One commit, as it is written."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stateline.state.errors import StoreError
-from stateline.stores.base import Branch, Query, Row, Store
+from stateline.stores.base import Branch, Query, RestingRow, Row, Store
 
 _STATUS = {
     "running": "holder IS NOT NULL",
@@ -15,7 +15,7 @@ _STATUS = {
 # `{now}` is the database's clock, and `{s}` the tables' schema.
 _ROWS = """
     SELECT id, namespace, session, name, parent, base, owner, ttl,
-           version, updated, waiting, holder, lease_until <= {now}, tip
+           version, updated, waiting, holder, lease_until <= {now}, tip, wake_at IS NOT NULL
     FROM {s}branches WHERE """
 # This is a union, because the planner answers an OR by reading every row.
 _DUE = """id IN (
@@ -135,19 +135,26 @@ def find_orphans(store: Store) -> Iterator[tuple[str, int, int]]:
                     yield table, branch, version
 
 
-def pending_migrations(found: int, migrations: Sequence[Sequence[str]], name: str) -> Iterator[str]:
-    """Yield the statements that bring a database of format `found` up to date."""
+def pending_migrations(
+    found: int, wanted: int, migrations: Sequence[Sequence[str]], name: str
+) -> Iterator[str]:
+    """Yield the statements that bring a database of format `found` up to at least `wanted`.
+
+    A store asks only for the format that it needs, so that older code can still open most databases.
+    """
     if found > len(migrations):
         raise StoreError(
             f"{name} has format {found}, and this version reads up to {len(migrations)}. Upgrade Stateline."
         )
-    for number, statements in enumerate(migrations[found:], found + 1):
+    for number, statements in enumerate(migrations[found:wanted], found + 1):
         yield from statements
         yield f"UPDATE {{s}}stateline SET format = {number}"
 
 
 def _row(found: Sequence[Any]) -> Row:
-    return Row(Branch(*found[:8]), found[8], found[9], bool(found[10]), found[11], bool(found[12]), found[13])
+    version, updated, waiting, holder, lapsed, tip, wakes = found[8:]
+    kind = Row if wakes else RestingRow
+    return kind(Branch(*found[:8]), version, updated, bool(waiting), holder, bool(lapsed), tip)
 
 
 def batches(values: Sequence[int]) -> Iterator[tuple[str, Sequence[int]]]:

@@ -12,6 +12,7 @@ from stateline.state.errors import StoreError
 from stateline.stores import sqlite_append
 from stateline.stores.base import Row, Write
 from stateline.stores.sql import INDEXES, SQLStore, batches, pending_migrations
+from stateline.stores.sql_backlog import ON_MOVE, TABLES, SQLBacklog
 from stateline.stores.sqlite_connection import Connection
 from stateline.stores.sqlite_erase import delete_branches, wipe_file
 
@@ -34,8 +35,14 @@ _MIGRATIONS = [
             branch INTEGER, mark INTEGER, version INTEGER, PRIMARY KEY (branch, mark, version)
         ) WITHOUT ROWID""",
         *INDEXES,
-    )
+    ),
+    (
+        *TABLES,
+        f"""CREATE TRIGGER on_move AFTER UPDATE OF version ON branches WHEN new.version > old.version
+            BEGIN {ON_MOVE}; END""",
+    ),
 ]
+_ADD_FOLLOWER = "INSERT OR IGNORE INTO followers VALUES (?, ?)"
 
 
 class SQLiteStore(SQLStore):
@@ -52,6 +59,10 @@ class SQLiteStore(SQLStore):
         # Reads have their own connection, so that they go on while a write waits for a lock or the disk.
         self._writer = Connection(self._connect_writer, keep_open=self._in_memory)
         self._reader = self._writer if self._in_memory else Connection(self._connect)
+
+    @property
+    def backlog(self) -> SQLBacklog:
+        return SQLBacklog(self._query, self._change, self._upgrade, _ADD_FOLLOWER)
 
     def append(self, writes: Sequence[Write]) -> bool:
         began = time.monotonic()
@@ -93,6 +104,13 @@ class SQLiteStore(SQLStore):
         with self._errors, self._reader.lock:
             return self._reader.get().execute(_dialect(sql), args).fetchall()
 
+    def _change(self, sql: str, args: Sequence[object]) -> list[Any]:
+        with self._errors, self._writer.lock:
+            return self._writer.get().execute(_dialect(sql), args).fetchall()
+
+    def _upgrade(self) -> None:
+        self._transact(lambda db: self._migrate(db, len(_MIGRATIONS)))
+
     def _transact(self, work: Callable[[sqlite3.Connection], bool]) -> bool:
         with self._errors, self._writer.lock:
             return _transact(self._writer.get(), work)
@@ -129,7 +147,7 @@ class SQLiteStore(SQLStore):
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync leaves data in the drive's cache.
             db.execute("PRAGMA secure_delete = ON")
-            if found != len(_MIGRATIONS):
+            if not 1 <= found <= len(_MIGRATIONS):
                 _transact(db, self._migrate)
             self._use_wal(db)
         except BaseException:
@@ -137,8 +155,8 @@ class SQLiteStore(SQLStore):
             raise
         return db
 
-    def _migrate(self, db: sqlite3.Connection) -> bool:
-        for statement in pending_migrations(self._read_format(db), _MIGRATIONS, self.path):
+    def _migrate(self, db: sqlite3.Connection, wanted: int = 1) -> bool:
+        for statement in pending_migrations(self._read_format(db), wanted, _MIGRATIONS, self.path):
             db.execute(_dialect(statement))
         return True
 
@@ -192,7 +210,7 @@ _ADVICE = {
 
 @functools.lru_cache(256)
 def _dialect(sql: str) -> str:
-    return sql.format(s="", now="now()")
+    return sql.format(s="", now="now()", skip_locked="")
 
 
 def _transact(db: sqlite3.Connection, work: Callable[[sqlite3.Connection], bool]) -> bool:

@@ -19,6 +19,8 @@ def delete_branches(db: sqlite3.Connection, rows: Sequence[Row]) -> bool:
     if any(db.execute("SELECT id FROM branches WHERE parent = ? LIMIT 1", id).fetchall() for id in ids):
         return False
     db.executemany("DELETE FROM marks WHERE branch = ?", ids)
+    if db.execute("SELECT format >= 2 FROM stateline").fetchone()[0]:
+        db.executemany("DELETE FROM backlog WHERE branch = ?", ids)
     _rewrite_branches(db)
     # Blank the commits instead of deleting them. A delete makes SQLite move nearby rows between
     # pages, which leaves stale copies that `secure_delete` would miss when those rows are erased.

@@ -21,6 +21,7 @@ logger = logging.getLogger("stateline")
 
 TURNS_PER_ACTIVITY = 20
 """An activity ends after this many turns, because signals pile up in the history for as long as it runs."""
+_LONGEST_REST_SECONDS = 30 * 86400
 
 
 class BranchRunner:
@@ -36,7 +37,8 @@ class BranchRunner:
 
     async def work(self) -> float | None:
         """Run the branch's turns. Return in how many seconds it next needs a worker, if ever."""
-        head, _, is_free = await self._client.expire_approvals()
+        began = self._ledger.clock.now()
+        head, _, is_free = await self._client.expire_waits(fire_timers=True)
         turns = 0
         with self._ledger.subscriptions.follow(head) as commits:
             while Work(head.doc).status == "running":
@@ -47,9 +49,11 @@ class BranchRunner:
                     is_free, turns = bool(driver and driver.ended_at), turns + 1
                 else:  # Another worker has the lease, or had it when it died.
                     await commits.wait(self._ledger.clock.lapse_check)
-                    head, _, is_free = await self._client.expire_approvals()
+                    head, _, is_free = await self._client.expire_waits(fire_timers=True)
         wake_at = Work(head.doc).wake_at
-        return wake_at and max(wake_at - self._ledger.clock.now(), 0)
+        if not wake_at or (wake_at <= began and not turns):  # An expired session's timer stays due.
+            return None
+        return min(max(wake_at - self._ledger.clock.now(), 0), _LONGEST_REST_SECONDS)
 
     async def pass_on(self) -> None:
         if worker := self._client.worker:

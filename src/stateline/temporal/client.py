@@ -16,9 +16,8 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, TLSConfig
 
 from stateline.agent.agent import Agent
-from stateline.sessions.sessions import seconds
 from stateline.state.errors import SchemaError, StateValidationError, TemporalError, suggest
-from stateline.state.limits import check_id
+from stateline.state.limits import check_id, seconds
 from stateline.temporal.workflow import WAKE, WORKFLOW, Target
 
 _ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\]):\d{1,5}")

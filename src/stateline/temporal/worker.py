@@ -9,11 +9,10 @@ from typing import Any, Unpack
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from stateline.agent.agent import Agent, client
-from stateline.runtime.recovery import Upkeep
-from stateline.sessions.sessions import seconds
+from stateline.agent.agent import Agent, client, spec_of
+from stateline.runtime.upkeep import Upkeep
 from stateline.state.errors import StateValidationError, TemporalError
-from stateline.state.limits import check_count
+from stateline.state.limits import check_count, seconds
 from stateline.temporal.activity import Activities
 from stateline.temporal.client import Connection, Options
 from stateline.temporal.workflow import BranchWorkflow
@@ -60,7 +59,12 @@ async def run_worker(
     logger.info("Running the turns of %r from the task queue %r.", agent.name, connection.task_queue)
     try:
         async with Upkeep(
-            agent.sessions, partial(client, agent), recover_seconds, prune_seconds, 0, connection.wake
+            partial(spec_of, agent),
+            partial(client, agent),
+            recover_seconds,
+            prune_seconds,
+            0,
+            connection.wake,
         ):
             await asyncio.wait([polling])
     finally:

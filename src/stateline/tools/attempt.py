@@ -2,7 +2,7 @@
 
 import asyncio
 import warnings
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,10 +10,12 @@ from urllib.parse import urlsplit
 from stateline.log.update import NO_UPDATE, Update
 from stateline.sessions.state import CDP
 from stateline.state import limits
+from stateline.state.errors import SchemaError
 from stateline.state.results import RAISED, Result, Status
 from stateline.state.values import same
 from stateline.tools.context import CallContext
 from stateline.tools.tool import Tool, ToolResult, result_text
+from stateline.tools.waiting import Wait
 from stateline.turns.results import REFUSALS, ToolOutput, explain
 
 _CLEANUP_SECONDS = 0.1
@@ -25,10 +27,11 @@ class _TimedOut(Exception):
 
 
 async def attempt(
-    tool: Tool, ctx: CallContext | None, arguments: Mapping[str, Any], saving: str
+    tool: Tool, ctx: CallContext | None, arguments: Mapping[str, Any], saving: str, answer: Sequence[Any] = ()
 ) -> ToolOutput:
+    """Run the tool, or with an `answer` in a list, its `answered` function."""
     try:
-        running = tool.run(ctx, arguments)
+        running = tool.resume(ctx, arguments, *answer) if answer else tool.run(ctx, arguments)
         returned = await (_within(tool.timeout, running) if tool.timeout else running)
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
@@ -40,12 +43,21 @@ async def attempt(
     except Exception as error:
         return _failure("raised", f"{RAISED} {type(error).__name__}: {explain(error)}", error)
     given = returned if isinstance(returned, ToolResult) else ToolResult(returned)
+    question = None
+    if isinstance(given.result, Wait):
+        if not tool.answer_type:
+            text = f"The tool {tool.name!r} returned a Wait, so it needs a type in @tool(answer=…)."
+            return _failure("error", text, SchemaError(text))
+        question = None if given.error is not None else given.result.as_question(tool.answer_type)
+        given = replace(given, result=None)
     text = _fitted(result_text(given.result))
     output = ToolOutput(
         Result("ok", text),
         returned=text,
         is_json=not isinstance(given.result, str),
         ends_turn=bool(given.end_turn),
+        question=question,
+        timers=ctx.timers if ctx else {},
     )
     if given.error is not None:
         reason = _fitted(result_text(given.error))
@@ -98,6 +110,7 @@ def without_url(output: ToolOutput, cdp: CDP | None) -> ToolOutput:
         result=replace(output.result, text=hide_url(output.result.text, cdp)),
         returned=hide_url(output.returned, cdp),
         error=error,
+        question=output.question and output.question._replace(text=hide_url(output.question.text, cdp)),
         raised=output.raised and RuntimeError(error),
     )
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, Generic
 from urllib.parse import urlsplit
@@ -13,10 +14,14 @@ from stateline.log.migrations import Versions
 from stateline.log.transaction import LARGE_BYTES
 from stateline.sessions.session import Session
 from stateline.sessions.state import CDP, State, snapshot
+from stateline.sessions.timers import Span, scheduled
 from stateline.state.errors import StateValidationError
+from stateline.state.limits import check_id
 from stateline.state.values import Json
 from stateline.state.working_copy import WorkingCopy
 from stateline.threads import call
+from stateline.turns.records import Scheduled
+from stateline.turns.timers import changed
 
 M = TypeVar("M", default=Any)
 D = TypeVar("D", default=Any)
@@ -24,11 +29,21 @@ D = TypeVar("D", default=Any)
 
 class Context(Generic[M, D]):
     def __init__(
-        self, agent: Any, versions: Versions, head: Head, deps: D, key: str, cdp: CDP | None
+        self,
+        agent: Any,
+        versions: Versions,
+        head: Head,
+        deps: D,
+        key: str,
+        cdp: CDP | None,
+        call_id: str = "",
     ) -> None:
         self.agent, self.deps = agent, deps
         self.idempotency_key = key
         """The same for every attempt at this call. Pass it on to whatever has the side effect."""
+        self.call_id = call_id or key
+        """The id under which this call waits, if it does. Give it to the service that is to answer."""
+        self._timers: dict[str, Scheduled | None] = {}
         self._head, self._cdp, self._versions = head, cdp, versions
         self._goto: str | None = None
         self._copy: WorkingCopy | None = None
@@ -60,6 +75,27 @@ class Context(Generic[M, D]):
         """Make that flow node the next step."""
         self._goto = node
 
+    def schedule(
+        self,
+        name: str,
+        body: Any = None,
+        *,
+        after: Span = None,
+        at: datetime | None = None,
+        every: Span = None,
+        id: str | None = None,
+        unless_input: bool = False,
+    ) -> str:
+        """Like `Session.schedule`, but the timer is committed with the tool's result, or not at all."""
+        now = self.agent.sessions.ledger.clock.now()
+        id, timer = scheduled(name, body, now, after, at, every, id, unless_input)
+        changed(self._head.doc, self._timers | {id: timer})  # Raise here if it is past a limit.
+        self._timers[id] = timer
+        return id
+
+    def unschedule(self, id: str) -> None:
+        self._timers[check_id(id, "id")] = None
+
 
 class CallContext(Context):
     """A `Context` as the runtime holds it, which can tell what the tool did with it."""
@@ -67,6 +103,10 @@ class CallContext(Context):
     @property
     def next_node(self) -> str | None:
         return self._goto
+
+    @property
+    def timers(self) -> dict[str, Scheduled | None]:
+        return dict(self._timers)
 
     def draft(self) -> tuple[Json, Json] | None:
         """The memory before and after the tool, if the tool used it."""

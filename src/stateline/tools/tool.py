@@ -21,9 +21,11 @@ from stateline.state.messages import MessageLike
 from stateline.state.values import clean_text
 from stateline.tools.parameters import SchemaParameters, SignatureParameters, read_object
 from stateline.tools.signature import Signature, is_unbound_method, read_docstring, unwrap
+from stateline.tools.waiting import AnswerType, OnAnswer
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
+F = TypeVar("F", bound=Callable[..., Any])
 Approval = bool | Callable[[Any, dict[str, Any]], bool | Awaitable[bool]]
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -44,17 +46,38 @@ class Tool(Generic[P, R]):
     allow_execution_requests: bool
     _signature: Signature = field(repr=False)
     _checker: SignatureParameters | SchemaParameters = field(repr=False)
+    answer_type: AnswerType | None = field(default=None, repr=False)
+    """The type of the answer, if the tool may wait for one."""
     if TYPE_CHECKING:
+        _on_answer: OnAnswer | None = field(init=False)
         parsing_may_block: bool = field(init=False)
         """Whether `parse` calls validators of the user's."""
 
     def __post_init__(self) -> None:
-        vars(self).update(__name__=self.name, __doc__=self.fn.__doc__, __wrapped__=self.fn)
+        vars(self).update(__name__=self.name, __doc__=self.fn.__doc__, __wrapped__=self.fn, _on_answer=None)
         vars(self)["parsing_may_block"] = self._checker.runs_user_code
 
     @property
     def takes_context(self) -> bool:
-        return self._signature.context is not None
+        return bool(self._signature.context or (self._on_answer and self._on_answer.signature.context))
+
+    @property
+    def answer_schema(self) -> Mapping[str, Any] | None:
+        return self.answer_type.schema if self.answer_type else None
+
+    @property
+    def acts_on_answer(self) -> bool:
+        return self._on_answer is not None
+
+    def answered(self, fn: F) -> F:
+        """Decorates the function that runs once the answer has come. What it returns is the call's result."""
+        try:
+            if not self.answer_type:
+                raise SchemaError("it waits for no answer. Declare the type of one, as in @tool(answer=str).")
+            vars(self)["_on_answer"] = OnAnswer(fn, self.parameters.get("properties", {}))
+        except SchemaError as error:
+            raise SchemaError(f"Tool {self.name!r}: {error}") from error.__cause__
+        return fn
 
     @property
     def spec(self) -> ToolSpec:
@@ -69,6 +92,8 @@ class Tool(Generic[P, R]):
             return self
         bound, method = copy.copy(self), MethodType(self.fn, instance)
         vars(bound).update(fn=method, __wrapped__=method)
+        if self._on_answer and is_unbound_method(self._on_answer.fn):
+            bound.answered(MethodType(self._on_answer.fn, instance))
         return bound
 
     def parse(self, arguments: str | Mapping[str, Any]) -> dict[str, Any]:
@@ -79,6 +104,12 @@ class Tool(Generic[P, R]):
         """Call the function, off the loop if it may block. Approval and `timeout` are the caller's job."""
         args, keywords = self._signature.arrange(ctx, kwargs)
         return await threads.call(self.fn, *args, **keywords)
+
+    async def resume(self, ctx: object, kwargs: Mapping[str, Any], answer: Any) -> Any:
+        """Like `run`, for the `answered` function."""
+        assert self._on_answer
+        args, keywords = self._on_answer.signature.arrange(ctx, self._on_answer.keywords(answer, kwargs))
+        return await threads.call(self._on_answer.fn, *args, **keywords)
 
 
 @overload
@@ -94,6 +125,7 @@ def tool(
     approval_ttl: float | timedelta | None = None,
     timeout: float | timedelta | None = None,
     allow_execution_requests: bool = False,
+    answer: Any = None,
 ) -> Tool[P, R]: ...
 @overload
 def tool(
@@ -108,6 +140,7 @@ def tool(
     approval_ttl: float | timedelta | None = None,
     timeout: float | timedelta | None = None,
     allow_execution_requests: bool = False,
+    answer: Any = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     fn: Callable[..., Any] | str | None = None,
@@ -121,6 +154,7 @@ def tool(
     approval_ttl: float | timedelta | None = None,
     timeout: float | timedelta | None = None,
     allow_execution_requests: bool = False,
+    answer: Any = None,
 ) -> Any:
     """Declare a tool: `@tool`, `@tool("name", …)` or `tool(fn, …)`.
 
@@ -133,6 +167,7 @@ def tool(
         approval_ttl: Seconds after which an undecided call is denied.
         timeout: Seconds after which a running call is given up.
         allow_execution_requests: The tool executor may run it, with no model.
+        answer: The type of the answer, if the tool may return a `Wait`.
     """
     if isinstance(fn, str):
         if name is not None:
@@ -147,6 +182,10 @@ def tool(
             _check_options(chosen, description, approval)
             if isinstance(inner, Tool):  # Declaring it again would silently drop its `approval`.
                 raise SchemaError("it is a tool already. To declare it anew, use its `.fn`.")
+            if answer is not None and allow_execution_requests:
+                raise SchemaError(
+                    "a request to the tool executor cannot wait for an answer. Drop one option."
+                )
             signature = Signature(fn, inner, fixed, typed=parameters is None)
             summary, descriptions = read_docstring(signature.docstring)
             checker = (
@@ -166,6 +205,7 @@ def tool(
                 _flag(allow_execution_requests, "allow_execution_requests"),
                 signature,
                 checker,
+                None if answer is None else AnswerType.of(answer),
             )
         except SchemaError as error:
             raise SchemaError(f"Tool {chosen!r}: {error}") from error.__cause__

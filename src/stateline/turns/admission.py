@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from stateline.log.commit import Entry
-from stateline.log.update import NO_UPDATE, Update
+from stateline.log.update import NO_UPDATE, Update, digest
 from stateline.state import limits
 from stateline.state.errors import SessionBusyError, StateValidationError
 from stateline.state.messages import Message
 from stateline.state.values import Json
 from stateline.stores.base import Lease
-from stateline.turns import calls, waits
+from stateline.turns import calls, timers, waits
 from stateline.turns.records import NO_PURPOSE, OpenTurn, Purpose, Queued, Ready, StopReason, reply_of
 from stateline.turns.steps import Rules, Worker
 from stateline.turns.work import Transition
@@ -29,6 +29,12 @@ class Input:
     author: str = "user"
     purpose: Purpose = NO_PURPOSE
 
+    @property
+    def is_from_user(self) -> bool:
+        return any(
+            isinstance(message, Message) and message.role == "user" for message in self.update.messages
+        )
+
 
 class Ticket(NamedTuple):
     """A turn to wait for, and a version from before its first commit."""
@@ -39,13 +45,15 @@ class Ticket(NamedTuple):
     @classmethod
     def of(cls, first: Entry) -> "Ticket":
         """The ticket of the input that this commit accepted."""
-        return cls(first.note.get("queued") or first.turn or "", first.version - 1)
+        return cls(first.note.get("queued") or first.turn or "", first.note.get("_since", first.version - 1))
 
 
 def admit(t: Transition, input: Input, policy: Policy, worker: Worker | None) -> Ticket:
     """Begin the input's turn, or follow the policy if the branch is busy. With no worker, always queue it."""
     tx, session = t.tx, t.tx.row.branch.session
     ticket = Ticket(input.id, tx.head.version)
+    if "timers" in t.doc and input.is_from_user:
+        timers.drop(tx, lambda timer: timer.unless_input)
     if worker and not tx.row.holder:
         _begin(t, input, worker, worker.wants)
         tx.update(input.update)
@@ -77,8 +85,31 @@ def is_busy(t: Transition, worker: Worker | None) -> bool:
 def hand_over(t: Transition, id: str, wants: Purpose) -> None:
     """Let any worker take input that was just queued."""
     t.put_queued(id, replace(t.queue[id], handed_over=wants))
-    if not t.tx.row.holder:  # When this lease lapses, recovery finds the input even if no worker was told.
-        t.tx.lease = Lease(None, id, t.handover)
+    # When this lease lapses, recovery finds the input even if no worker was told.
+    if not (t.tx.row.holder or t.tx.lease):
+        t.tx.lease = Lease(None, id, _reservation(t, id))
+
+
+def fire(t: Transition, id: str) -> str | None:
+    """Queue a due timer's trigger for any worker, in a commit of its own. Return the id of its turn."""
+    timer, turn = t.timers[id], digest(t.tx.row.branch.id, t.tx.version)
+    if len(t.queue) >= limits.QUEUED_INPUTS:
+        return None  # The timer stays due.
+    timers.advance(t.tx, id)
+    t.tx.note["timer"] = id
+    # A repeating timer whose last turn has yet to begin does not queue another behind it.
+    is_behind = timer.every and any(queued.purpose.timer == id for queued in t.queue.values())
+    if not is_behind:
+        purpose = Purpose(trigger=timer.trigger, timer=id)
+        admit(t, Input(turn, author=f"trigger:{timer.trigger.name}", purpose=purpose), "queue", None)
+        hand_over(t, turn, NO_PURPOSE)
+    t.tx.seal()
+    return None if is_behind else turn
+
+
+def _reservation(t: Transition, turn: str | None) -> float:
+    """For how long the lease is kept for a queued turn's caller. A timer's turn has no caller."""
+    return 0 if turn and t.queue[turn].purpose.timer else t.handover
 
 
 def claim(t: Transition, rules: Rules, worker: Worker, wanted: str | None) -> None:
@@ -135,9 +166,8 @@ def admit_steering(t: Transition) -> None:
             _require_same_schema(t, queued)
             t.tx.update(Update.from_json(queued.update))
         except StateValidationError:
-            t.put_queued(
-                id, replace(queued, steer=False)
-            )  # Its own turn will report the error to its caller.
+            # Its own turn will report the error to its caller.
+            t.put_queued(id, replace(queued, steer=False))
             continue
         t.take_queued(id)
         t.tx.author, t.tx.note["joined"] = queued.author, [id, t.running.version]
@@ -181,7 +211,7 @@ def end_turn(t: Transition, status: str, why: str = "the turn ended") -> None:
     if failed:
         t.failed = replace(turn, stop=None)
     t.tx.turn, t.tx.note["ended"] = turn.id, status
-    t.tx.lease = Lease(t.tx.row.holder, t.next_up, t.handover)
+    t.tx.lease = Lease(t.tx.row.holder, t.next_up, _reservation(t, t.next_up))
 
 
 def close_all(t: Transition, why: str) -> None:
@@ -192,6 +222,7 @@ def close_all(t: Transition, why: str) -> None:
         t.tx.turn, t.tx.note["ended"] = t.turn_id, "cancelled"
     t.turn = t.failed = None
     t.doc["queue"] = {}
+    t.doc.pop("timers", None)
 
 
 def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:

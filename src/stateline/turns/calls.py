@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from pydantic_core import to_json
+
 from stateline.log.config import allows
 from stateline.state.errors import suggest
 from stateline.state.messages import Message
-from stateline.state.results import Result
-from stateline.turns.records import Call, New, Ready, Running, Waiting
+from stateline.state.results import Result, Status
+from stateline.state.values import Json
+from stateline.turns.records import Asking, Call, New, Ready, Running, Waiting
+from stateline.turns.results import Question
 from stateline.turns.steps import Rules, ToolRules
 from stateline.turns.work import Transition, Work
 
@@ -58,6 +62,9 @@ def advance(t: Transition, rules: Rules, checked: Mapping[str, bool] = {}) -> No
             continue
         tool = rules.tool_of(call)
         assert tool
+        if call.answer and not tool.acts_on_answer:
+            close(t, key, Result("ok", _as_text(call.answer[0])))
+            continue
         rule = isinstance(call, New) and tool.approval
         must_wait = checked.get(key) if callable(rule) else bool(rule)
         if must_wait:
@@ -69,6 +76,34 @@ def advance(t: Transition, rules: Rules, checked: Mapping[str, bool] = {}) -> No
 def waiting(call: Call, tool: ToolRules, turn: str, now: float) -> Waiting:
     expires = now + tool.approval_ttl if tool.approval_ttl else None
     return replace(Waiting.from_json(call.to_json()), turn=turn, expires=expires)
+
+
+def ask(t: Transition, key: str, question: Question) -> None:
+    """Make a call whose tool has run wait for an answer, unless that has come already."""
+    call, turn = t.calls[key], t.running.id
+    t.tx.require_format_2()
+    asking = replace(
+        Asking.from_json(call.to_json()),
+        turn=turn,
+        asked_in=None,
+        questions=call.questions + 1,
+        attempts=0,
+        answer=None,
+        early_answer=None,
+        question=question.text,
+        schema=question.schema,
+        own_schema=question.own_schema,
+        from_user=question.from_user,
+        said=False,
+        expires=question.timeout and t.tx.now + question.timeout,
+    )
+    answered = replace(Ready.from_json(asking.to_json()), asked_in=turn, answer=call.early_answer)
+    t.put_call(key, answered if call.early_answer else asking)
+    t.tx.note["asked"] = {"call": key, "question": question.text}
+
+
+def _as_text(answer: Json) -> str:
+    return answer if isinstance(answer, str) else to_json(answer).decode()
 
 
 def refusal(work: Work, rules: Rules, key: str, call: Call) -> str | None:
@@ -87,7 +122,8 @@ def refusal(work: Work, rules: Rules, key: str, call: Call) -> str | None:
 def refuse(t: Transition, key: str, text: str) -> None:
     """Close a call that is not to start. If a dead worker had started it before, its outcome is unknown."""
     call = t.calls[key]
-    close(t, key, abandoned(call, text) if call.attempts else Result("not_run", text))
+    status: Status = "unanswered" if call.questions else "not_run"
+    close(t, key, abandoned(call, text) if call.attempts else Result(status, text))
 
 
 def close(t: Transition, key: str, result: Result) -> int:
@@ -97,6 +133,7 @@ def close(t: Transition, key: str, result: Result) -> int:
 
 def result_message(key: str, call: Call, result: Result) -> Message:
     result = replace(result, edited_arguments=call.arguments) if call.edited else result
+    result = replace(result, unsaved=call.unsaved) if call.unsaved and not result.unsaved else result
     return result.to_message(key, call.tool, call.provider_id)
 
 
@@ -112,6 +149,9 @@ def abandoned(call: Call, why: str) -> Result:
     if isinstance(call, Running) or call.attempts:
         text = f"Error: outcome unknown, because {why}. The call had started, and may have taken effect."
         return Result("unknown", text)
+    if call.questions:
+        what = "its answer was not acted on" if call.answer else "its question was not answered"
+        return Result("unanswered", call.denial or f"The tool ran, but {what}, because {why}.")
     if isinstance(call, Waiting):
         return Result("not_run", f"The call was denied and not run, because {why}.")
     return Result("not_run", call.denial or f"The call was not run, because {why}.")
@@ -121,8 +161,12 @@ def inherit(t: Transition, rules: Rules) -> None:
     """Settle the calls that a dead worker left. An orphaned turn starts only those that were approved."""
     for key, call in t.turn_calls.items():
         tool, attempts = rules.tool_of(call), call.attempts + 1
-        if isinstance(call, Running) and tool and tool.idempotent and attempts < MAX_ATTEMPTS:
+        may_repeat = tool and tool.idempotent and attempts < MAX_ATTEMPTS and not call.early_answer
+        may_have_asked = tool and tool.answer_schema is not None and (call.early_answer or not call.questions)
+        if isinstance(call, Running) and may_repeat:
             t.put_call(key, replace(Ready.from_json(call.to_json()), attempts=attempts))
+        elif isinstance(call, Running) and tool and may_have_asked:
+            ask(t, key, Question("", tool.answer_schema))  # An outside service may have the call's id.
         elif isinstance(call, Running) or (isinstance(call, New) and t.running.orphaned):
             abandon(t, key, "its worker stopped")
 

@@ -8,8 +8,8 @@ from pydantic_core import to_json
 from stateline.state.messages import Message, text_message
 from stateline.state.values import clean_text
 from stateline.turns import admission, calls, waits
-from stateline.turns.records import StopReason, Summary
-from stateline.turns.results import ToolOutput, explain
+from stateline.turns.records import Call, StopReason, Summary
+from stateline.turns.results import Question, ToolOutput, explain
 from stateline.turns.steps import AskModel, Outcome, Rules
 from stateline.turns.work import Transition
 
@@ -48,25 +48,37 @@ class ModelReplied(Outcome):
 class ToolReturned(Outcome):
     key: str
     output: ToolOutput
+    questions: int = 0
+    """How many questions the call had asked when this run of its tool began."""
 
     def apply(self, t: Transition, rules: Rules) -> None:
         """The effect has happened, so the result is kept whatever becomes of the tool's changes."""
-        if not (call := t.calls.get(self.key)):
+        if not (call := t.calls.get(self.key)) or call.questions != self.questions:
             return  # An earlier try at this commit raised, but was stored.
         tx, output = t.tx, self.output
         tx.author = f"tool:{call.tool}"
-        slot = calls.close(t, self.key, output.result)
-        if dropped := output.answer(tx) if call.request else output.save(tx):
-            tx.place(
-                slot, calls.result_message(self.key, call, replace(output.result, unsaved=explain(dropped)))
-            )
-        elif output.ends_turn and not (call.request or output.result.failed):
-            t.turn = replace(t.running, response=output.result.text)
+        dropped = self._ask(t, call, output.question) if output.question else self._close(t, call)
         t.errors += filter(None, (output.raised, dropped))
         # Only a call that takes the context holds others back. After a mismatch, newer code starts them.
         tool = rules.tool_of(call)
         if rules.advance_with_result and tool and tool.takes_context and not tx.mismatch:
             calls.advance(t, rules)
+
+    def _close(self, t: Transition, call: Call) -> Exception | None:
+        tx, output = t.tx, self.output
+        slot = calls.close(t, self.key, output.result)
+        if dropped := output.answer(tx) if call.request else output.save(tx):
+            result = replace(output.result, unsaved=explain(dropped))
+            tx.place(slot, calls.result_message(self.key, call, result))
+        elif output.ends_turn and not (call.request or output.result.failed):
+            t.turn = replace(t.running, response=output.result.text)
+        return dropped
+
+    def _ask(self, t: Transition, call: Call, question: Question) -> Exception | None:
+        if dropped := self.output.save(t.tx):
+            t.put_call(self.key, replace(call, unsaved=explain(dropped)))
+        calls.ask(t, self.key, question)
+        return dropped
 
 
 @dataclass(eq=False, repr=False)
@@ -148,9 +160,11 @@ class EndTurn(Outcome):
             rules.planner.start_over(t)
         elif self.status == "token_limit":
             t.warnings.append(f"the turn reached max_tokens_per_turn ({rules.max_tokens}).")
-        elif (response := t.running.response) is not None:
-            say(t, response)
-            rules.planner.pause(t)
+        else:
+            if (response := t.running.response) is not None:
+                rules.planner.pause(t)
+            question = waits.next_question(t) if self.status == "waiting" else None
+            say(t, "\n\n".join(filter(None, [response, question])))
         admission.end_turn(t, self.status)
 
 

@@ -98,6 +98,14 @@ class Call(Record):
     """The idempotency key of an earlier call, to be used in place of its own."""
     request: str | None = None
     """The id of the tool executor's request that made it. No model asked for such a call."""
+    questions: int = 0
+    """How many questions its tool has asked. Each is counted when the tool returns it."""
+    answer: Sequence[Json] | None = None
+    """The answer to its last question, in a list, since the answer may be null."""
+    early_answer: Sequence[Json] | None = None
+    """An answer that came while the tool was still running, before it had asked."""
+    unsaved: str | None = None
+    """Why a change that the tool made along with a question was dropped."""
 
     def to_json(self) -> dict[str, Json]:
         return super().to_json() | {"state": self.STATE}
@@ -117,6 +125,21 @@ class Waiting(Call):
     expires: float | None = None
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Asking(Waiting):
+    """The call's tool has run, and awaits the answer to a question."""
+
+    STATE = "asking"
+    question: str = ""
+    schema: Json = None
+    """The answer's JSON Schema."""
+    own_schema: bool = False
+    """The schema came with this question, and replaces the type that the tool declared."""
+    from_user: bool = False
+    said: bool = False
+    """The question was a turn's response, so the user's next message is its answer."""
+
+
 class Ready(Call):
     """The call needs no further decision, and has not started."""
 
@@ -129,11 +152,21 @@ class Running(Call):
     STATE = "running"
 
 
-_CALLS = {kind.STATE: kind for kind in (New, Waiting, Ready, Running)}
+_CALLS = {kind.STATE: kind for kind in (New, Waiting, Asking, Ready, Running)}
 
 
 def read_call(source: Mapping[str, Json]) -> Call:
     return _CALLS[source["state"]].from_json(source)
+
+
+def wait_id(key: str, question: int) -> str:
+    """The id by which callers name a wait. A second question has its own, so no answer serves twice."""
+    return key if question <= 1 else f"{key}-{question}"
+
+
+def key_of(wait: str) -> str:
+    reply, dot, index = wait.rpartition(".")
+    return reply + dot + index.partition("-")[0]
 
 
 def reply_of(key: str) -> str:
@@ -181,9 +214,13 @@ class Purpose(Record):
 
     decided: str | None = None
     """The key of the call whose decision this turn acts on."""
+    was_asked: bool = False
+    """That call awaited an answer, and not an approval."""
     calls_only: bool = _stored("quiet", False)
     """The turn ends once that call has its result, without asking the model."""
     trigger: Trigger | None = _stored("trigger", record=Trigger)
+    timer: str | None = None
+    """The id of the timer that sent the trigger."""
     restart: Restart | None = _stored("rehear", record=Restart)
     output: str | None = None
     """The answer's JSON Schema as text, so that a worker that resumes the turn requests the same type."""
@@ -240,6 +277,18 @@ class Queued(Record):
     """It is to join the running turn."""
     handed_over: Purpose | None = _stored("handed", record=Purpose)
     """If set, its caller runs no turns, so any worker may take it. This adds to its `purpose`."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Scheduled(Record):
+    """A timer. It is stored under its id."""
+
+    trigger: Trigger = _stored("trigger", MISSING, Trigger)
+    at: float
+    every: float | None = None
+    unless_input: bool = False
+    version: int = 0
+    """The version that set it."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

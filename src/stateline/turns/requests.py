@@ -18,6 +18,8 @@ from stateline.turns.results import ToolOutput
 from stateline.turns.steps import ToolRules
 from stateline.turns.work import Transition, Work
 
+_ANSWER = "\0answer:"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -32,7 +34,7 @@ class Request:
 
     @property
     def answer_key(self) -> str:
-        return f"\0answer:{self.id}"
+        return _ANSWER + self.id
 
     def is_same(self, start: Entry) -> bool:
         """Whether the commit that has this request's id also had its tool and arguments."""
@@ -64,3 +66,8 @@ class Request:
     def require_enabled(self, work: Work) -> None:
         if not allows(work.config, self.tool):
             raise StatelineError(f"The tool {self.tool!r} is not enabled for this session.")
+
+
+def answered_request(entry: Entry) -> str | None:
+    """The id of the request that this commit answered, if it is such a commit."""
+    return entry.key[0].removeprefix(_ANSWER) if entry.key and entry.key[0].startswith(_ANSWER) else None

@@ -1,6 +1,7 @@
 """What a tool left behind, and how its changes join the commit of its result."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +13,20 @@ from stateline.state.errors import ConflictError, SchemaError, StateValidationEr
 from stateline.state.results import UNSAVED, Result, result_value
 from stateline.state.schema import describe
 from stateline.state.values import Json, clean_text, plain
+from stateline.turns import timers
+from stateline.turns.records import Scheduled
 
 REFUSALS = (StateValidationError, SchemaError)
+
+
+class Question(NamedTuple):
+    """What a tool returned in place of a result. `Asking` describes the fields."""
+
+    text: str
+    schema: Json
+    own_schema: bool = False
+    from_user: bool = False
+    timeout: float | None = None
 
 
 class ToolOutput(NamedTuple):
@@ -30,6 +43,9 @@ class ToolOutput(NamedTuple):
     unreadable: Exception | None = None
     """Why the tool's changes could not even be turned into JSON."""
     ends_turn: bool = False
+    question: Question | None = None
+    timers: Mapping[str, Scheduled | None] = {}
+    """The timers that the tool set, or with None removed, by id."""
 
     def save(self, tx: Transaction) -> Exception | None:
         """Make the tool's changes. If they cannot be made, note why on the commit, and return the error."""
@@ -38,7 +54,8 @@ class ToolOutput(NamedTuple):
             tx.note["error"] = self.error
         # A `goto` that is already waiting came from outside, and wins over the step in flight.
         update = replace(self.update, goto=None) if "goto" in tx.doc else self.update
-        if dropped := self.unreadable or self._save(tx, update):
+        unscheduled = self._schedule(tx)
+        if dropped := self.unreadable or self._save(tx, update) or unscheduled:
             tx.note["dropped"] = {"paths": getattr(dropped, "paths", []), "why": explain(dropped)}
             # Keep the tool's `goto` even so. Following the node's edges instead could ship an unpaid order.
             with contextlib.suppress(*REFUSALS):
@@ -55,6 +72,13 @@ class ToolOutput(NamedTuple):
         if dropped and self.error is None:
             tx.note["error"] = f"{UNSAVED} {explain(dropped)}"
         return dropped
+
+    def _schedule(self, tx: Transaction) -> Exception | None:
+        try:
+            timers.change(tx, self.timers)
+        except StateValidationError as error:
+            return error
+        return None
 
     def _save(self, tx: Transaction, update: Update) -> Exception | None:
         before, mismatch, clashes = dict(tx.doc), tx.mismatch, list[str]()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from stateline.turns.records import NO_PURPOSE, Call, Purpose, StopReason
 from stateline.turns.work import Transition, Work
@@ -83,6 +83,10 @@ class ToolRules(Protocol):
     def approval(self) -> object: ...
     @property
     def approval_ttl(self) -> float | None: ...
+    @property
+    def answer_schema(self) -> Mapping[str, Any] | None: ...
+    @property
+    def acts_on_answer(self) -> bool: ...
 
 
 class Planner(Protocol):

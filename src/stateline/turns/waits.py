@@ -1,8 +1,10 @@
 """Calls that wait, and what ends a wait: a decision, its expiry, or a cancel.
 
-A wait holds no lease. Its decision is committed first, and a turn of its own then acts on it.
+A call waits for an approval before its tool runs, or for an answer after. A wait holds no lease.
+Its decision is committed first, and a turn of its own then acts on it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
@@ -13,7 +15,7 @@ from stateline.log.update import digest
 from stateline.state.errors import ConflictError
 from stateline.state.values import Json
 from stateline.turns.calls import abandon
-from stateline.turns.records import Call, Ready, Waiting, reply_of
+from stateline.turns.records import Asking, Call, Ready, Running, Waiting, key_of, reply_of, wait_id
 from stateline.turns.steps import Rules
 from stateline.turns.work import Transition, Work
 
@@ -21,27 +23,60 @@ from stateline.turns.work import Transition, Work
 @dataclass(frozen=True)
 class Decision:
     call: str
+    """The id of the wait."""
     approved: bool
+    """False for a denial."""
     by: str
     arguments: Json = None
     reason: str | None = None
+    answer: Sequence[Json] | None = None
+    """The answer in a list, if this decision is one."""
+
+    def to_json(self) -> dict[str, Json]:
+        fields = {key: value for key, value in vars(self).items() if value is not None}
+        return fields | {"answer": self.answer[0]} if self.answer else fields
 
 
 def repeated(t: Transition, decision: Decision) -> Entry | None:
     """Return the commit that made this same decision, if there is one."""
-    try:  # A caller's own key cannot clash with this one, since it may hold no control character.
-        return t.tx.repeats(f"\0decision:{decision.call}", digest(decision.approved, decision.arguments))
+    # A call may be approved and then answered, so each has a key. A caller's own has no control character.
+    answered, key = f"\0answered:{decision.call}", f"\0decision:{decision.call}"
+    is_asking = isinstance(t.calls.get(key_of(decision.call)), Asking)
+    if decision.answer or (not decision.approved and (is_asking or t.tx.has_used(answered))):
+        key = answered
+    try:
+        return t.tx.repeats(key, digest(decision.approved, decision.answer or decision.arguments))
     except ConflictError:
         raise ConflictError(f"The call {decision.call!r} was already decided otherwise.") from None
 
 
-def awaited(t: Transition, key: str) -> Waiting:
-    """Return the call that a decision is about, or raise if it is not waiting."""
-    if isinstance(call := t.calls.get(key), Waiting):
-        return call
-    closed = t.tx.find([key])[key]
-    why = f"is already decided: {closed[1].text:.200}" if closed else "does not await a decision."
-    raise ConflictError(f"The call {key!r} {why}")
+def awaited(t: Transition, decision: Decision) -> Waiting:
+    """Return the call that a decision is about, or raise if it does not await that kind of decision."""
+    id, key = decision.call, key_of(decision.call)
+    if not (isinstance(call := t.calls.get(key), Waiting) and id == wait_id(key, call.questions)):
+        closed = t.tx.find([key])[key]
+        why = f"is already decided: {closed[1].text:.200}" if closed else "does not await a decision."
+        raise ConflictError(f"The call {id!r} {why}")
+    if decision.approved and isinstance(call, Asking) != bool(decision.answer):
+        awaits = "an approval, so `approve`" if decision.answer else "an answer, so `answer`"
+        raise ConflictError(f"The call {id!r} awaits {awaits} or `deny` it.")
+    return call
+
+
+def about_to_ask(work: Work, rules: Rules, id: str) -> Running | None:
+    """The call whose tool is still running, and may return the question that has this id."""
+    call = work.calls.get(key := key_of(id))
+    if isinstance(call, Running) and id == wait_id(key, call.questions + 1):
+        return call if (tool := rules.tool_of(call)) and tool.answer_schema is not None else None
+    return None
+
+
+def keep_early_answer(t: Transition, decision: Decision) -> None:
+    key, turn = key_of(decision.call), t.running
+    t.tx.require_format_2()
+    t.put_call(key, replace(t.calls[key], early_answer=decision.answer))
+    t.tx.author, t.tx.turn = decision.by, turn.id
+    t.tx.note |= {"decision": decision.to_json(), "_since": turn.version - 1}
 
 
 def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments: Json = None) -> None:
@@ -49,20 +84,38 @@ def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments
 
     The caller has committed `expire` just before, so that an expiry is kept even though this then raises.
     """
-    call = awaited(t, decision.call)
-    ready = replace(Ready.from_json(call.to_json()), turn=turn, asked_in=call.turn)
+    call = awaited(t, decision)
+    ready = replace(Ready.from_json(call.to_json()), turn=turn, asked_in=call.turn, answer=decision.answer)
     if not decision.approved:
-        reason = f" Reason: {decision.reason}" if decision.reason else ""
-        ready = replace(ready, denial=f"The call was denied and not run.{reason}")
-    elif obstacle := _obstacle(t, rules, call):
+        denial = "The tool's question was declined." if call.questions else "The call was denied and not run."
+        ready = replace(ready, denial=f"{denial} Reason: {decision.reason}" if decision.reason else denial)
+    elif obstacle := obstacle_to(t, rules, call):
         raise ConflictError(f"The call {decision.call!r} cannot run: {obstacle}. It still awaits a decision.")
     elif arguments is not None:
         ready = replace(ready, arguments=to_json(arguments).decode(), edited=True)
-    t.put_call(decision.call, ready)
-    t.tx.note["decision"] = {key: value for key, value in vars(decision).items() if value is not None}
+    t.put_call(key_of(decision.call), ready)
+    t.tx.note["decision"] = decision.to_json()
 
 
-def _obstacle(work: Work, rules: Rules, call: Call) -> str | None:
+def put_to_user(work: Work) -> tuple[str, Asking] | None:
+    """The question that the user's next message answers."""
+    return next(
+        ((k, call) for k, call in work.waiting.items() if isinstance(call, Asking) and call.said), None
+    )
+
+
+def next_question(t: Transition) -> str | None:
+    """Choose the question to end the turn with. The user gets one at a time, and the newest turn's first."""
+    asking = {key: call for key, call in t.waiting.items() if isinstance(call, Asking) and call.from_user}
+    own = (key for key, call in asking.items() if call.turn == t.turn_id)
+    if not (chosen := next(own, None) or next(iter(asking), None)):
+        return None
+    for key, call in asking.items():
+        t.put_call(key, replace(call, said=key == chosen))
+    return asking[chosen].question
+
+
+def obstacle_to(work: Work, rules: Rules, call: Call) -> str | None:
     if not rules.tool_of(call):
         return f"this agent has no tool {call.tool!r}"
     return (
@@ -70,10 +123,14 @@ def _obstacle(work: Work, rules: Rules, call: Call) -> str | None:
     )
 
 
+def has_expired(call: Waiting, now: float) -> bool:
+    return bool(call.expires and call.expires <= now)
+
+
 def expire(t: Transition) -> None:
     for key, call in t.waiting.items():
-        if call.expires and call.expires <= t.tx.now:
-            abandon(t, key, "its approval request expired")
+        if has_expired(call, t.tx.now):
+            abandon(t, key, "it expired" if call.questions else "its approval request expired")
 
 
 def withdraw(t: Transition, turn: str | None, why: str) -> bool:

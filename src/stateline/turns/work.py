@@ -5,34 +5,38 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping, 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from stateline.log.commit import Doc
 from stateline.log.transaction import Transaction
 from stateline.state.errors import StateValidationError, suggest
 from stateline.state.messages import Message
-from stateline.state.values import DELETE, Json, plain
+from stateline.state.values import DELETE, Json, copy, plain
 from stateline.stores.base import Status
 from stateline.turns.records import (
+    Asking,
     Call,
     OpenTurn,
     Position,
     Queued,
     Record,
     Running,
+    Scheduled,
     Summary,
     Waiting,
     read_call,
+    wait_id,
 )
 
 R = TypeVar("R", bound=Record)
 
 _state = itemgetter("state")
+_WAITING = frozenset({Waiting.STATE, Asking.STATE})
 
 
 @dataclass(frozen=True)
 class Pending:
-    """A tool call that awaits a decision."""
+    """A tool call that awaits an approval or an answer."""
 
     id: str
     tool: str
@@ -40,6 +44,13 @@ class Pending:
     session_id: str
     branch: str
     expires: datetime | None = None
+    kind: Literal["approval", "answer"] = "approval"
+    question: str | None = None
+    """What the tool asked. It is empty if the tool's worker died before the question was stored."""
+    answer_schema: dict[str, Any] | None = None
+    """The JSON Schema of the answer."""
+    from_user: bool = False
+    """The question is for the user, who may answer it with their next message."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"expires": self.expires and self.expires.isoformat()}
@@ -126,11 +137,17 @@ class Work:
     @property
     def waiting(self) -> dict[str, Waiting]:
         calls = self.doc["calls"]
-        if Waiting.STATE not in map(
-            _state, calls.values()
-        ):  # Every commit asks, so the usual answer is quick.
+        if _WAITING.isdisjoint(map(_state, calls.values())):  # Every commit asks, so this must be quick.
             return {}
-        return {key: Waiting.from_json(call) for key, call in calls.items() if _state(call) == Waiting.STATE}
+        return {
+            key: (Asking if _state(call) == Asking.STATE else Waiting).from_json(call)
+            for key, call in calls.items()
+            if _state(call) in _WAITING
+        }
+
+    @property
+    def timers(self) -> Mapping[str, Scheduled]:
+        return _Table(self.doc.get("timers", {}), Scheduled.from_json)
 
     @property
     def turn_calls(self) -> dict[str, Call]:
@@ -143,7 +160,7 @@ class Work:
         for key, call in list(self.doc["calls"].items()):
             if call["tool"] in skipped_tools and call["state"] != Running.STATE:
                 continue
-            if call.get("turn") in own and call["state"] != Waiting.STATE:
+            if call.get("turn") in own and call["state"] not in _WAITING:
                 yield key, read_call(call)
 
     @property
@@ -167,18 +184,23 @@ class Work:
 
     @property
     def wake_at(self) -> float | None:
-        """The time at which the first wait expires."""
-        return min((call.expires for call in self.waiting.values() if call.expires), default=None)
+        """The time at which the first wait expires, or the first timer is due."""
+        expiries = (call.expires for call in self.waiting.values() if call.expires)
+        return min((*expiries, *(timer["at"] for timer in self.doc.get("timers", {}).values())), default=None)
 
     def is_open(self, turn: str) -> bool:
         return turn == self.turn_id or turn in self.doc["queue"]
 
     def pending(self, session_id: str, branch: str) -> list[Pending]:
-        return [
-            Pending(key, call.tool, readable_arguments(call.arguments), session_id, branch, expires)
-            for key, call in self.waiting.items()
-            for expires in [datetime.fromtimestamp(call.expires, UTC) if call.expires else None]
-        ]
+        return [_pending(key, call, session_id, branch) for key, call in self.waiting.items()]
+
+
+def _pending(key: str, call: Waiting, session_id: str, branch: str) -> Pending:
+    expires = datetime.fromtimestamp(call.expires, UTC) if call.expires else None
+    about = wait_id(key, call.questions), call.tool, readable_arguments(call.arguments), session_id, branch
+    if isinstance(call, Asking):
+        return Pending(*about, expires, "answer", call.question, copy(call.schema), call.from_user)
+    return Pending(*about, expires)
 
 
 def readable_arguments(arguments: str) -> Json:
@@ -241,8 +263,9 @@ class OpenWorkRules:
                 keys.pop(made.id, None)
             if key := message.id if message.id in calls else keys.get(message.tool_call_id or ""):
                 advice = "To give it another result, `deny` it with a `reason`, or `cancel` its turn"
+                advice = "Use `agent.answer`" if isinstance(calls[key], Asking) else advice
                 raise StateValidationError.at("messages", f"cannot answer the open call {key!r}. {advice}")
 
     def attention(self, doc: Doc) -> tuple[bool, float | None]:
         work = Work(doc)
-        return (True, work.wake_at) if work.waiting else (False, None)
+        return (bool(work.waiting), work.wake_at) if doc["calls"] or "timers" in doc else (False, None)

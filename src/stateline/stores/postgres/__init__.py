@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from stateline.state.errors import StoreError, missing_extra
 from stateline.stores.base import Row, Write
-from stateline.stores.postgres.schema import dialect, prepare, schema_key
+from stateline.stores.postgres.schema import NEWEST_FORMAT, dialect, prepare, schema_key
 from stateline.stores.sql import SQLStore
+from stateline.stores.sql_backlog import SQLBacklog
 
 if TYPE_CHECKING:
     from stateline.stores.postgres.connection import Connection
@@ -67,6 +68,10 @@ class PostgresStore(SQLStore):
     def __repr__(self) -> str:
         return f"PostgresStore({self._location!r})"
 
+    @property
+    def backlog(self) -> SQLBacklog:
+        return SQLBacklog(self._query, self._query, self._upgrade, "SELECT {s}stateline_follow(?, ?)")
+
     def append(self, writes: Sequence[Write]) -> bool:
         text = json.dumps([_encode_write(write) for write in writes], ensure_ascii=False)
         [(committed,)] = self._query(_APPEND, (secrets.randbits(63), text))
@@ -108,6 +113,13 @@ class PostgresStore(SQLStore):
     def close(self) -> None:
         self._notifier.close()
         self._pool.close()
+
+    def _upgrade(self) -> None:
+        self._pool.run(
+            lambda db: prepare(
+                db, schema=self.schema, location=self._location, create=True, wanted=NEWEST_FORMAT
+            )
+        )
 
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
         return self._pool.run(lambda db: db.fetch(dialect(sql, self.schema), args))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from stateline.state.errors import StoreError
 from stateline.stores.sql import INDEXES, pending_migrations
+from stateline.stores.sql_backlog import ON_MOVE, TABLES
 
 if TYPE_CHECKING:
     from stateline.stores.postgres.connection import Connection
@@ -91,6 +92,22 @@ EXCEPTION WHEN raise_exception OR foreign_key_violation THEN
     RETURN false;
 END $$"""
 
+_ON_MOVE = f"""
+CREATE FUNCTION {{s}}stateline_moved() RETURNS trigger {_OPTIONS} AS $$
+BEGIN
+    {ON_MOVE};
+    RETURN NULL;
+END $$"""
+
+# The lock waits for the appends in progress, so each commit is either made before this or heard after it.
+# Its timeout is short, because new appends wait behind it.
+_FOLLOW = f"""
+CREATE FUNCTION {{s}}stateline_follow(text, text) RETURNS void {_OPTIONS.replace("2s", "200ms")} AS $$
+BEGIN
+    LOCK TABLE branches IN SHARE MODE;
+    INSERT INTO followers VALUES ($1, $2) ON CONFLICT DO NOTHING;
+END $$"""
+
 _MIGRATIONS = [
     (
         "CREATE TABLE {s}stateline (format integer PRIMARY KEY)",
@@ -109,15 +126,26 @@ _MIGRATIONS = [
         *INDEXES,
         _APPEND,
         _ERASE,
-    )
+    ),
+    (
+        "SET LOCAL lock_timeout = '200ms'",
+        *TABLES,
+        "ALTER TABLE {s}backlog ADD FOREIGN KEY (branch) REFERENCES {s}branches ON DELETE CASCADE",
+        _ON_MOVE,
+        """CREATE TRIGGER on_move AFTER UPDATE OF version ON {s}branches FOR EACH ROW
+           WHEN (new.version > old.version) EXECUTE FUNCTION {s}stateline_moved()""",
+        _FOLLOW,
+    ),
 ]
+NEWEST_FORMAT = len(_MIGRATIONS)
 
 
 @functools.lru_cache(512)
 def dialect(sql: str, schema: str) -> str:
     numbers, quoted = itertools.count(1), '"' + schema.replace('"', '""') + '"'
     sql = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)  # Do this first: the schema may hold a "?".
-    return sql.format(s=f"{quoted}.", schema=quoted, now="date_part('epoch', statement_timestamp())")
+    now = "date_part('epoch', statement_timestamp())"
+    return sql.format(s=f"{quoted}.", schema=quoted, now=now, skip_locked="FOR UPDATE SKIP LOCKED")
 
 
 def schema_key(schema: str) -> int:
@@ -125,18 +153,18 @@ def schema_key(schema: str) -> int:
     return int.from_bytes(hashlib.sha256(f"stateline {schema}".encode()).digest()[:7])
 
 
-def prepare(db: "Connection", *, schema: str, location: str, create: bool) -> None:
+def prepare(db: "Connection", *, schema: str, location: str, create: bool, wanted: int = 1) -> None:
     """Check the schema's format and migrate it. After an error the caller closes `db`, which rolls back."""
     found = _read_format(db, schema)
     if not found and not create:
         raise StoreError(f"There is no Stateline database at {location}.")
-    if not list(pending_migrations(found, _MIGRATIONS, location)):
+    if not list(pending_migrations(found, wanted, _MIGRATIONS, location)):
         return
     db.execute(
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s';"
         f" SELECT pg_advisory_xact_lock({schema_key(schema)})"
     )
-    statements = list(pending_migrations(_read_format(db, schema), _MIGRATIONS, location))
+    statements = list(pending_migrations(_read_format(db, schema), wanted, _MIGRATIONS, location))
     # IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
     if not db.fetch("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]):
         statements.insert(0, "CREATE SCHEMA {schema}")

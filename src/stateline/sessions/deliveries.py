@@ -1,0 +1,98 @@
+"""An operator's view of the durable handlers: what each is behind on, and the ways to move it on."""
+
+import builtins
+from dataclasses import dataclass
+from typing import Any
+
+from stateline.log.ledger import Ledger
+from stateline.state.errors import ConflictError, StateValidationError, suggest
+from stateline.state.limits import check_count, check_id
+from stateline.stores import Lag
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The commits of one branch that one durable handler has yet to hear."""
+
+    name: str
+    session_id: str
+    branch: str
+    version: int
+    """The next commit to deliver."""
+    behind: int
+    """How many commits are left, including that one."""
+    running: bool
+    """A process has taken it, though that process may have died since."""
+    attempts: int
+    error: str | None
+    """What the last failed attempt raised."""
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def names(ledger: Ledger) -> list[str]:
+    """The durable handlers that the store knows. This blocks."""
+    return ledger.backlog.followers(ledger.namespace)
+
+
+class Deliveries:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    async def names(self) -> builtins.list[str]:
+        return await self._ledger.readers.run(names, self._ledger)
+
+    async def list(
+        self, name: str | None = None, *, session_id: str | None = None, limit: int = 50
+    ) -> builtins.list[Delivery]:
+        """The branches that are behind, for one handler or for all. Those that failed come first."""
+        check_count(limit, "limit", least=1)
+        lags = [lag for each in await self._chosen(name) for lag in await self._lags(each, session_id)]
+        return [_delivery(lag) for lag in sorted(lags, key=lambda lag: -lag.attempts)[:limit]]
+
+    async def retry(self, name: str, session_id: str | None = None, *, branch: str = "main") -> int:
+        """End the pause of one failed delivery, or of all that handler's. Return how many there were."""
+        [name], count = await self._chosen(check_id(name, "name")), 0
+        for lag in await self._lags(name, session_id):
+            if lag.attempts and not lag.holder and (session_id is None or lag.branch.name == branch):
+                count += await self._ledger.move(lag, lag)
+        return count
+
+    async def skip(
+        self, name: str, session_id: str, *, branch: str = "main", version: int | None = None
+    ) -> int:
+        """Give up on the commit that a handler failed on, and return its version.
+
+        Pass that `version` to be sure that a repeat of this call skips no other.
+        """
+        [name], session_id = await self._chosen(check_id(name, "name")), check_id(session_id, "session_id")
+        for lag in await self._lags(name, session_id):
+            is_meant = lag.branch.name == branch and version in (None, lag.delivered + 1)
+            skipped = Lag(name, lag.branch, lag.delivered + 1, lag.newest)
+            if is_meant and (lag.attempts or lag.holder) and await self._ledger.move(lag, skipped):
+                return skipped.delivered
+        what = "a commit" if version is None else f"version {version}"
+        raise ConflictError(f"The handler {name!r} is not stuck at {what} of session {session_id!r}.")
+
+    async def drop(self, name: str) -> None:
+        """Forget a handler that no process runs any more, with all that it had yet to hear."""
+        [name], ledger = await self._chosen(check_id(name, "name")), self._ledger
+        await ledger.appender.workers.run(ledger.backlog.unfollow, ledger.namespace, name)
+
+    async def _chosen(self, name: str | None) -> builtins.list[str]:
+        known = await self.names()
+        if name is not None and name not in known:
+            raise StateValidationError.at(
+                "name", f"no durable handler is named {name!r:.100}{suggest(name, known)}"
+            )
+        return known if name is None else [name]
+
+    async def _lags(self, name: str, session_id: str | None) -> builtins.list[Lag]:
+        ledger, session = self._ledger, None if session_id is None else check_id(session_id, "session_id")
+        return await ledger.readers.run(lambda: ledger.backlog.lags(ledger.namespace, name, session=session))
+
+
+def _delivery(lag: Lag) -> Delivery:
+    place = lag.follower, lag.branch.session, lag.branch.name, lag.delivered + 1, lag.newest - lag.delivered
+    return Delivery(*place, bool(lag.holder), lag.attempts, lag.error or None)
