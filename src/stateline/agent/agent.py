@@ -275,7 +275,7 @@ class Agent(Generic[M]):
         prune_seconds: float = 60,
         drain_seconds: float = 30,
     ) -> Upkeep:
-        """Within `async with`, recover turns, fire timers, run durable handlers and prune, on all branches."""
+        """Within `async with`, recover turns, fire timers, deliver events and prune, on all branches."""
         return Upkeep(
             partial(spec_of, self), partial(client, self), recover_seconds, prune_seconds, drain_seconds
         )
