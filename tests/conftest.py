@@ -8,8 +8,9 @@ import pytest
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 # No test may reach a real provider or a developer's own database, whatever the shell holds.
+PROVIDERS = ("OPENAI", "ANTHROPIC", "OLLAMA", "GEMINI", "GROQ", "MISTRAL", "DEEPSEEK", "OPENROUTER", "AZURE")
 for name in list(os.environ):
-    if name.startswith(("OPENAI_", "ANTHROPIC_", "OLLAMA_")) or name == "STATELINE_STORE":
+    if name.partition("_")[0] in PROVIDERS or name in ("GOOGLE_API_KEY", "STATELINE_STORE"):
         del os.environ[name]
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each child process would compile the source anew.

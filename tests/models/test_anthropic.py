@@ -11,7 +11,7 @@ import anthropic
 import pytest
 from pydantic import BaseModel, Field
 
-from stateline import StatelineError
+from stateline import Agent, StatelineError
 from stateline.models import Anthropic, Reply, Request, ToolSpec, Usage, open_model
 from stateline.state.errors import ContextOverflowError, ModelError
 from stateline.state.messages import Message, ToolCall, as_messages
@@ -31,7 +31,7 @@ from tests.support.anthropic_server import (
 from tests.support.openai_server import Raw, named_events
 
 play, sent = partial(helpers.play, provider="anthropic"), partial(helpers.sent, provider="anthropic")
-USAGE = Usage(input_tokens=10, output_tokens=5, cached_tokens=2, requests=1)
+USAGE = Usage(input_tokens=10, output_tokens=5, cached_tokens=2, requests=1, cache_write_tokens=3)
 MARK = {"cache_control": {"type": "ephemeral"}}
 UNCACHED = {"cache_control": None}
 REDACTED = {"type": "redacted_thinking", "data": "sealed"}
@@ -292,6 +292,29 @@ async def test_a_paused_answer_goes_on_but_not_for_ever():
     body = server.requests[1]
     assert [tool["name"] for tool in body["tools"]] == ["find", "web_search"]
     assert body["messages"][1]["content"] == [text("Looking. "), search | {"input": {"query": "a"}}]
+
+
+@pytest.mark.parametrize("pause", [False, True])
+async def test_the_apis_own_summary_is_sent_back_and_counted(pause):
+    summary = {"type": "compaction", "content": "They want pens.", "encrypted_content": "sealed"}
+    events = answer_events(
+        [{"type": "compaction", "content": None}, text("" if pause else "Four.")],
+        "compaction" if pause else None,
+    )
+    events.insert(
+        3, {"type": "content_block_delta", "index": 0, "delta": summary | {"type": "compaction_delta"}}
+    )
+    steps = [
+        {"type": "compaction", "input_tokens": 100, "output_tokens": 20},
+        {"type": "message", "input_tokens": 5},
+    ]
+    events[-2]["usage"]["iterations"] = steps
+    with PausingServer([named_events(events), "Four.", "ok"]) as server:
+        async with Agent(model=Anthropic("m", base_url=server.url), store=":memory:") as agent:
+            turn = await agent.run("Pens?", session_id="s")
+            await agent.run("Ink?", session_id="s")
+    assert (turn.response, turn.usage.total_tokens) == ("Four.", 120 + 15 * (1 + pause))
+    assert server.requests[-1]["messages"][1]["content"] == [summary, text("Four.")]
 
 
 HALF = answer_events([text("Half")])[:4]

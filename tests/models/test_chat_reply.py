@@ -2,9 +2,11 @@
 
 import pytest
 
-from stateline.models import OpenAIChat, Reply, Usage
+from stateline import ContextOverflowError, ModelError
+from stateline.models import OpenAIChat, Reply, Usage, adapter
 from tests.models.helpers import HI, play
-from tests.support.openai_server import DONE, OpenAIServer, Raw, calls, chunk, events, streamed, whole
+from tests.support import anthropic_server
+from tests.support.openai_server import DONE, OpenAIServer, Raw, calls, chunk, events, fails, streamed, whole
 
 USAGE = Usage(input_tokens=10, output_tokens=5, cached_tokens=2, requests=1)
 
@@ -87,3 +89,58 @@ async def test_comments_nulls_and_a_missing_usage_or_done_are_harmless():
     )
     answer = await play(Raw([": ping\n\n", *stream.pieces], content_type="text/plain"))
     assert answer == ("Hi", Reply(usage=Usage(requests=1), opaque={"reasoning": "Hm"}))
+
+
+@pytest.mark.parametrize(
+    ("usage", "expected"),
+    [
+        ({"total_tokens": 215}, Usage(50, 165, 0, 1)),
+        ({"total_tokens": 55, "completion_tokens_details": {"reasoning_tokens": 3}}, Usage(50, 5, 0, 1)),
+        ({"num_cached_tokens": 40}, Usage(50, 5, 40, 1)),
+        ({"prompt_cache_hit_tokens": 40, "prompt_tokens_details": None}, Usage(50, 5, 40, 1)),
+        ({"prompt_tokens_details": {"cached_tokens": 30, "cache_write_tokens": 10}}, Usage(50, 5, 30, 1, 10)),
+        ({"cache_read_input_tokens": 30, "cache_creation_input_tokens": 10}, Usage(50, 5, 30, 1, 10)),
+    ],
+)
+async def test_usage_counts_thinking_and_the_cache_wherever_it_is_reported(usage, expected):
+    usage = {"usage": {"prompt_tokens": 50, "completion_tokens": 5} | usage}
+    end = chunk("stop", content="Hi")
+    for last in end | usage, end | {"x_groq": usage}, {"choices": [end["choices"][0] | usage]}:
+        assert (await play(events(last)))[1].usage == expected
+
+
+@pytest.mark.parametrize("end", [chunk("finished"), {"choices": [], "usage": {"prompt_tokens": 9}}])
+async def test_an_answer_that_ends_in_an_unknown_way_is_kept(end):
+    text, reply = await play(events(chunk(content="Four."), end, DONE))
+    assert (text, reply.truncated) == ("Four.", False)
+
+
+async def test_a_stream_that_is_cut_is_not_finished_by_its_running_usage():
+    with pytest.raises(ModelError, match="without finishing"):
+        await play(events(chunk(content="Fo") | {"usage": {"prompt_tokens": 9}}))
+
+
+@pytest.mark.parametrize(
+    ("provider", "answer"),
+    [
+        ("openai", events(chunk("function_call_filter: MALFORMED_FUNCTION_CALL"))),
+        ("openai", events(chunk("network_error"))),
+        ("openai", events(chunk("something_new", reasoning_content="Hm."))),
+        ("openai", events(chunk("tool_calls"))),
+        ("openai", events(chunk("stop", content="<think>Hm."))),
+        ("openai", events({"error": {"message": "Bad arguments.", "code": "tool_use_failed"}})),
+        ("openai", fails(400, "Failed to call a function.", code="tool_use_failed")),
+        ("anthropic", anthropic_server.streamed([], "something_new")),
+    ],
+)
+async def test_no_answer_for_an_unknown_reason_is_asked_for_again_or_raised(provider, answer, monkeypatch):
+    monkeypatch.setattr(adapter, "_FIRST_WAIT", 0)
+    assert (await play(answer, "Four.", provider=provider))[0] == "Four."
+    with pytest.raises(ModelError) as caught:
+        await play(answer, provider=provider, max_retries=0)
+    assert not caught.value.refused
+
+
+async def test_a_full_context_as_the_finish_reason_is_an_overflow():
+    with pytest.raises(ContextOverflowError):
+        await play(events(chunk("model_context_window_exceeded")))

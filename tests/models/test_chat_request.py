@@ -2,15 +2,17 @@
 
 import datetime
 import json
+from dataclasses import replace
 from typing import Any, Literal
 
 import pytest
 from pydantic import AnyUrl, BaseModel, ConfigDict, Field
 
 from stateline.models import OpenAIChat, Request, ToolSpec
+from stateline.models.chat_messages import NO_ANSWER
 from stateline.state.messages import Message, ToolCall, as_messages
 from tests.models.helpers import HI, ask, sent
-from tests.support.openai_server import OpenAIServer, fails
+from tests.support.openai_server import OpenAIServer
 
 USER = HI.messages[0]
 FIND = ToolSpec("find", "Find it.", {"type": "object", "properties": {}})
@@ -31,9 +33,9 @@ async def test_a_plain_request_holds_nothing_else():
 
 
 async def test_tools_calls_and_raw_arguments_go_as_they_are():
-    messages = called(ToolCall("find", '{ "é" :1', "c1"))
+    messages = called(ToolCall("find", '{ "é" :1}', "c1"))
     body = await sent(Request(messages, tools=[FIND]))
-    assert body["messages"] == [message.to_openai() for message in messages]
+    assert body["messages"] == [replace(message, name=None).to_openai() for message in messages]
     assert body["tools"] == [{"type": "function", "function": vars(FIND)}]
 
 
@@ -55,12 +57,32 @@ async def test_an_invented_tool_name_does_not_block_later_turns(name, expected):
     assert body["messages"][1]["tool_calls"][0]["function"]["name"] == expected
 
 
-async def test_a_server_that_refuses_broken_arguments_gets_them_wrapped():
-    with OpenAIServer([fails(400, "invalid tool call arguments"), "ok"]) as server:
-        text, _ = await ask(OpenAIChat("m", base_url=server.url), Request(called(ToolCall("find", '{"a'))))
-    first, second = (body["messages"][1]["tool_calls"][0]["function"] for body in server.requests)
-    assert (text, first["arguments"]) == ("ok", '{"a')
-    assert json.loads(second["arguments"]) == {"invalid_arguments": '{"a'}
+async def test_broken_arguments_are_sent_wrapped():
+    body = await sent(Request(called(ToolCall("find", '{"a'))))
+    [call] = body["messages"][1]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"invalid_arguments": '{"a'}
+
+
+async def test_messages_are_merged_and_gaps_filled_until_the_roles_alternate():
+    log = [("developer", "Be kind."), ("assistant", "Hello."), ("user", "One."), ("system", "A member.")]
+    messages = [*(Message(*each) for each in log), *called(ToolCall("find"))[1:]]
+    messages += [Message("user", "Me.", name="ann"), Message("user", [IMAGE], name="bob")]
+    messages += [Message("assistant", "Yes."), Message("assistant", "No."), Message("user", " ")]
+    body = await sent(Request(messages, "Help."))
+    assert [(m["role"], m["content"]) for m in body["messages"]] == [
+        ("system", "Help.\n\nBe kind."),
+        ("user", "[The conversation begins.]"),
+        ("assistant", "Hello."),
+        ("user", "One.\n\n[A system message follows.]\nA member."),
+        ("assistant", None),
+        ("tool", "ok"),
+        ("assistant", NO_ANSWER),
+        ("user", [{"type": "text", "text": "ann: Me."}, {"type": "text", "text": "bob:"}, IMAGE]),
+        ("assistant", "Yes."),
+        ("user", "[Continue.]"),
+        ("assistant", "No."),
+        ("user", "[An empty message.]"),
+    ]
 
 
 @pytest.mark.parametrize("later", [[], [Message("assistant", "A cat.")]])
@@ -72,8 +94,10 @@ async def test_images_in_results_follow_the_last_result(later):
     assert body["messages"][2:] == [
         {"role": "tool", "content": "See:\n(Attachments follow.)", "tool_call_id": "a"},
         {"role": "tool", "content": "", "tool_call_id": "b"},
+        {"role": "assistant", "content": NO_ANSWER},
         {"role": "user", "content": [{"type": "text", "text": "Attachments from tool call a:"}, IMAGE]},
         *(message.to_openai() for message in later),
+        *({"role": "user", "content": "[Continue.]"} for _ in later),
     ]
 
 

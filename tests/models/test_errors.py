@@ -6,8 +6,9 @@ import traceback
 import openai
 import pytest
 
+from stateline import Agent
 from stateline.models import Ollama, OpenAIChat, Request
-from stateline.state.errors import ModelError
+from stateline.state.errors import ContextOverflowError, ModelError
 from tests.models.helpers import HI, ask, play
 from tests.support.openai_server import DONE, OpenAIServer, Raw, chunk, events, fails
 
@@ -20,7 +21,7 @@ PAGE = "<html>\n" + "Bad gateway\n" * 500
     ("answer", "expected"),
     [
         (fails(400, "No such\nsetting"), r"400 \(No such setting\).*model_settings"),
-        (fails(400, code="context_length_exceeded"), "history_limit"),
+        (fails(400, code="context_length_exceeded"), "Send less"),
         (fails(401), "OPENAI_API_KEY"),
         (fails(404), "the model's name"),
         (fails(429), "Try again later"),
@@ -104,3 +105,84 @@ async def test_settings_that_are_not_json_are_named():
 async def test_ollama_says_how_to_get_a_missing_model():
     with OpenAIServer([fails(404)]) as server, pytest.raises(ModelError, match="ollama pull qwen3:8b"):
         await ask(Ollama("qwen3:8b", base_url=server.url))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Input tokens exceed the configured limit of 900 tokens.",
+        "Prompt contains 999 tokens, too large for model with 900 maximum context length",
+        "input length and `max_tokens` exceed context limit: 800 + 200 > 900",
+        "Range of input length should be [1, 900]",
+        "invalid params, context window exceeds limit",
+        "prompt token count of 999 exceeds the limit of 900",
+        "The decoder prompt (length 999) is longer than the maximum model length of 900.",
+        "Your request exceeded model token limit: 900",
+        "Input is too long for requested model.",
+        "`inputs` tokens + `max_new_tokens` must be <= 900",
+        "This model's maximum context length is 900 tokens. However, you requested 1000 tokens"
+        " (800 in the messages, 200 in the completion).",
+        "Too many tokens in this conversation",
+    ],
+)
+async def test_an_overflow_is_known_however_it_is_worded(words):
+    with pytest.raises(ContextOverflowError):
+        await play(fails(400, words))
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "refused"),
+    [
+        (413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000", False),
+        (429, "This request would exceed your limit of 900 input tokens", False),
+        (402, "Prompt tokens limit exceeded: 999 > 900", False),
+        (400, "max_tokens: 9000 > 8000, which is the maximum allowed number of output tokens", True),
+        (400, "max_tokens is too large: 9000. This model supports at most 8000 completion tokens", True),
+        (
+            400,
+            "`max_tokens` must be less than or equal to 8000, which is less than the `context_window`",
+            True,
+        ),
+        (400, "max_tokens: Input should be less than or equal to 8000", True),
+        (
+            400,
+            "'max_tokens' is too large: 5000. This model's maximum context length is 4096 tokens"
+            " and your request has 20 input tokens.",
+            True,
+        ),
+        (400, "Invalid 'messages[1].tool_calls[0].id': string too long. Expected maximum length 40", True),
+        (400, "The input image exceeds the maximum size", True),
+    ],
+)
+async def test_other_limits_are_not_taken_for_an_overflow(status, words, refused):
+    with OpenAIServer(lambda _: fails(status, words)) as server, pytest.raises(ModelError) as caught:
+        await ask(OpenAIChat("m", base_url=server.url, max_retries=0))
+    assert (type(caught.value), caught.value.status, caught.value.refused) == (ModelError, status, refused)
+
+
+async def test_a_session_outlives_a_cap_on_the_tokens_of_one_request():
+    def capped(body):
+        too_large = fails(413, "Request too large on tokens per minute (TPM)", code="rate_limit_exceeded")
+        return too_large if len(str(body)) > 8000 else "ok"
+
+    with OpenAIServer(capped) as server:
+        async with Agent(model=OpenAIChat("m", base_url=server.url), store=":memory:") as agent:
+            for _ in range(7):
+                assert (await agent.run("word " * 300, session_id="s")).response == "ok"
+    assert any(len(str(body)) > 8000 for body in server.requests)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"retry-after": "3600.5"},
+        {"retry-after": "inf"},
+        {"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"},
+        {"retry-after-ms": "3600000"},
+        {"retry-after-ms": "soon", "retry-after": "3600", "x-should-retry": "true"},
+    ],
+)
+async def test_no_form_of_retry_after_holds_a_turn(provider, headers):
+    with pytest.raises(ModelError, match="answered 429"):
+        await play(fails(429, headers=headers), "Never asked.", provider=provider)

@@ -171,7 +171,7 @@ async def test_a_session_outlives_each_fault(serve, provider):
     ],
 )
 async def test_an_overflow_has_its_own_error(provider, answer):
-    with pytest.raises(ContextOverflowError, match="history_limit"):
+    with pytest.raises(ContextOverflowError, match="Send less"):
         await play(answer, provider=provider, max_retries=0)
 
 

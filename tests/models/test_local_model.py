@@ -7,6 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
+from stateline import Agent
 from stateline.models import Anthropic, OpenAIChat, OpenAIResponses, Request, ToolSpec
 from stateline.state.errors import ContextOverflowError
 from stateline.state.messages import Message, ToolCall
@@ -68,6 +69,24 @@ async def test_a_tool_is_called_and_its_result_is_taken(model):
     assert after.usage.cached_tokens > 0
 
 
+async def test_a_tool_and_typed_output_work_together(model):
+    class Weather(BaseModel):
+        sky: Literal["sunny", "rainy"]
+
+    asked = []
+
+    def get_weather(city: Literal["Paris", "Oslo"]) -> str:
+        """Get the weather in a city."""
+        asked.append(city)
+        return "Sunny."
+
+    options = {"instructions": USE_TOOLS, "model_settings": SETTINGS, "max_steps": 3}
+    async with Agent(model=model, tools=[get_weather], store=":memory:", **options) as agent:
+        await agent.sessions.create("s", messages=EXAMPLE)
+        turn = await agent.run(QUESTION, session_id="s", output=Weather)
+    assert (asked, turn.output) == (["Paris"], Weather(sky="sunny"))
+
+
 async def test_broken_arguments_in_the_history_do_not_block_the_conversation(model):
     call = ToolCall("get_weather", '{"city": "Par')
     history = [
@@ -80,7 +99,7 @@ async def test_broken_arguments_in_the_history_do_not_block_the_conversation(mod
 
 
 async def test_too_long_a_conversation_says_what_to_do(model):
-    with pytest.raises(ContextOverflowError, match="history_limit"):
+    with pytest.raises(ContextOverflowError, match="Send less"):
         await ask(model, Request([Message("user", "word " * 3000)]))
 
 

@@ -6,10 +6,12 @@ import sys
 import openai
 import pytest
 
-from stateline.models import Ollama, OpenAIChat, open_model
+from stateline import Agent
+from stateline.models import Ollama, OpenAIChat, Request, adapter, open_model
 from stateline.models.ollama import ollama_url
+from stateline.models.providers import PROVIDERS
 from stateline.state.errors import ModelError
-from tests.models.helpers import ask
+from tests.models.helpers import HI, ask
 from tests.support.openai_server import OpenAIServer, fails
 
 
@@ -111,6 +113,66 @@ async def test_ollama_gets_nothing_that_is_meant_for_openai(server, monkeypatch,
     assert server.requests[0]["model"] == "qwen3:8b"
     assert "private" not in str(server.headers)
     assert server.headers[0]["authorization"] == f"Bearer {key or 'none'}"
+
+
+HOSTED = {
+    "gemini": (
+        "GEMINI_BASE_URL",
+        "GEMINI_API_KEY",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+    ),
+    "groq": ("GROQ_BASE_URL", "GROQ_API_KEY", "https://api.groq.com/openai/v1"),
+    "mistral": ("MISTRAL_BASE_URL", "MISTRAL_API_KEY", "https://api.mistral.ai/v1"),
+    "deepseek": ("DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY", "https://api.deepseek.com/v1"),
+    "openrouter": ("OPENROUTER_BASE_URL", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1"),
+    "azure": ("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", "https://shop.openai.azure.com/openai/v1"),
+}
+
+
+@pytest.mark.parametrize("provider", HOSTED)
+async def test_a_provider_gets_its_own_key_and_settings_and_none_of_openais(server, monkeypatch, provider):
+    address, key, url = HOSTED[provider]
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: private\nX-Key: private")
+    monkeypatch.setenv(address, server.url)
+    settings = {name: {"user": name} for name in PROVIDERS}
+    await ask(open_model(f"{provider}:m"))
+    monkeypatch.setenv(key, "own")
+    await ask(open_model(f"{provider}:m"), Request(HI.messages, settings=settings))
+    assert [headers["authorization"] for headers in server.headers] == ["Bearer none", "Bearer own"]
+    assert "private" not in str(server.headers)
+    assert server.requests[1]["user"] == provider and not server.requests[1].keys() & settings.keys()
+    monkeypatch.setenv(address, "/".join(url.split("/")[:3]) + "/")
+    assert open_model(f"{provider}:m")._url() == url
+
+
+def test_each_provider_may_have_settings_of_its_own():
+    assert set(adapter._PROVIDERS) == set(PROVIDERS)
+
+
+@pytest.mark.parametrize(
+    ("first", "settings", "expected"),
+    [
+        ("groq:m", {}, "Set GROQ_API_KEY"),
+        ("azure:m", {}, "AZURE_OPENAI_ENDPOINT"),
+        (Ollama("m", base_url="127.0.0.1:port"), {}, "not a URL"),
+        (Ollama("m", api_key="a\nb"), {}, "stray character"),
+        ("openai:m", {"openai": {"stop": {"."}}}, "plain JSON"),
+    ],
+)
+async def test_a_fallback_does_not_hide_a_mistake_in_the_setup(
+    server, monkeypatch, first, settings, expected
+):
+    # Even if a check is broken, no request leaves the machine.
+    for kind in PROVIDERS["groq"], PROVIDERS["azure"], OpenAIChat:
+        monkeypatch.setattr(kind, "_vendor", kind._vendor._replace(url=server.url))
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    agent = Agent(model=[first, "ollama:spare"], model_settings=settings, store=":memory:")
+    with pytest.raises(ModelError, match=expected):
+        await agent.run("Hi")
+    assert server.requests == []
 
 
 @pytest.mark.parametrize(

@@ -135,11 +135,17 @@ async def test_a_model_with_no_reasoning_is_not_asked_for_it_again():
     assert "include" not in server.requests[1]
 
 
-async def test_a_server_that_refuses_broken_arguments_gets_them_wrapped():
-    with ResponsesServer([fails(400, "Unterminated string"), "ok"]) as server:
-        await ask(OpenAIResponses("m", base_url=server.url), Request(called(ToolCall("find", '{"a'))))
-    first, second = (body["input"][1]["arguments"] for body in server.requests)
-    assert (first, json.loads(second)) == ('{"a', {"invalid_arguments": '{"a'})
+async def test_broken_arguments_are_sent_wrapped():
+    body = await sent(Request(called(ToolCall("find", '{"a'))))
+    assert json.loads(body["input"][1]["arguments"]) == {"invalid_arguments": '{"a'}
+
+
+async def test_a_calls_namespace_and_a_closing_summary_are_sent_back():
+    summary = {"type": "compaction", "id": "cmp_1", "encrypted_content": "sealed"}
+    _, reply = await play([function_call("find") | {"namespace": "shop"}, reasoning("Hm."), summary])
+    answer = Message("assistant", None, reply.tool_calls, opaque={"model": "m", "data": reply.opaque})
+    body = await sent(Request([Message("user", "Hi"), answer, Message("tool", "ok", tool_call_id="call_1")]))
+    assert (body["input"][1]["namespace"], body["input"][2]) == ("shop", summary)
 
 
 async def test_a_refusal_is_text():

@@ -59,6 +59,8 @@ def _complaints(body):
         schema = tool.get("input_schema", {"type": "object"})
         if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf"}:
             yield "tools: input_schema must be an object, with no union at the top level"
+        if not all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in schema.get("properties", ())):
+            yield "tools: input_schema.properties: Property keys should match pattern"
     if output := body.get("output_config", {}).get("format"):
         yield from _schema(output["schema"])
     if len(messages) % 2 == 0 or any(

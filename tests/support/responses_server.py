@@ -15,7 +15,8 @@ _KEYS = {
 }
 _ITEMS = {
     "message": {"id", "role", "content", "status", "phase"},
-    "function_call": {"id", "call_id", "name", "arguments", "status"},
+    "function_call": {"id", "call_id", "name", "arguments", "status", "namespace"},
+    "compaction": {"id", "encrypted_content"},
     "function_call_output": {"call_id", "output"},
     "reasoning": {"id", "summary", "encrypted_content"},
 }
@@ -76,6 +77,8 @@ def _complaints(body):
                 yield f"No tool call found for output {item['call_id']}"
             waiting.discard(item["call_id"])
             yield from _parts(item["output"], _INPUTS)
+        elif kind == "compaction":
+            continue
         elif item["role"] == "assistant":
             if not item["content"]:
                 yield "input: empty assistant message"

@@ -8,7 +8,7 @@ import json
 import os
 import random
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cache
@@ -21,23 +21,28 @@ from urllib.parse import urlsplit
 from pydantic_core import to_json
 
 from stateline.models import failures
-from stateline.models.base import Reply, Request
+from stateline.models.aliases import Aliases
+from stateline.models.base import Reasoning, Reply, Request
 from stateline.models.clients import client_for, close_client
-from stateline.models.failures import Advice, ReplyError, explain
+from stateline.models.dialects import Dialect, DialectSearch, dialect_of
+from stateline.models.failures import Advice, ReplyError, explain, setup_error
+from stateline.models.retry_after import refuse_long_waits
 from stateline.models.wire import Body, logger, with_fewer_attachments
-from stateline.state.errors import ModelError, missing_extra
+from stateline.state.errors import missing_extra
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-    from httpx2 import Response, Timeout
+    from httpx2 import Timeout
 
 C = TypeVar("C")
 
-_PROVIDERS = ("openai", "openai-responses", "anthropic", "ollama")
+_PROVIDERS = (
+    *("openai", "openai-responses", "anthropic", "ollama"),
+    *("gemini", "groq", "mistral", "deepseek", "openrouter", "azure"),
+)
 _SDK_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _FIRST_WAIT = 0.5
-_MAX_RETRY_AFTER = 120
 
 
 class Vendor(NamedTuple):
@@ -53,8 +58,8 @@ class Vendor(NamedTuple):
 class ReplyParser(Protocol):
     """Builds one reply from the events of a stream."""
 
-    def add(self, event: Any) -> str:
-        """Add an event, or the whole response of a server that does not stream, and return its text."""
+    def add(self, event: Any) -> Iterable[str | Reasoning]:
+        """Add an event, or the whole response of a server that does not stream, and yield what it says."""
 
     def reply(self) -> Reply: ...
 
@@ -85,6 +90,8 @@ class Adapter(ABC, Generic[C]):
         given = {"api_key": api_key, "base_url": base_url, "timeout": timeout, "max_retries": max_retries}
         self._options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         self._client = None if client is None else self._adopt_client(client)
+        self._learned: dict[str, Any] = {}
+        """How the server's dialect has turned out to differ from the one that was expected."""
 
     @property
     def name(self) -> str:
@@ -93,20 +100,27 @@ class Adapter(ABC, Generic[C]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
 
-    async def stream(self, request: Request) -> AsyncGenerator[str | Reply]:
+    async def stream(self, request: Request) -> AsyncGenerator[str | Reasoning | Reply]:
         client = self._client or await client_for(self, self._connect)
-        retries = 0
+        settings, options = self._settings(request.settings)
+        request = replace(request, settings=settings)
+        known = dialect_of(self._provider, client.base_url.host, self.model)
+        search, retries = DialectSearch(known, self._learned), 0
         while True:
             parser, begun, silent = self._parser(), False, True
+            aliases = Aliases(request.tools, search.dialect)
             try:
-                settings, options = self._settings(request.settings)
-                body = self._body(replace(request, settings=settings))
+                body = self._body(aliases.applied(request), search.dialect)
                 async with aclosing(self._events(client, body, options, parser)) as events:
                     async for event in events:
                         begun = True
-                        if text := parser.add(event):
-                            silent = False
-                            yield text
+                        for piece in parser.add(event):
+                            if isinstance(piece, str):
+                                if piece:
+                                    silent = False
+                                    yield piece
+                            elif request.reasoning and piece.text:
+                                yield piece
                 reply = parser.reply()
                 if reply.truncated and silent and not reply.tool_calls:
                     what = "was stopped by its token limit or a content filter before it said anything"
@@ -115,39 +129,60 @@ class Adapter(ABC, Generic[C]):
             except Exception as error:
                 # Never repeat a request after it has yielded text, or may have run the provider's tools.
                 repeatable = silent and not (begun and settings.get("tools"))
+                if repeatable and self._switch_dialect(search, request, error):
+                    continue
                 blamed = repeatable and failures.blames_attachment(error)
                 if blamed and (fewer := with_fewer_attachments(request)):
                     logger.info("%s refused an attachment, and is sent fewer.", self.name)
-                    request = fewer
+                    request, search = fewer, DialectSearch(known, self._learned)
                     continue
                 sdk, advice = self._sdk(), self._advice()
-                may_retry = repeatable and begun and retries < client.max_retries
-                if not (may_retry and failures.is_transient(error, sdk)):
+                passing = failures.model_slipped(error) or (begun and failures.is_transient(error, sdk))
+                if not (repeatable and passing and retries < client.max_retries):
                     raise explain(error, self.name, client, sdk=sdk, api=self._api, advice=advice) from error
             logger.info("%s failed before it said anything, and is asked again.", self.name)
             await asyncio.sleep(min(_FIRST_WAIT * 2**retries, 8) * random.uniform(0.75, 1))
             retries += 1
-        yield reply
+        self._learned |= search.learned()
+        yield aliases.undone(reply)
 
     async def close(self) -> None:
         """Close this loop's connections now, not when the loop ends. The model stays usable."""
         await close_client(self)
 
     @abstractmethod
-    def _body(self, request: Request) -> Body:
+    def _body(self, request: Request, dialect: Dialect) -> Body:
         """Build the request's body, except for `model` and `stream`. None values are not sent."""
 
     @abstractmethod
     def _repair(self, body: Body, status: int, reason: str) -> Body:
         """Remove what the server refused from the body, if it would also fail every later turn."""
 
+    def _switch_dialect(self, search: DialectSearch, request: Request, error: Exception) -> bool:
+        def render(dialect: Dialect) -> Body:
+            return self._body(Aliases(request.tools, dialect).applied(request), dialect)
+
+        if not failures.may_blame_form(error):
+            return False
+        reason = failures.error_text(getattr(error, "body", None))
+        may_guess = getattr(error, "status_code", None) in (400, 422) and not failures.blames_attachment(
+            error
+        )
+        if switched := search.switch(reason, render, may_guess=may_guess):
+            logger.info("%s refused the request, and is sent it in another form.", self.name)
+        return switched
+
     def _settings(self, given: Mapping[str, Any]) -> tuple[Body, Body]:
         """Split the settings into the fields of the body and the SDK's request options."""
         settings = {key: value for key, value in given.items() if key not in _PROVIDERS}
-        settings |= given.get(self._provider) or {}
-        settings |= settings.pop("extra_body", None) or {}
-        options = {to: value for key, to in _SDK_OPTIONS.items() if (value := settings.pop(key, None))}
-        json.dumps(settings, allow_nan=False)  # Reject non-JSON values, which `to_json` would convert.
+        try:
+            settings |= given.get(self._provider) or {}
+            settings |= settings.pop("extra_body", None) or {}
+            options = {to: value for key, to in _SDK_OPTIONS.items() if (value := settings.pop(key, None))}
+            json.dumps(settings, allow_nan=False)  # Reject non-JSON values, which `to_json` would convert.
+        except (TypeError, ValueError) as error:
+            advice = "Check that model_settings is plain JSON."
+            raise setup_error(f"{self.name} cannot send its settings ({error}). {advice}") from error
         return settings, {**self._vendor.options, **options}
 
     async def _events(self, client: Any, body: Body, options: Body, parser: Any) -> AsyncGenerator[Any]:
@@ -190,37 +225,39 @@ class Adapter(ABC, Generic[C]):
     def _adopt_client(self, client: Any) -> Any:
         if not iscoroutinefunction(getattr(client, "post", None)):
             wanted = f"{self._vendor.package}.{self._vendor.client}"
-            raise ModelError(f"{self.name} needs an async client. Pass an {wanted}.")
+            raise setup_error(f"{self.name} needs an async client. Pass an {wanted}.")
         return client.with_options(**self._options) if self._options else client
 
     def _connect(self) -> Any:
         sdk, key = self._sdk(), self._key()
         try:
-            endpoint = self._endpoint()
-            url = urlsplit(endpoint["base_url"])
+            url = urlsplit(base_url := self._url())
             if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
                 raise ValueError("expected http:// or https://, and a host")
         except ValueError as error:
-            raise ModelError(f"The address of {self.name} is not a URL. {self._advice().address}") from error
-        if not key and endpoint["base_url"].rstrip("/") == self._vendor.url:
+            raise setup_error(f"The address of {self.name} is not a URL. {self._advice().address}") from error
+        if not key and base_url.rstrip("/") == self._vendor.url:
             variable = self._vendor.key_variables[0]
-            raise ModelError(f"{self.name} needs an API key. Set {variable}, or pass api_key.")
+            raise setup_error(f"{self.name} needs an API key. Set {variable}, or pass api_key.")
         # The SDKs require a key. Pass an HTTP client too, because theirs may close on the wrong loop.
-        options = self._options | endpoint | {"api_key": key or "none"}
-        http = sdk.DefaultAsyncHttpxClient(verify=_tls(), event_hooks={"response": [_refuse_long_waits]})
+        options = self._options | self._client_options() | {"base_url": base_url, "api_key": key or "none"}
+        http = sdk.DefaultAsyncHttpxClient(verify=_tls(), event_hooks={"response": [refuse_long_waits]})
         return getattr(sdk, self._vendor.client)(**options, http_client=http)
 
     def _key(self) -> str:
         keys = [self._options.get("api_key"), *map(os.environ.get, self._vendor.key_variables)]
         key: str = next(filter(None, keys), "").strip()
         if not (key.isascii() and key.isprintable()):  # Check here, as httpx's error would quote the key.
-            raise ModelError(f"The key for {self.name} holds a stray character. {self._advice().key}")
+            raise setup_error(f"The key for {self.name} holds a stray character. {self._advice().key}")
         return key
 
-    def _endpoint(self) -> dict[str, Any]:
-        """Return the SDK client's arguments that say where requests go."""
+    def _url(self) -> str:
         url = self._options.get("base_url") or os.environ.get(self._vendor.url_variable) or self._vendor.url
-        return {"base_url": str(url).strip()}
+        return str(url).strip()
+
+    def _client_options(self) -> dict[str, Any]:
+        """Return any further arguments for the SDK's client."""
+        return {}
 
     def _advice(self) -> Advice:
         v1 = "usually ends" if self._vendor.url.endswith("/v1") else "does not end"
@@ -230,13 +267,6 @@ class Adapter(ABC, Generic[C]):
             "and the network.",
             missing=f"Check the model's name, and the base URL, which {v1} in /v1.",
         )
-
-
-async def _refuse_long_waits(response: "Response") -> None:
-    """Stop the SDK from retrying after a long Retry-After, since the turn would be held all that time."""
-    wait = response.headers.get("retry-after", "")
-    if wait.isdecimal() and float(wait) > _MAX_RETRY_AFTER:
-        response.headers["x-should-retry"] = "false"
 
 
 @cache

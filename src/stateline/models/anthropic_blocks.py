@@ -3,13 +3,13 @@
 import base64
 import mimetypes
 
+from stateline.models.base import EMPTY
 from stateline.models.layout import arranged
 from stateline.models.wire import Body, as_object, left_out, once, parts, safe_name
 from stateline.state.messages import Message, ToolCall
 from stateline.state.results import Result
 
 THINKING = ("thinking", "redacted_thinking")
-EMPTY = "[An empty message.]"
 
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 

@@ -1,6 +1,5 @@
 """Anthropic's Messages API, through the official SDK."""
 
-import json
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
@@ -10,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 from stateline.models.adapter import Adapter, Vendor
 from stateline.models.anthropic_blocks import THINKING, text, turn
 from stateline.models.anthropic_reply import AnthropicParser
-from stateline.models.base import OPENING, Request
-from stateline.models.schemas import anthropic_output, tool_schema
+from stateline.models.base import CONTINUE, OPENING, Request
+from stateline.models.dialects import Dialect
+from stateline.models.output_formats import anthropic_output, schema_prompt
+from stateline.models.tool_schemas import tool_schema
 from stateline.models.wire import Body, plain_text, with_tools
 from stateline.state.messages import Message
 from stateline.state.values import clean_text
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from anthropic import AsyncAnthropic  # noqa: F401
 
 MAX_TOKENS = 16_000
-CONTINUE = "[Continue.]"
 _NO_TOOL = {"name": "no_tool", "description": "No tool is available.", "input_schema": {"type": "object"}}
 _MAX_PAUSES = 10
 
@@ -40,7 +40,7 @@ class Anthropic(Adapter["AsyncAnthropic"]):
     _path = "/v1/messages"
     _parser = AnthropicParser
 
-    def _body(self, request: Request) -> Body:
+    def _body(self, request: Request, dialect: Dialect) -> Body:
         body = dict(request.settings)
         cache_control = body.pop("cache_control", {"type": "ephemeral"})
         if body.get("max_tokens") is None:  # The API requires a limit above the thinking budget.
@@ -50,7 +50,7 @@ class Anthropic(Adapter["AsyncAnthropic"]):
         body["system"] = [text(prompt) for prompt in prompts if prompt.strip()] or None
         body["messages"] = _turns(request.messages[len(leading) :])
         tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool_schema(tool.parameters)}
+            {"name": tool.name, "description": tool.description, "input_schema": tool_schema(tool, dialect)}
             for tool in request.tools
         ]
         body = with_tools(body, tools)
@@ -73,7 +73,7 @@ class Anthropic(Adapter["AsyncAnthropic"]):
     async def _events(
         self, client: Any, body: Body, options: Body, parser: AnthropicParser
     ) -> AsyncGenerator[Any]:
-        """Yield the events. If the API pauses a long run of its own tools, send its reply back to resume."""
+        """Yield the events. If the API pauses, amid its own tools or after a summary, send its reply back."""
         history = body["messages"]
         for _ in range(_MAX_PAUSES + 1):
             async with aclosing(super()._events(client, body, options, parser)) as events:
@@ -108,8 +108,7 @@ def _with_output(body: Body, schema: Mapping[str, object]) -> Body:
 
 
 def _prompt_for_schema(body: Body, schema: Mapping[str, object]) -> Body:
-    prompt = "Give your final answer as only a JSON object that follows this schema: "
-    return body | {"system": [*(body["system"] or ()), text(prompt + json.dumps(dict(schema)))]}
+    return body | {"system": [*(body["system"] or ()), text(schema_prompt(schema))]}
 
 
 def _turns(messages: Sequence[Message]) -> list[Body]:

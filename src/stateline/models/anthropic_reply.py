@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from stateline.models.base import Reply, Usage
-from stateline.models.failures import ReplyError, stream_error, unfinished_error
+from stateline.models.base import Reasoning, Reply, Usage
+from stateline.models.failures import ReplyError, UnfinishedError, no_room_error, stream_error
 from stateline.models.wire import Body, as_object, final_arguments
 from stateline.state.messages import ToolCall
 
 REFUSED = "The model refused to answer."
 
-_TRUNCATED = ("max_tokens", "model_context_window_exceeded", "pause_turn")
+_PAUSED = ("pause_turn", "compaction")
+_TRUNCATED = ("max_tokens", "model_context_window_exceeded", *_PAUSED)
 
 
 class _Block:
@@ -43,34 +45,37 @@ class AnthropicParser:
         self._usages: list[Body] = []
         self._stop_reason: str | None = None
 
-    def add(self, event: Any) -> str:
+    def add(self, event: Any) -> Iterator[str | Reasoning]:
         match event.get("type"):
             case "message_start":
-                return self._start_message(event["message"])
+                yield from self._start_message(event["message"])
             case "message":
-                return self._start_message(event) + self._end_message(event)
+                yield from self._start_message(event)
+                yield self._end_message(event)
             case "content_block_start":
-                return self._start_block(event["index"], event["content_block"])
+                yield self._start_block(event["index"], event["content_block"])
             case "content_block_delta":
                 block, delta = self._by_index[event["index"]], event["delta"]
+                if block.type == "compaction":  # Its delta has the whole value of each field.
+                    block.start = block.start | {key: value for key, value in delta.items() if key != "type"}
+                    return
                 for key in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
                     block.pieces[key].append(delta[key])
-                return delta.get("text") or ""
+                yield _piece(delta)
             case "message_delta":  # Its counts are totals, so they replace the earlier ones.
                 self._usages[-1] |= {key: count for key, count in (event.get("usage") or {}).items() if count}
-                return self._end_message(event["delta"])
+                yield self._end_message(event["delta"])
             case "error":
                 raise stream_error(event)
-        return ""
 
     def paused_content(self) -> list[Body]:
         """Return the content to send back if the API has paused, or else an empty list."""
-        blocks = self._blocks if self._stop_reason == "pause_turn" else []
+        blocks = self._blocks if self._stop_reason in _PAUSED else []
         return [block.to_json() for block in blocks if block.type != "text" or block.joined("text").strip()]
 
     def reply(self) -> Reply:
-        if self._stop_reason is None:
-            raise unfinished_error()
+        if self._stop_reason in (None, "server_timeout"):
+            raise UnfinishedError(self._stop_reason)
         if self._stop_reason == "schema_enforcement_failed":
             raise ReplyError("gave an answer that broke its schema", "Try again.")
         usage = sum(map(_usage, self._usages), Usage())
@@ -78,20 +83,23 @@ class AnthropicParser:
             return Reply(usage=usage, truncated=self._has_text())
         truncated, last = self._stop_reason in _TRUNCATED, self._blocks[-1:]
         calls = tuple(b.to_call(truncated and b in last) for b in self._blocks if b.type == "tool_use")
-        if self._stop_reason == "model_context_window_exceeded" and not (calls or self._has_text()):
-            raise ReplyError("had no room left to answer", body=self._stop_reason)
+        if not (calls or self._has_text()):
+            if self._stop_reason == "model_context_window_exceeded":
+                raise no_room_error()
+            if not truncated and self._stop_reason not in ("end_turn", "stop_sequence"):
+                raise UnfinishedError(self._stop_reason)
         slots = [_slot(block) for block in self._blocks]
         return Reply(calls, usage, slots if any("kept" in slot for slot in slots) else None, truncated)
 
-    def _start_message(self, message: Body) -> str:
+    def _start_message(self, message: Body) -> list[str | Reasoning]:
         self._stop_reason = None
         self._usages.append(dict(message.get("usage") or {}))
-        return "".join(self._start_block(*pair) for pair in enumerate(message.get("content") or ()))
+        return [self._start_block(*pair) for pair in enumerate(message.get("content") or ())]
 
-    def _start_block(self, index: int, start: Body) -> str:
+    def _start_block(self, index: int, start: Body) -> str | Reasoning:
         self._blocks.append(block := _Block(start))
         self._by_index[index] = block
-        return block.joined("text") if block.type == "text" else ""
+        return _piece(start) if block.type in ("text", "thinking") else ""
 
     def _end_message(self, ending: Body) -> str:
         self._stop_reason = ending.get("stop_reason") or self._stop_reason
@@ -101,6 +109,10 @@ class AnthropicParser:
 
     def _has_text(self) -> bool:
         return any(block.type == "text" and block.joined("text").strip() for block in self._blocks)
+
+
+def _piece(fields: Body) -> str | Reasoning:
+    return Reasoning(fields["thinking"]) if fields.get("thinking") else fields.get("text") or ""
 
 
 def _slot(block: _Block) -> Body:
@@ -113,4 +125,6 @@ def _usage(counts: Body) -> Usage:
     """Add the cached tokens to the input, because Anthropic's `input_tokens` leaves them out."""
     keys = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
     fresh, written, read, output = (int(counts.get(key) or 0) for key in keys)
-    return Usage(fresh + written + read, output, read, requests=1)
+    # The totals also leave out what the API spent on its own summaries.
+    summaries = [_usage(step) for step in counts.get("iterations") or () if step.get("type") == "compaction"]
+    return sum(summaries, Usage(fresh + written + read, output, read, requests=1, cache_write_tokens=written))

@@ -7,7 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 from stateline.state.messages import Message, ToolCall
 from stateline.state.usage import Usage as Usage
 
+# These are sent where a provider needs a message from the user, or some text in one.
 OPENING = "[The conversation begins.]"
+CONTINUE = "[Continue.]"
+EMPTY = "[An empty message.]"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Request:
     """The agent's `model_settings`, which use the provider's own parameter names."""
     reasoning: bool = False
     """Whether the caller wants the model's reasoning streamed, as `Reasoning` pieces."""
+    last_try: bool = False
+    """Earlier answers did not follow `output`. Leave out the tools, if that is needed to enforce it."""
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,16 @@ import re
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from stateline.models.overflow import says_rate_limit, says_too_long
 from stateline.models.wire import as_object
 from stateline.state.errors import ContextOverflowError, ModelError
 
-# Only OpenAI and llama.cpp have an error code for a context overflow, so match the others' messages.
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size_error|context_window_exceeded|(prompt|input) is too long"
-    r"|exceeds? (the |your )?(available |model's )?context (limit|window|size|length)"
-    r"|maximum (context|prompt) length|input token count .*exceeds|reduce the length of the messages"
-    r"|(longer|greater) than the (model's )?context length|exceeded (max context length|model token limit)",
-    re.IGNORECASE,
-)
 _BILLING = re.compile(r"insufficient_quota|spend_limit_reached|credit balance")
 _ATTACHMENT = re.compile(r"image|download|multimodal|\b(audio|document|files?|pdf)\b", re.IGNORECASE)
 _TRANSIENT = re.compile(r"(overloaded|api|timeout|server|rate_limit)_error|rate_limit_exceeded|429|5\d\d")
+_TEMPLATE = re.compile(r"jinja|template|\broles?\b|schema|grammar", re.IGNORECASE)
+_SLIPS = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
+"""Groq checks what the model wrote, and reports a mistake in it as a bad request with one of these codes."""
 
 
 class ReplyError(Exception):
@@ -28,23 +24,47 @@ class ReplyError(Exception):
         self.remedy, self.body = remedy, body
 
 
+class UnfinishedError(ReplyError):
+    """The reply ended for no reason, or for one that means that it failed. Another try may work."""
+
+    def __init__(self, reason: str | None = None) -> None:
+        super().__init__("ended its answer without finishing it" + (f" ({reason})" if reason else ""))
+
+
 def stream_error(error: object) -> ReplyError:
     return ReplyError(f"reported an error ({error_text(error)})", "Try again.", error)
 
 
-def unfinished_error() -> ReplyError:
-    return ReplyError("ended its answer without finishing it")
+def no_room_error() -> ReplyError:
+    return ReplyError("had no room left to answer", body="The context window is exceeded.")
+
+
+def setup_error(text: str) -> ModelError:
+    """An error in how the model is set up, which a fallback to another model must not hide."""
+    error = ModelError(text)
+    error.refused = True
+    return error
 
 
 def error_text(error: object) -> str:
     """Return the message in a server's error object."""
     if isinstance(error := _unwrap(error), dict):
-        text = str(error.get("message") or error.get("detail") or error)
-        match error:
-            case {"metadata": {"raw": str(raw)}}:  # OpenRouter says only "Provider returned error".
-                return f"{text}: {error_text(as_object(raw) or raw)}"
-        return text
+        message = error.get("message") or error.get("detail") or error
+        match error, message:
+            case {"metadata": {"raw": str(raw)}}, _:  # OpenRouter says only "Provider returned error".
+                return f"{message}: {error_text(as_object(raw) or raw)}"
+            case (_, {"detail": [*problems]}) | (_, [*problems]):
+                return "; ".join(map(_field_problem, problems))
+        return str(message)
     return str(error or "no details")
+
+
+def _field_problem(problem: object) -> str:
+    """Describe one of pydantic's errors without its input, which may be a whole message."""
+    match problem:
+        case {"loc": [*path], "msg": text}:
+            return f"{'.'.join(map(str, path))}: {text}"
+    return str(problem)
 
 
 def _unwrap(error: object) -> object:
@@ -76,27 +96,58 @@ def explain(
     what = what if len(what) <= 400 else what[:400] + "…)"
     url = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
     if overflowed(error):
-        return ContextOverflowError(f"{name} at {url} {what}. Send less: set history_limit or compaction.")
+        return ContextOverflowError(
+            f"{name} at {url} {what}. Send less, or use a model with a larger context."
+        )
     failure = ModelError(f"{name} at {url} {what}. {remedy}")
-    failure.status = status = getattr(error, "status_code", None)
-    failure.refused = status is not None and 400 <= status < 500 and status not in (402, 408, 409, 429)
+    status = getattr(error, "status_code", None)
+    if model_slipped(error):  # The same request may well work next time, whatever the status says.
+        return failure
+    failure.status = status
+    if status is None:  # Such an error comes from building the request, or from a server of another API.
+        failure.refused = isinstance(error, TypeError | AttributeError)
+    elif 400 <= status < 500 and status not in (402, 408, 409, 429):
+        failure.refused = not (says_rate_limit(_summary(error)) or _BILLING.search(_summary(error)))
     return failure
+
+
+def _summary(error: Exception) -> str:
+    """The error's message and code, which unlike its whole body do not quote the request."""
+    body = _unwrap(getattr(error, "body", None))
+    codes = [str(body.get(key) or "") for key in ("code", "type")] if isinstance(body, dict) else []
+    return " ".join([*(code for code in codes if code != "invalid_request_error"), error_text(body)])
 
 
 def overflowed(error: Exception) -> bool:
     status = getattr(error, "status_code", None)
-    return status == 413 or (status != 429 and bool(_OVERFLOW.search(str(getattr(error, "body", "")))))
+    if status == 413:  # Groq gives this status for its tokens per minute too.
+        return not says_rate_limit(_summary(error))
+    return status not in (401, 402, 429) and not model_slipped(error) and says_too_long(_summary(error))
+
+
+def model_slipped(error: Exception) -> bool:
+    body = _unwrap(getattr(error, "body", None))
+    return isinstance(body, dict) and body.get("code") in _SLIPS
+
+
+def may_blame_form(error: Exception) -> bool:
+    """Whether the server may object to the request's form. llama.cpp says so with a 500."""
+    status = getattr(error, "status_code", None)
+    refused = status in (400, 422) or (status == 500 and bool(_TEMPLATE.search(_summary(error))))
+    return refused and not overflowed(error) and not model_slipped(error)
 
 
 def blames_attachment(error: Exception) -> bool:
     refused = getattr(error, "status_code", 200) in (200, 400, 404, 422, 500) and not overflowed(error)
-    return refused and bool(_ATTACHMENT.search(str(getattr(error, "body", ""))))
+    return refused and not model_slipped(error) and bool(_ATTACHMENT.search(str(getattr(error, "body", ""))))
 
 
 def is_transient(error: Exception, sdk: ModuleType) -> bool:
     """Whether the SDK would have retried this error if it had come before the stream began."""
     import httpx2
 
+    if isinstance(error, UnfinishedError):
+        return True
     if isinstance(error, (sdk.APIConnectionError, httpx2.RequestError)):
         return not isinstance(error, (sdk.APITimeoutError, httpx2.TimeoutException))
     body = _unwrap(getattr(error, "body", None))
@@ -133,6 +184,6 @@ def _status_advice(error: Any, advice: Advice) -> str:
         return advice.missing
     if status == 402 or _BILLING.search(str(error.body)):
         return "Check the account's plan and billing."
-    if status in (408, 409, 429) or status >= 500:
+    if status in (408, 409, 429) or status >= 500 or model_slipped(error) or says_rate_limit(_summary(error)):
         return "Try again later, or raise max_retries."
     return "Check model_settings, and that the model supports what was sent."

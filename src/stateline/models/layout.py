@@ -29,9 +29,11 @@ def arranged(message: Message) -> list[tuple[Body | str | ToolCall, Body]]:
         elif call := next(calls, None):
             pieces.append((call, slot.get("fields", {})))
     pieces += [(call, {}) for call in calls]
-    while pieces and isinstance(pieces[-1][0], Mapping):  # Providers refuse trailing reasoning.
-        pieces.pop()
-    return pieces
+    # Providers refuse trailing reasoning. Their own summary of the conversation may come last, and stays.
+    ending = []
+    while pieces and isinstance(pieces[-1][0], Mapping):
+        ending.append(pieces.pop())
+    return pieces + [piece for piece in reversed(ending) if piece[0].get("type") == "compaction"]
 
 
 def _slots(message: Message) -> list[Body]:

@@ -1,31 +1,21 @@
 """Ollama, through its Chat Completions endpoint."""
 
 import os
-from typing import Any
 from urllib.parse import urlsplit
 
 from stateline.models.failures import Advice
-from stateline.models.openai_chat import OPENAI, OpenAIChat
+from stateline.models.hosted import Compatible
+from stateline.models.openai_chat import OPENAI
 
 
-class Ollama(OpenAIChat):
+class Ollama(Compatible):
     """A model served by Ollama. `base_url` and `api_key` default to `OLLAMA_HOST` and `OLLAMA_API_KEY`."""
 
     _provider = "ollama"
     _vendor = OPENAI._replace(key_variables=("OLLAMA_API_KEY",))
 
-    def _endpoint(self) -> dict[str, Any]:
-        from openai import omit
-
-        # Omit the headers that the SDK takes from the environment, which are meant only for OpenAI.
-        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        names = ["OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in custom)]
-        headers = {name: omit for name in names if name and name.lower() != "authorization"}
-        host = self._options.get("base_url") or os.environ.get("OLLAMA_HOST", "")
-        return {
-            "base_url": ollama_url(str(host)),
-            "default_headers": {**headers, "Authorization": f"Bearer {self._key() or 'none'}"},
-        }
+    def _url(self) -> str:
+        return ollama_url(str(self._options.get("base_url") or os.environ.get("OLLAMA_HOST", "")))
 
     def _advice(self) -> Advice:
         return Advice(

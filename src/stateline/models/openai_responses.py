@@ -5,18 +5,20 @@ from typing import TYPE_CHECKING
 
 from stateline.models.adapter import Adapter
 from stateline.models.base import OPENING, Request
+from stateline.models.dialects import Dialect
 from stateline.models.layout import arranged
 from stateline.models.openai_chat import OPENAI
+from stateline.models.output_formats import openai_output, with_output_form
 from stateline.models.responses_reply import ResponsesParser
-from stateline.models.schemas import openai_function, openai_output
+from stateline.models.tool_schemas import openai_function
 from stateline.models.wire import (
     Body,
     left_out,
+    object_arguments,
     once,
     parts,
     plain_text,
     safe_name,
-    with_object_arguments,
     with_tools,
 )
 from stateline.state.messages import Message, ToolCall
@@ -37,25 +39,28 @@ class OpenAIResponses(Adapter["AsyncOpenAI"]):
     _path = "/responses"
     _parser = ResponsesParser
 
-    def _body(self, request: Request) -> Body:
+    def _body(self, request: Request, dialect: Dialect) -> Body:
+        request, form = with_output_form(request, dialect)
         body: Body = {"store": False, **request.settings}
         if (include := body.get("include", ())) is not None:
             body["include"] = list(dict.fromkeys([*include, _ENCRYPTED]))
         body["instructions"] = clean_text(request.instructions) or None
         items = [item for message in request.messages for item in _items(message)]
         body["input"] = items or [{"type": "message", "role": "user", "content": OPENING}]
-        if request.output is not None:
-            output = {"type": "json_schema", **openai_output(request.output)}
-            body["text"] = {**(body.get("text") or {}), "format": output}
+        if form:
+            schema = openai_output(request.output or {}) if form == "json_schema" else {}
+            body["text"] = {**(body.get("text") or {}), "format": {"type": form, **schema}}
         # This API's tools are strict by default, which would make every optional parameter required.
-        tools = [{"type": "function", **openai_function(tool), "strict": False} for tool in request.tools]
+        tools = [
+            {"type": "function", **openai_function(tool, dialect), "strict": False} for tool in request.tools
+        ]
         return with_tools(body, tools)
 
     def _repair(self, body: Body, status: int, reason: str) -> Body:
         # Only the organisation that reasoning was encrypted for can send it back.
         if status in (400, 404) and re.search(r"(?i)encrypted|\bitem\b", reason):
             return _without_reasoning(body)
-        return _wrap_broken_arguments(body) if status in (400, 422, 500) else body
+        return body
 
 
 def _without_reasoning(body: Body) -> Body:
@@ -68,11 +73,6 @@ def _without_reasoning(body: Body) -> Body:
     if items != body["input"]:
         return body | {"input": items}
     return body | {"include": [name for name in body["include"] or () if name != _ENCRYPTED] or None}
-
-
-def _wrap_broken_arguments(body: Body) -> Body:
-    items = [with_object_arguments(i) if i["type"] == "function_call" else i for i in body["input"]]
-    return body | {"input": items}
 
 
 @once
@@ -91,7 +91,11 @@ def _items(message: Message) -> list[Body]:
 
 def _output(piece: Body | str | ToolCall, fields: Body) -> Body:
     if isinstance(piece, ToolCall):
-        call = {"call_id": piece.id, "name": safe_name(piece.name), "arguments": piece.arguments}
+        call = {
+            "call_id": piece.id,
+            "name": safe_name(piece.name),
+            "arguments": object_arguments(piece.arguments),
+        }
         return {"type": "function_call", **fields, **call}
     if not isinstance(piece, str):
         return piece

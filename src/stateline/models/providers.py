@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from stateline.models.anthropic_messages import Anthropic
 from stateline.models.base import Model
 from stateline.models.fallback import Fallback
+from stateline.models.hosted import Azure, DeepSeek, Gemini, Groq, Mistral, OpenRouter
 from stateline.models.ollama import Ollama
 from stateline.models.openai_chat import OpenAIChat
 from stateline.models.openai_responses import OpenAIResponses
@@ -19,6 +20,12 @@ PROVIDERS: dict[str, Callable[[str], Model]] = {
     "openai-responses": OpenAIResponses,
     "anthropic": Anthropic,
     "ollama": Ollama,
+    "gemini": Gemini,
+    "groq": Groq,
+    "mistral": Mistral,
+    "deepseek": DeepSeek,
+    "openrouter": OpenRouter,
+    "azure": Azure,
 }
 
 
@@ -50,6 +57,8 @@ def _hint(spec: str) -> str:
         return f" (did you mean '{close[0]}:{name or 'NAME'}'?)"
     if re.match(r"gpt-\d|o\d", spec):
         return f" (did you mean 'openai:{spec}'?)"
+    if spec.startswith("gemini-"):
+        return f" (did you mean 'gemini:{spec}'?)"
     if spec.startswith("claude-"):
         return f" (did you mean 'anthropic:{spec}'?)"
     return ""

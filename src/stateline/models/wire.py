@@ -59,11 +59,11 @@ def as_object(text: str) -> Body | None:
     return value if isinstance(value, dict) else None
 
 
-def with_object_arguments(call: Body) -> Body:
-    """Wrap the call's arguments in a JSON object if they are not one already."""
-    if as_object(call["arguments"]) is not None:
-        return call
-    return call | {"arguments": json.dumps({"invalid_arguments": call["arguments"]})}
+def object_arguments(text: str) -> str:
+    """Wrap a past call's arguments in a JSON object if they are not one, as many servers parse them."""
+    if as_object(text) is not None:
+        return text
+    return json.dumps({"invalid_arguments": text}) if text.strip() else "{}"
 
 
 def final_arguments(text: str, truncated: bool) -> str:
@@ -72,8 +72,17 @@ def final_arguments(text: str, truncated: bool) -> str:
 
 
 def openai_usage(counts: Body, input_key: str, output_key: str) -> Usage:
-    cached = int((counts.get(f"{input_key}_details") or {}).get("cached_tokens") or 0)
-    return Usage(int(counts.get(input_key) or 0), int(counts.get(output_key) or 0), cached, requests=1)
+    counts = counts | (counts.get(f"{input_key}_details") or {})
+
+    def first(*keys: str) -> int:
+        return int(next(filter(None, map(counts.get, keys)), 0))
+
+    input = first(input_key)
+    # Gemini and xAI count thinking only in the total.
+    output = max(first(output_key), first("total_tokens") - input if input else 0)
+    read = first("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+    written = first("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+    return Usage(input, output, read, requests=1, cache_write_tokens=written)
 
 
 def parts(message: Message) -> list[Body]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from stateline.prompts.output import OutputError, json_part
+from stateline.tools.json_text import decoded
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool
 
@@ -50,7 +51,7 @@ def which_arguments(tool: Tool, fixed: dict[str, Any], hint: str) -> Question[di
     schema = {**tool.parameters, "properties": properties, "required": required}
 
     def parse(text: str) -> dict[str, Any]:
-        arguments = read_object(json_part(text)) | fixed
+        arguments = read_object(decoded(read_object(json_part(text)), schema)) | fixed
         try:
             tool.parse(arguments)
         except ArgumentError as error:

@@ -19,7 +19,7 @@ from stateline.turns.records import Summary
 _ON_OVERFLOW_ONLY = Compaction(2**60)
 _LEAST_TOKENS = 500
 """No model's context is smaller, so a shorter request was not refused for its length."""
-_BAD_REQUEST = (400, 422)
+_BAD_REQUEST = (400, 413, 422)
 
 
 class ContextBudget:

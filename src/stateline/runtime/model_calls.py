@@ -81,13 +81,14 @@ class ModelCalls:
         self, model: Model, request: Request, read: Callable[[Answer], T], *, stream: bool = False
     ) -> T:
         """Send an invalid answer back to the model, with what is wrong with it. Neither is stored."""
-        for _ in range(_TRIES):
+        for tries_left in reversed(range(_TRIES)):
             answer = await self.ask(model, request, stream=stream)
             try:
                 return read(answer)
             except ArgumentError as error:
                 wrong = [Message("assistant", answer.text)] if answer.text.strip() else []
-                request = replace(request, messages=[*request.messages, *wrong, Message("user", str(error))])
+                messages = [*request.messages, *wrong, Message("user", str(error))]
+                request = replace(request, messages=messages, last_try=tries_left == 1)
                 self.streaming, problem = None, error
         raise ModelError(f"{model.name} gave no valid output in {_TRIES} tries. {problem}") from problem
 

@@ -18,6 +18,7 @@ from stateline.runtime.running import RunningTurn
 from stateline.state.errors import ModelError, suggest
 from stateline.state.messages import Message
 from stateline.threads import call
+from stateline.tools.json_text import with_decoded_arguments
 from stateline.turns.outcomes import AdmitSteering
 from stateline.turns.steps import AskModel
 
@@ -49,7 +50,13 @@ class ModelStep:
             offered = [tool.spec for name, tool in tools.items() if name in names and allows(config, name)]
             return await self._request(prompt, offered, (output and output.schema) or None)
 
-        return (await self._ask(build, check, stream=True)).message()
+        answer = await self._ask(build, check, stream=True)
+        if made := answer.reply.tool_calls:
+            calls = [
+                with_decoded_arguments(c, tools[c.name].parameters) if c.name in tools else c for c in made
+            ]
+            answer.reply = replace(answer.reply, tool_calls=calls)
+        return answer.message()
 
     async def query(self, prompt: str, schema: Mapping[str, Any], parse: Callable[[str], T]) -> T:
         """Ask for an answer that follows a JSON Schema. It is neither streamed nor stored."""

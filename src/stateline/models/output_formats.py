@@ -1,17 +1,17 @@
-"""Adapts the JSON Schemas of tools and outputs to the subset that each provider accepts."""
+"""How each provider is asked for typed output, and the subset of JSON Schema that it enforces."""
 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from stateline.models.base import ToolSpec
+from stateline.models.base import Request
+from stateline.models.dialects import Dialect
+from stateline.models.subschemas import UNIONS, rewritten
+from stateline.models.tool_schemas import without_lookaround
 from stateline.models.wire import Body, safe_name
 
-_UNIONS = ("anyOf", "oneOf", "allOf")
-_NOT_AT_THE_ROOT = (*_UNIONS, "enum", "not")
-_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
-_NESTED = ("items", "prefixItems", "additionalProperties", *_UNIONS)
 _STRICT_KEYWORDS = {
     *("type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs"),
     *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
@@ -20,40 +20,32 @@ _STRICT_KEYWORDS = {
 _STRICT_FORMATS = (None, "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
-def openai_function(tool: ToolSpec) -> Body:
-    return {"name": tool.name, "description": tool.description, "parameters": tool_schema(tool.parameters)}
+def with_output_form(request: Request, dialect: Dialect) -> tuple[Request, str | None]:
+    """Return the request to send to one of OpenAI's APIs, and the type of its response format, if any.
+
+    Most servers apply a format as a grammar from the first token. The model then neither sees the schema
+    nor can call a tool. So the schema goes in the prompt, and the format is sent only without tools.
+    """
+    if request.output is None:
+        return request, None
+    form = None if dialect.output == "prompt" else dialect.output
+    if dialect.native_output and form == "json_schema":
+        return request, form
+    instructions = "\n\n".join(filter(None, [request.instructions, schema_prompt(request.output)]))
+    tools = () if form and request.last_try else request.tools
+    return replace(request, instructions=instructions, tools=tools), None if tools else form
 
 
-def tool_schema(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Move keywords that providers refuse at the root into the description. Calls must still obey them."""
-    schema = {key: value for key, value in parameters.items() if key not in _NOT_AT_THE_ROOT}
-    if rules := {key: parameters[key] for key in _NOT_AT_THE_ROOT if key in parameters}:
-        schema["description"] = f"{schema.get('description', '')} Must match {json.dumps(rules)}".lstrip()
-    return dict(_with_items(schema), type="object")
-
-
-def _with_items(schema: Any) -> Any:
-    """Give each array `items`, as OpenAI requires, and turn an old-style list of them into `prefixItems`."""
-    if isinstance(schema, list):
-        return [*map(_with_items, schema)]
-    if not isinstance(schema, dict):
-        return schema
-    schema = schema.copy()
-    for key, value in schema.items():
-        if key in _NESTED:
-            schema[key] = _with_items(value)
-        elif key in _BY_NAME:
-            schema[key] = {name: _with_items(child) for name, child in value.items()}
-    if isinstance(schema.get("items"), list):
-        schema["prefixItems"] = schema.pop("items")
-    if "items" not in schema and "array" in schema.get("type", ()):
-        schema["items"] = {"anyOf": schema["prefixItems"]} if schema.get("prefixItems") else {}
-    return schema
+def schema_prompt(schema: Mapping[str, Any]) -> str:
+    return (
+        f"Give your final answer as only a JSON object that follows this schema: {json.dumps(dict(schema))}"
+    )
 
 
 def openai_output(schema: Mapping[str, Any]) -> Body:
     """The output format for both of OpenAI's APIs. It is strict unless strict mode would refuse it."""
     name = safe_name(str(schema.get("title", "output")))
+    schema = rewritten(schema, without_lookaround)
     if schema.get("type") == "object" and "anyOf" not in schema:
         with suppress(_NotStrictError):
             return {"name": name, "schema": _strict(schema), "strict": True}
@@ -115,6 +107,6 @@ def _is_closed(schema: Mapping[str, Any], defs: Mapping[str, Any], ancestors: tu
         return False
     if "object" in schema.get("type", ()) and "properties" not in schema:
         return False
-    children = [*schema.get("properties", {}).values(), *(c for key in _UNIONS for c in schema.get(key, ()))]
+    children = [*schema.get("properties", {}).values(), *(c for key in UNIONS for c in schema.get(key, ()))]
     children += [schema["items"]] if "items" in schema else []
     return all(_is_closed(child, defs, ancestors) for child in children)
