@@ -34,6 +34,8 @@ class RandomSession:
     def __init__(self, seed):
         self.random, self.requests = random.Random(seed), []
         self.stalled = asyncio.Event()
+        self.reads_left = 0
+        """Some turns open with a run of long results, which makes them outgrow the budget by themselves."""
         summaries = FunctionModel(lambda _: "Orders were discussed.")
         self.agent = Agent(
             model=FunctionModel(self.answer),
@@ -73,6 +75,9 @@ class RandomSession:
         if not request.tools:  # This asks for a summary, after an overflow.
             return "Orders were discussed."
         self.requests.append(request)
+        if self.reads_left:
+            self.reads_left -= 1
+            return ToolCall("read")
         pick, down = self.random.choice, ModelError("It is down.")
         kind = pick(["calls"] * 9 + ["text"] * 4 + ["fault"] * 3 + ["stall"])
         if kind == "stall":
@@ -109,6 +114,7 @@ class RandomSession:
 
     def act(self, pending):
         agent, pick = self.agent, self.random.choice
+        self.reads_left = pick([0, 0, 0, 0, 3])
         if pending and pick([True, False]):
             return pick([agent.approve, agent.deny])("s", pick(pending).id)
         named = [{"role": "user", "content": "Mine too.", "name": pick(["ann", "bob"])}]
