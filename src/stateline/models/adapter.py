@@ -165,9 +165,8 @@ class Adapter(ABC, Generic[C]):
         if not failures.may_blame_form(error):
             return False
         reason = failures.error_text(getattr(error, "body", None))
-        may_guess = getattr(error, "status_code", None) in (400, 422) and not failures.blames_attachment(
-            error
-        )
+        status = getattr(error, "status_code", None)
+        may_guess = status != 500 and not failures.blames_attachment(error)
         if switched := search.switch(reason, render, may_guess=may_guess):
             logger.info("%s refused the request, and is sent it in another form.", self.name)
         return switched

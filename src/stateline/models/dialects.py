@@ -112,10 +112,7 @@ _SWITCHES = (
     _Switch(_OUTPUT, {"output": "json_object"}),
     _Switch(_OUTPUT, {"output": "prompt"}),
 )
-_PLAINEST = _Switch(
-    "",
-    {"call_ids": "nine characters", "speaker_names": False, "plain_schemas": True, "output": "prompt"},
-)
+_PLAINEST = _Switch("", {"call_ids": "nine characters", "speaker_names": False, "output": "prompt"})
 """The last resort, for a server that is not known and does not say what it objects to."""
 
 
