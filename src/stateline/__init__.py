@@ -23,6 +23,7 @@ from stateline.sessions.deliveries import Delivery
 from stateline.sessions.draft import Draft
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Sessions
+from stateline.sessions.shared import SharedMemory
 from stateline.sessions.state import State
 from stateline.state.errors import (
     ConflictError,
@@ -38,6 +39,7 @@ from stateline.state.errors import (
 )
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.reducers import Add, Append, Reducer, Replace
+from stateline.state.scopes import PerApp, PerOwner
 from stateline.state.values import DELETE
 from stateline.state_manager import StateManager
 from stateline.stores import Store
@@ -70,6 +72,8 @@ __all__ = [
     "ModelError",
     "Node",
     "Pending",
+    "PerApp",
+    "PerOwner",
     "ReasoningDelta",
     "Reducer",
     "RemoveMessage",
@@ -80,6 +84,7 @@ __all__ = [
     "SessionExistsError",
     "SessionNotFoundError",
     "Sessions",
+    "SharedMemory",
     "State",
     "StateChangedEvent",
     "StateManager",

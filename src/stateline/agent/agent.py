@@ -443,6 +443,7 @@ async def send(
         None if key is None else check_id(key, "key"),
         agent.initial if initial is None else initial,
         options.get("session_type", "text"),
+        options.get("create", True),
     )
     policy = check_policy(options.get("on_busy") or agent.on_busy)
     try:

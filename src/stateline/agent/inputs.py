@@ -29,6 +29,7 @@ class RunOptions(TypedDict, total=False):
     key: str | None
     on_busy: OnBusy | None
     session_type: str
+    create: bool
 
 
 def check_options(options: RunOptions) -> None:

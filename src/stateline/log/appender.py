@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from stateline.log.head import Head
 from stateline.stores import Store, Write
+from stateline.stores.base import name_of, rows_named
 from stateline.threads import Report, Uncancellable, Workers, asked_at, call_soon
 
 _THREADS = 32
@@ -22,6 +24,7 @@ class _Request(NamedTuple):
     writes: Sequence[Write]
     since: float
     stored: asyncio.Future[bool]
+    assumed: Sequence[Head]
 
 
 _Outcomes = list[tuple[_Request, bool | BaseException]]
@@ -36,9 +39,14 @@ class Appender:
         self._busy_since: float | None = None
         """When the batch that is being appended was taken, or None if the appender is idle."""
 
-    def append(self, writes: Sequence[Write], since: float) -> asyncio.Future[bool]:
-        """Like `Store.append`. `since` is when the caller began its write. A cancel waits for the outcome."""
-        request, now = _Request(writes, since, Uncancellable()), time.monotonic()
+    def append(
+        self, writes: Sequence[Write], since: float, assumed: Sequence[Head] = ()
+    ) -> asyncio.Future[bool]:
+        """Like `Store.append`. `since` is when the caller began its write. A cancel waits for the outcome.
+
+        The writes are also refused if one of the `assumed` heads is found to be out of date just before.
+        """
+        request, now = _Request(writes, since, Uncancellable(), assumed), time.monotonic()
         with self._lock:
             if self._busy_since is None:
                 self._busy_since = now
@@ -47,7 +55,7 @@ class Appender:
             elif now - self._busy_since < _STALL_SECONDS:
                 self._waiting.append(request)
             else:  # The batch may be waiting for one locked row, which must not hold up other sessions.
-                self.workers.start(lambda: partial(_report, self._send([request])))
+                self.workers.start(lambda: partial(_report, self._check_and_send([request])))
         return request.stored
 
     def _drain(self) -> Report:
@@ -59,7 +67,7 @@ class Appender:
             if not batch:
                 return partial(_report, outcomes)
             _report(outcomes)
-            outcomes = self._send(batch)
+            outcomes = self._check_and_send(batch)
 
     def _take_batch(self) -> list[_Request]:
         """A batch names each branch once, since a store may check all of its writes before it makes any."""
@@ -71,9 +79,29 @@ class Appender:
         self._waiting[:_BATCH] = later
         return batch
 
+    def _check_and_send(self, batch: list[_Request]) -> _Outcomes:
+        """Read the assumed branches' rows. An append would lock them, and so make all sessions take turns."""
+        if not (names := {name_of(head.log.branch) for request in batch for head in request.assumed}):
+            return self._send(batch)
+        asked_at.set(batch[-1].since)
+        try:
+            tips = {
+                name: (r.branch.id, r.version, r.tip)
+                for name, r in rows_named(self._store, list(names)).items()
+            }
+        except Exception:  # Each writer then reads for itself, and meets the error.
+            tips = dict.fromkeys(names, (0, 0, ""))
+        current, stale = list[_Request](), list[_Request]()
+        for request in batch:
+            assumed = (
+                (h.log.branch, (h.log.branch.id, h.version, h.tip) if h.version else None)
+                for h in request.assumed
+            )
+            (current if all(tips.get(name_of(b)) == tip for b, tip in assumed) else stale).append(request)
+        return [*((request, False) for request in stale), *(self._send(current) if current else ())]
+
     def _send(self, batch: list[_Request]) -> _Outcomes:
-        # All writers lock the rows in the same order, so that none deadlock.
-        writes = sorted((write for request in batch for write in request.writes), key=lambda w: w.branch.id)
+        writes = sorted((write for request in batch for write in request.writes), key=_lock_order)
         asked_at.set(batch[-1].since)
         try:
             stored = self._store.append(writes)
@@ -109,7 +137,12 @@ class Appender:
                 (version, write.records[0].body)
             ]
         row = self._store.row(branch.namespace, branch.session, branch.name)
-        return bool(row and row.branch == branch)
+        return bool(row and row.branch.id == branch.id)
+
+
+def _lock_order(write: Write) -> tuple[object, ...]:
+    """All writers lock in one order, so that none deadlock. Two that create a branch meet at its name."""
+    return (0, name_of(write.branch)) if write.create else (1, write.branch.id)
 
 
 _appenders: weakref.WeakValueDictionary[tuple[int, int], Appender] = weakref.WeakValueDictionary()

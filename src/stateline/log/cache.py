@@ -25,7 +25,7 @@ class Cache:
     def current(self, row: Row, cached: Head | None = None) -> Head:
         """The head that the row names. This blocks to read the commits that the cache lacks."""
         cached = cached or self.get(row.branch.id)
-        if cached:
+        if cached and cached.log.branch.owner == row.branch.owner:  # `claim` gives a session its owner.
             head = cached.following(row)
         else:
             head = Head.load(Log.of(self._store, row.branch), row.version, row.tip)

@@ -50,12 +50,18 @@ class Commit:
         """The name of the model that `usage` was spent on. The first release did not record it."""
         return self.note.get("model")
 
+    @property
+    def session_id(self) -> str | None:
+        """For a commit of shared memory, the session that made it, if one did."""
+        return self.note.get("session")
+
     def to_json(self) -> dict[str, Any]:
         return {
             **vars(self),
             "time": self.time.isoformat(),
             "usage": self.usage and dict(vars(self.usage)),
             "model": self.model,
+            "session_id": self.session_id,
             "changes": [{"op": op, "path": list(path), "value": value} for op, path, value in self.changes],
             "messages": [m.to_json() if isinstance(m, Message) else {"remove": m.id} for m in self.messages],
         }
@@ -93,8 +99,13 @@ class Entry(NamedTuple):
         """The new messages, without those that replace earlier ones."""
         return [m for slot, m in self.edits if slot >= self.first_slot and isinstance(m, Message)]
 
+    @property
+    def all_changes(self) -> Sequence[Change]:
+        """The changes, followed by those that this commit made to shared memory."""
+        return [*self.changes, *self.note["_shared"]] if "_shared" in self.note else self.changes
+
     def commit(self) -> Commit:
-        changes = [Change(op, tuple(path), copy(v)) for op, path, v in self.changes if path[0] in _PUBLIC]
+        changes = [Change(op, tuple(path), copy(v)) for op, path, v in self.all_changes if path[0] in _PUBLIC]
         messages = [message for _, message in self.edits]
         key = self.key[0].strip("\0") if self.key else None
         time = datetime.fromtimestamp(self.time, UTC)

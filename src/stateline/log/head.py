@@ -1,6 +1,6 @@
 """A branch at one version: a JSON document, and the messages beside it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import attrgetter
@@ -45,6 +45,8 @@ class Head:
     """Called after older messages were read in, which may be long after the head was cached."""
     doc_weight: int = 0
     """An upper estimate of the bytes that the document takes in memory, or 0 if it is yet to be weighed."""
+    scopes: Mapping[str, "Head"] | None = None
+    """The heads of the shared memory that goes with this one, by kind. None means those that it last saw."""
 
     @classmethod
     def load(cls, log: Log, version: int, tip: str = "") -> "Head":
@@ -81,6 +83,7 @@ class Head:
             if entry.edits:
                 transcript = transcript.after(entry.edits, entry.messages_weight)
         kept = doc["memory"] is self.doc.get("memory") and doc["schema"] is self.doc["schema"]
+        kept = kept and self.scopes is None and "shared" not in doc
         version, checked = self.version + len(entries), self.checked if kept else None
         sizes = (snapshot_size, 0) if snapshot_size else self._sizes_after(entries)
         tip = entries[-1].nonce if entries else self.tip
@@ -114,8 +117,10 @@ class Head:
 
     def at(self, version: int | None) -> "Head":
         """This branch at an earlier version."""
-        if version is None or check_count(version, "version") == self.version:
+        if version is None:
             return self
+        if check_count(version, "version") == self.version:
+            return self if self.scopes is None else replace(self, scopes=None, checked=None)
         return Head.load_earlier(self.log, version, self.version)
 
     def messages(self, last: int | None = None) -> list[Message]:

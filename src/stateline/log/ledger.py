@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import os
-import secrets
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from stateline.clock import Clock
@@ -18,6 +18,8 @@ from stateline.log.leases import Leases
 from stateline.log.lines import Lines
 from stateline.log.migrations import Versions
 from stateline.log.reader import Log, not_found
+from stateline.log.scope_reader import with_scopes
+from stateline.log.scopes import HIDDEN, new_branch_id
 from stateline.log.subscriptions import Subscriptions
 from stateline.log.transaction import WorkRules
 from stateline.state.errors import SessionNotFoundError, StoreError, suggest
@@ -54,7 +56,11 @@ class Ledger:
 
     def _start_afresh(self) -> None:
         self.cache = Cache(self.store, self._cache_bytes)
-        self.subscriptions, self.leases = Subscriptions(self.store, self.cache), Leases(self.store)
+        self.with_scopes = partial(with_scopes, self.cache, self.versions)
+        self.subscriptions, self.leases = (
+            Subscriptions(self.store, self.cache, self.with_scopes),
+            Leases(self.store),
+        )
         self.backlog = backlog_of(self.store)
         self.backlog_leases = Leases(self.backlog)
         # Reads and writes have separate threads, so that a locked database stalls only its own writes.
@@ -170,10 +176,8 @@ class Ref:
     def find_row(self) -> Row | None:
         ledger = self.ledger
         row = ledger.leases.note_outage(ledger.store.row, ledger.namespace, self.session, self.name)
-        if (row and self.owner not in (None, row.branch.owner)) or self.pinned not in (
-            None,
-            row and row.branch,
-        ):
+        is_anothers = row and self.owner not in (None, row.branch.owner)
+        if is_anothers or (self.pinned and self.pinned.id != (row and row.branch.id)):
             raise not_found(self.session, self.name)
         if row and row.lapsed and ledger.leases.may_be_alive(row, ledger.clock.outage_grace):
             return row._replace(lapsed=False)
@@ -186,8 +190,10 @@ class Ref:
 
     def load_head(self, at: int | None = None) -> Head:
         row = self.load_row()
-        if at is None or (type(at) is int and at == row.version):
-            return self.ledger.cache.current(row)
+        if at is None:
+            return self.ledger.with_scopes(self.ledger.cache.current(row), refresh=True)
+        if isinstance(at, int) and at == row.version:
+            return self.ledger.cache.current(row).at(at)
         # The newest head is not loaded, so the versions before a damaged commit stay readable.
         return Head.load_earlier(Log.of(self.ledger.store, row.branch), at, row.version)
 
@@ -196,12 +202,8 @@ class Ref:
         if self.name == "main":
             return not_found(self.session)
         rows = self.ledger.store.rows(Query(self.ledger.namespace, self.session, owner=self.owner))
-        known = [row.branch.name for row in rows]
+        known = [row.branch.name for row in rows if not row.branch.name.startswith(HIDDEN)]
         return not_found(self.session, self.name, "" if self.name in known else suggest(self.name, known))
-
-
-def new_branch_id() -> int:
-    return secrets.randbits(63)
 
 
 _ledgers: weakref.WeakSet[Ledger] = weakref.WeakSet()

@@ -1,6 +1,6 @@
 """Reading a stored memory with today's code, which may be newer, older or without a schema."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from stateline.log.commit import Doc
@@ -9,6 +9,7 @@ from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.schema import Migration, as_schema, migrated
 from stateline.state.values import Json, copy
 from stateline.state.working_copy import WorkingCopy
+from stateline.stores.base import Branch
 
 
 class SchemaMismatch(SchemaError):
@@ -30,6 +31,14 @@ class Versions:
         self.stamp = {"version": len(migrations) + 1, "declared": self.schema.declared}
         """What a session records of the code that wrote its memory."""
 
+    def of(self, branch: Branch) -> "Versions":
+        """The schema and migrations that apply to this branch."""
+        return self
+
+    def kinds(self, head: Head) -> Collection[str]:
+        """The kinds of shared memory that belong with this head."""
+        return ()
+
     def foreign(self, doc: Doc) -> bool:
         """Whether the memory was written under a schema that this code lacks. It is then read as stored."""
         stamp = doc["schema"]
@@ -44,33 +53,41 @@ class Versions:
     def memory(self, head: Head) -> Json:
         """The head's memory as valid JSON under this schema."""
         if head.checked is None:
-            head.checked = head.doc["memory"] if self.foreign(head.doc) else self._upgraded(head)
+            head.checked = self.of(head.log.branch).read(head)
         return head.checked
+
+    def read(self, head: Head) -> Json:
+        """Like `memory`, without its cache."""
+        stored = head.doc["memory"]
+        return stored if self.foreign(head.doc) else self.valid(head, self.migrated(head, stored))
 
     def load(self, head: Head, loader: WorkingCopy | None = None) -> Any:
         """A private copy of the head's memory, as the user's type."""
-        if self.foreign(head.doc):
-            return copy(head.doc["memory"])
+        own = self.of(head.log.branch)
+        if own.foreign(head.doc):
+            return copy(self.memory(head))
         try:
-            return (loader or self.schema).load(self.memory(head))
+            return (loader or own.schema).load(self.memory(head))
         except StateValidationError as error:  # It was valid before, so a validator depends on outside state.
             head.checked = None
             raise _mismatch(head, error) from error
 
-    def _upgraded(self, head: Head) -> Json:
-        stamp, memory, session = head.doc["schema"], head.doc["memory"], head.log.branch.session
+    def migrated(self, head: Head, memory: Json) -> Json:
+        """Bring a memory from the head's version of the schema to this code's."""
+        stamp, session = head.doc["schema"], head.log.branch.session
         if stamp["version"] > self.stamp["version"]:
             raise SchemaError(
                 f"Session {session!r} has schema version {stamp['version']}, and this code has"
                 f" {self.stamp['version']}. Deploy the newer code, or pass it the missing migrations."
             )
-        behind = self.behind(head.doc)
+        return migrated(memory, stamp["version"], self.migrations) if self.behind(head.doc) else memory
+
+    def valid(self, head: Head, memory: Json) -> Json:
         try:
-            return self.schema.check(
-                migrated(memory, stamp["version"], self.migrations) if behind else memory
-            )
+            return self.schema.check(memory)
         except StateValidationError as error:
-            if behind:
+            if self.behind(head.doc):
+                session = head.log.branch.session
                 raise SchemaError(f"The migrations leave session {session!r} invalid. {error}") from error
             raise _mismatch(head, error) from error
 

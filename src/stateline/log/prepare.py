@@ -2,8 +2,8 @@
 
 import os
 from binascii import b2a_base64
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
@@ -22,6 +22,10 @@ class Prepared:
     snapshot_size: int = 0
     validated: bool = False
     """The memory after these commits has passed this code's schema."""
+    shared: Mapping[str, "Prepared"] = field(default_factory=dict)
+    """The writes to shared memory that go with this one, by kind."""
+    fields: Collection[str] = ()
+    """If the memory has shared fields, the names of all its fields in order."""
 
     @property
     def is_empty(self) -> bool:
@@ -32,6 +36,12 @@ class Prepared:
         head = self.base.after(self.entries, self.snapshot_size) if self.entries else self.base
         if self.validated:
             head.checked = head.doc["memory"]
+        if self.base.scopes and self.entries:
+            head.scopes = {**self.base.scopes, **{kind: part.head() for kind, part in self.shared.items()}}
+            if self.validated:  # Join the stored values themselves, so that the next write can skip them.
+                parts = head.checked, *(scope.checked for scope in head.scopes.values())
+                values = {name: value for part in parts for name, value in part.items()}
+                head.checked = {name: values[name] for name in self.fields}
         return head
 
 
@@ -42,6 +52,9 @@ def prepare(tx: Transaction, *, create: bool = False) -> Prepared:
     prepared.write.lease, prepared.write.waiting = tx.lease, waiting
     prepared.write.wake = None if wake_at is None else wake_at - tx.now
     prepared.validated = bool(prepared.entries) and not (tx.mismatch or tx.versions.foreign(tx.doc))
+    if prepared.validated and tx.head.scopes:
+        prepared.fields = tx.doc["memory"].keys()
+        prepared.shared = {kind: prepare(own, create=not own.head.version) for kind, own in tx.scopes.items()}
     return prepared
 
 

@@ -124,7 +124,7 @@ class Log:
 
     def _row(self, branch: Branch) -> Row | None:
         row = self.store.row(branch.namespace, branch.session, branch.name)
-        return row if row and row.branch == branch else None
+        return row if row and row.branch.id == branch.id else None
 
 
 def lost(session: str) -> StoreError:

@@ -83,9 +83,9 @@ class _Followed:
 
 
 class Subscriptions(Chore):
-    def __init__(self, store: Store, cache: Cache) -> None:
+    def __init__(self, store: Store, cache: Cache, with_scopes: Callable[[Head], Head]) -> None:
         super().__init__("stateline-monitor", "check for commits", pause=0)  # `Store.poll` does the waiting.
-        self._store, self._cache = store, cache
+        self._store, self._cache, self._with_scopes = store, cache, with_scopes
         self.followed: dict[int, _Followed] = {}
         self.writing: dict[int, int] = {}
         """The version that this process is appending to each branch. The writer will publish it."""
@@ -143,4 +143,8 @@ class Subscriptions(Chore):
         # Take the cached head before reading the row, or a new commit could put it ahead of the row.
         cached = self._cache.get(branch.id)
         row = self._store.row(branch.namespace, branch.session, branch.name)
-        return self._cache.current(row, cached) if row and row.branch.id == branch.id else None
+        return (
+            self._with_scopes(self._cache.current(row, cached))
+            if row and row.branch.id == branch.id
+            else None
+        )

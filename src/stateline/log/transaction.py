@@ -60,6 +60,8 @@ class Transaction:
         """The slot of the next new message."""
         self.mismatch: SchemaError | None = None
         """Why this code cannot use the stored memory. A commit is then refused unless it mends the memory."""
+        self.expect: int | None = None
+        """The version that the caller read. This must not change a shared value that has changed since."""
         self.must_land = False
         """Set for a tool's result, which is stored despite a `mismatch`, since the effect has happened."""
         self._sealed, self._first_slot = head.doc, self.end
@@ -95,6 +97,15 @@ class Transaction:
     def version(self) -> int:
         """The version of the commit being built."""
         return self.head.version + len(self.entries) + 1
+
+    @property
+    def scopes(self) -> Mapping[str, "Transaction"]:
+        """The transactions on the shared memory that this one changes, by kind."""
+        return {}
+
+    def with_shared(self, memory: Json) -> Json:
+        """Return a memory with the shared fields as they are now, for a write that must leave them alone."""
+        return memory
 
     def create(self, memory: Json, session_type: str = "text") -> None:
         """Begin a session. Its first commit holds the defaults, so that they never differ between loads."""

@@ -15,8 +15,11 @@ from typing import Generic, NamedTuple, TypeVar
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
+from stateline.log.lines import Place
 from stateline.log.prepare import Prepared, prepare
 from stateline.log.reader import not_found
+from stateline.log.shared_transaction import ScopeTransaction, SharedTransaction
+from stateline.log.sharing import ScopeVersions, SessionVersions
 from stateline.log.transaction import Transaction
 from stateline.otel import Attributes, span
 from stateline.state.errors import ConflictError, SessionExistsError
@@ -90,21 +93,24 @@ async def write_together(
     """
     ledger, began, pause = targets[0].ref.ledger, time.monotonic(), 0.001
     written: list[Written[T]] = []
-    place = ledger.lines.join({(ref.session, ref.name) for ref, _, _ in targets})
+    places = [ledger.lines.join({(ref.session, ref.name) for ref, _, _ in targets})]
     try:
-        if place.ahead:
-            await place.wait()
-        if quick := _prepare_on_loop(ledger, targets, intent):
-            written = await _append(ledger, *quick, began, on_written)
+        if places[0].ahead:
+            await places[0].wait()
+        if (quick := _prepare_on_loop(ledger, targets, intent)) and await _is_first(ledger, places, quick[0]):
+            assumed = [scope for part in quick[0] for scope in (part.base.scopes or {}).values()]
+            written = await _append(ledger, *quick, began, on_written, assumed)
             if not written:
                 ledger.distrust_cache()
         while not written:
             # An intent may run the user's code, which may itself be waiting for a write to this branch.
-            patience = asyncio.get_running_loop().call_later(_SLOW_INTENT_SECONDS, place.leave)
+            patience = asyncio.get_running_loop().call_later(_SLOW_INTENT_SECONDS, _leave, places)
             try:
                 prepared = await ledger.readers.run(_prepare, targets, intent, since=began)
             finally:
                 patience.cancel()
+            if not await _is_first(ledger, places, prepared[0]):
+                continue
             if written := await _append(ledger, *prepared, began, on_written):
                 break
             if time.monotonic() > began + _RACE_SECONDS:
@@ -113,27 +119,51 @@ async def write_together(
             await asyncio.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.02)
     finally:
-        place.leave()
+        _leave(places)
     for head, entries, _ in written if announce else ():
         await ledger.subscriptions.announce(head, entries)
     return written
+
+
+async def _is_first(ledger: Ledger, places: list[Place], parts: Sequence[Prepared]) -> bool:
+    """Join the lines of the scopes that the parts change. After a wait there, they must be prepared anew."""
+    branches = [scope.write.branch for part in parts for scope in part.shared.values()]
+    if len(places) > 1 or not branches:
+        return True
+    places.append(place := ledger.lines.join({(branch.session, branch.name) for branch in branches}))
+    if not place.ahead:
+        return True
+    await place.wait()
+    return False
+
+
+def _leave(places: Sequence[Place]) -> None:
+    for place in places:
+        place.leave()
 
 
 async def create(ledger: Ledger, head: Head, intent: Intent[T]) -> Written[T]:
     """Store the new branch that `head` belongs to, with what `intent` does as its first commits."""
 
     def first_commits() -> tuple[list[Prepared], T]:
-        tx = _begin(ledger, _unstored(head), head)
+        tx = _begin(ledger, _unstored(head), ledger.with_scopes(head))
         result = intent(tx)
         return [prepare(tx, create=True)], result
 
-    branch = head.log.branch
-    if written := await _append(ledger, *await ledger.readers.run(first_commits), time.monotonic(), None):
-        await ledger.subscriptions.announce(*written[0][:2])
-        return written[0]
+    branch, began = head.log.branch, time.monotonic()
+    while True:
+        parts, result = await ledger.readers.run(first_commits)
+        if written := await _append(ledger, parts, result, began, None):
+            await ledger.subscriptions.announce(*written[0][:2])
+            return written[0]
+        taken = await ledger.readers.run(Ref(ledger, branch.session, branch.name).find_row)
+        if taken or not parts[0].shared:
+            break
+        if time.monotonic() > began + _RACE_SECONDS:
+            raise ConflictError(f"Other writers kept winning the race for session {branch.session!r}.")
     if branch.parent is None:
         raise SessionExistsError(f"Session {branch.session!r} exists already.")
-    if await ledger.readers.run(Ref(ledger, branch.session, branch.name).find_row):
+    if taken:
         raise SessionExistsError(f"Session {branch.session!r} already has a branch {branch.name!r}.")
     raise not_found(branch.session, head.log.lineage[1].name)
 
@@ -148,12 +178,12 @@ def _prepare_on_loop(
             # Another write of this process may have moved the branch while this one stood in line.
             if not known or (ledger.cache.get(known[0].branch.id) or known[1]).version != known[0].version:
                 return None
+            if known[1].scopes is None and ledger.versions.kinds(known[1]):
+                return None
             txs.append(_begin(ledger, *known, may_block=False))
         result = intent(txs)
         parts = list(map(prepare, txs))
-    except (
-        Exception
-    ):  # Only an append proves that the heads were current, so an error counts for nothing yet.
+    except Exception:  # The heads may be out of date, so an error counts for nothing yet.
         return None
     return (parts, result) if all(map(_entries, parts)) else None
 
@@ -172,14 +202,23 @@ def _prepare(
             head = target.new()
         else:
             raise target.ref.not_found()
-        txs.append(_begin(ledger, row or _unstored(head), head))
+        txs.append(_begin(ledger, row or _unstored(head), ledger.with_scopes(head)))
         missing.append(row is None)
     result = intent(txs)
     return [prepare(tx, create=create) for tx, create in zip(txs, missing, strict=True)], result
 
 
 def _begin(ledger: Ledger, row: Row, head: Head, *, may_block: bool = True) -> Transaction:
-    return Transaction(row, head, ledger.versions, ledger.rules, ledger.clock.now(), may_block)
+    versions, rules, now = ledger.versions.of(row.branch), ledger.rules, ledger.clock.now()
+    if isinstance(versions, ScopeVersions):
+        return ScopeTransaction(row, head, versions, rules, now, may_block)
+    if (
+        (head.scopes or "shared" in head.doc)
+        and isinstance(versions, SessionVersions)
+        and versions.schema.declared
+    ):
+        return SharedTransaction(row, head, versions, rules, now, may_block)
+    return Transaction(row, head, versions, rules, now, may_block)
 
 
 def _unstored(head: Head) -> Row:
@@ -194,6 +233,7 @@ async def _append(
     result: T,
     began: float,
     on_written: Callable[[Written[T]], None] | None,
+    assumed: Sequence[Head] = (),
 ) -> list[Written[T]]:
     """Store the prepared writes and publish them. Return an empty list if another writer came first."""
     written: list[Written[T]] = []
@@ -201,20 +241,19 @@ async def _append(
     def publish() -> None:
         for part in parts:
             written.append(Written(head := part.head(), part.entries, result))
+            for kind, scope in part.shared.items():
+                _publish(ledger, (head.scopes or {})[kind], scope.entries)
             if not part.is_empty:
-                ledger.remember(head)
-                ledger.subscriptions.publish(
-                    head.log.branch.id, head, part.entries, asyncio.get_running_loop()
-                )
+                _publish(ledger, head, part.entries)
             if on_written:
                 on_written(written[-1])
 
-    writes = [part.write for part in parts if not part.is_empty]
+    writes = [each.write for part in parts for each in (part, *part.shared.values()) if not each.is_empty]
     if not writes:
         publish()
         return written
     with span("commit", partial(_span_attributes, parts[0])) as current:
-        appended, writing = ledger.appender.append(writes, began), ledger.subscriptions.writing
+        appended, writing = ledger.appender.append(writes, began, assumed), ledger.subscriptions.writing
         for write in writes:
             writing[write.branch.id] = write.after + len(write.records)
         try:
@@ -227,6 +266,11 @@ async def _append(
         if not written:
             current.set(lambda: {"stateline.commit.lost_race": True})
     return written
+
+
+def _publish(ledger: Ledger, head: Head, entries: Sequence[Entry]) -> None:
+    ledger.remember(head)
+    ledger.subscriptions.publish(head.log.branch.id, head, entries, asyncio.get_running_loop())
 
 
 def _span_attributes(part: Prepared) -> Attributes:

@@ -151,6 +151,7 @@ class Client:
 
     def check_version(self, t: Transition) -> None:
         require_version(t.tx.head, self.job.expect)
+        t.tx.expect = self.job.expect
 
     def span(self) -> contextlib.AbstractContextManager[Span]:
         return spans.turn_span(self.spec.name, self.spec.model, self.job.ref.session, self.job.ref.name)

@@ -108,7 +108,14 @@ class _Delivery:
             entries = await self._ledger.readers.run(head.log.entries, turn.version - 1, entry.version)
             events.append((Event.TURN_END, TurnEndEvent(*where, state, assemble(turn.id, entries, state))))
         for number, (kind, event) in enumerate(events):
-            for listener in await self._spec.handlers.concerned(self._of(kind), head, entry):
+            # A change of shared memory is heard once. A handler of its path hears it in its scope's order,
+            # and any other in the commit of the session that made it.
+            listeners = [each for each in self._of(kind) if each.path or "session" not in entry.note]
+            for listener in await self._spec.handlers.concerned(
+                listeners, head, entry.version, entry.changes
+            ):
+                if "shared" in head.doc:  # Load the shared values now, or the handler would block the loop.
+                    await self._ledger.readers.run(self._ledger.versions.memory, head)
                 # The nonce tells this commit from one that had its version before a restore or a failover.
                 key = digest(branch.id, entry.version, entry.nonce, number, listener.path)
                 yield listener, replace(event, key=f"{entry.version}-{key}")

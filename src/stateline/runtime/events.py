@@ -80,9 +80,11 @@ class ErrorEvent(SessionEvent):
 
 
 def events_of(entry: Entry, state: State[Any]) -> Iterator[tuple[Event, SessionEvent]]:
-    where = state.session_id, state.branch
+    """For a commit of shared memory, `session_id` is that of the session that made it, or else empty."""
+    where = state.session_id or entry.note.get("session", ""), entry.note.get("branch", state.branch)
     if entry.version == 1:
-        yield Event.INIT, InitEvent(*where, state)
+        if state.session_id:
+            yield Event.INIT, InitEvent(*where, state)
         return
     commit = entry.commit()
     if commit.changes or commit.messages:

@@ -12,6 +12,7 @@ from stateline.log.ledger import Ledger
 from stateline.runtime.events import ErrorEvent, Event, SessionEvent, events_of
 from stateline.sessions import history
 from stateline.sessions.state import snapshot
+from stateline.state.changes import Change
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.limits import check_id
 from stateline.state.shape import Shape
@@ -114,16 +115,22 @@ class Handlers:
         for entry in entries:
             for event, payload in events_of(entry, state):
                 if listeners := self._by_event.get(event):
-                    await self.fire(event, payload, await self.concerned(listeners, head, entry))
+                    await self.fire(
+                        event,
+                        payload,
+                        await self.concerned(listeners, head, entry.version, entry.all_changes),
+                    )
 
-    async def concerned(self, listeners: Sequence[Listener], head: Head, entry: Entry) -> list[Listener]:
+    async def concerned(
+        self, listeners: Sequence[Listener], head: Head, version: int, changes: Sequence[Change]
+    ) -> list[Listener]:
         """Leave out the listeners whose path this commit did not change."""
         found = []
         for listener in listeners:
-            changed = listener.path is None or history.changes_path(entry, listener.path)
+            changed = listener.path is None or history.changes_path(changes, listener.path)
             if changed is None and listener.path:
                 versions, readers = self._ledger.versions, self._ledger.readers
-                changed = await readers.run(history.differs_at, head, entry.version, listener.path, versions)
+                changed = await readers.run(history.differs_at, head, version, listener.path, versions)
             if changed:
                 found.append(listener)
         return found

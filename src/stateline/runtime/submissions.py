@@ -43,6 +43,7 @@ class Submission(NamedTuple):
     initial: object
     """The memory to create the session with, if it is new."""
     session_type: str
+    may_create: bool = True
 
 
 class Busy(Exception):
@@ -69,7 +70,7 @@ async def send(client: Client, submission: Submission, policy: Policy | None) ->
         return admission.admit(t, input, policy or "queue", worker)
 
     new = partial(ledger.new_session, ref.session, ref.owner, ledger.ttl)
-    return await client.submit(opening, new if ref.name == "main" else None)
+    return await client.submit(opening, new if ref.name == "main" and submission.may_create else None)
 
 
 def _as_answer(t: Transition, spec: Spec, input: Input) -> Input:
@@ -101,9 +102,12 @@ def _create_session(tx: Transaction, submission: Submission) -> Input:
     except StateValidationError:
         if not input.update.memory:
             raise
-        # A required field may come with the first input.
-        tx.create(patched(memory, input.update.memory, MEMORY, schema.shape), submission.session_type)
-        input = replace(input, update=replace(input.update, memory=None))
+        # A required field may come with the first input. A shared one is never required.
+        shared = {name for names in schema.shared.values() for name in names}
+        later = {key: value for key, value in input.update.memory.items() if schema.shape.name(key) in shared}
+        own = {key: value for key, value in input.update.memory.items() if key not in later}
+        tx.create(patched(memory, own, MEMORY, schema.shape), submission.session_type)
+        input = replace(input, update=replace(input.update, memory=later or None))
     tx.seal()
     return input
 

@@ -120,6 +120,7 @@ class Commit(BaseModel):
     note: Object
     usage: dict[str, int] | None
     model: str | None
+    session_id: str | None
 
 
 class TurnSummary(BaseModel):

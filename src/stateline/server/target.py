@@ -13,8 +13,8 @@ from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import Log
 from stateline.server.access import Caller
-from stateline.sessions.history import VersionConflictError
 from stateline.sessions.session import Guarded, Session
+from stateline.state.errors import VersionConflictError
 from stateline.stores import Query, Row
 from stateline.turns.work import Work
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from stateline.log.commit import Entry
 from stateline.log.head import Head
-from stateline.log.ledger import Ledger, new_branch_id
+from stateline.log.ledger import Ledger
 from stateline.log.prepare import encode
 from stateline.log.reader import Log, not_found
+from stateline.log.scopes import new_branch_id
 from stateline.sessions import check
 from stateline.sessions.archive import Outcome
 from stateline.sessions.sessions import Sessions

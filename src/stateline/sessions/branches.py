@@ -4,9 +4,10 @@ from itertools import filterfalse
 
 from stateline.log import writer
 from stateline.log.head import Head
-from stateline.log.ledger import Ledger, Ref, new_branch_id
+from stateline.log.ledger import Ledger, Ref
 from stateline.log.migrations import is_blank
 from stateline.log.reader import Log, not_found
+from stateline.log.scopes import new_branch_id
 from stateline.log.transaction import Transaction
 from stateline.sessions.history import started_calls
 from stateline.sessions.merging import merge

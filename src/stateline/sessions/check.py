@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from stateline.log.commit import Doc, Entry, unpack
 from stateline.log.reader import PAGE
+from stateline.log.scopes import HIDDEN
 from stateline.state.changes import apply
 from stateline.state.messages import Role
 from stateline.state.values import Json, dotted, same
@@ -95,6 +96,11 @@ class _Timer(TypedDict):
     every: NotRequired[Annotated[float, Field(strict=True, gt=0, lt=1e10)]]
 
 
+class _Seen(TypedDict):
+    version: Count
+    defaults: dict[str, Any]
+
+
 class _Doc(TypedDict):
     memory: Any
     schema: _Stamp
@@ -105,6 +111,7 @@ class _Doc(TypedDict):
     queue: dict[str, dict[str, Any]]
     turn: NotRequired[_Turn]
     timers: NotRequired[dict[str, _Timer]]
+    shared: NotRequired[dict[Literal["owner", "app"], _Seen]]
     merged: NotRequired[dict[str, Count]]
     gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
 
@@ -202,7 +209,7 @@ def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[F
 def _ancestry(row: Row, by_id: Mapping[int, Row], checked: Container[object]) -> Iterator[tuple[int, str]]:
     branch = row.branch
     if branch.parent is None:
-        if branch.name != "main" or branch.base:
+        if (branch.name != "main" and not branch.name.startswith(HIDDEN)) or branch.base:
             yield branch.base, "it is a fork with no parent"
     elif not (parent := by_id.get(branch.parent)):
         yield branch.base, "its parent is missing"

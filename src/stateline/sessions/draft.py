@@ -27,7 +27,7 @@ class Draft(Generic[M]):
     """Mutate `memory`, then `save()`. Edits are final values, so reducers do not run on them."""
 
     def __init__(self, ledger: Ledger, head: Head, author: str = "api") -> None:
-        self._ledger, self._schema, self._author = ledger, ledger.versions.schema, author
+        self._ledger, self._schema, self._author = ledger, ledger.versions.of(head.log.branch).schema, author
         self._ref, self._base = Ref.to(ledger, head.log.branch), ledger.versions.memory(head)
         self.memory: M = ledger.versions.load(head)
 

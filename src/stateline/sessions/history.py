@@ -6,20 +6,17 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from stateline.log import scopes
 from stateline.log.commit import Commit, Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
 from stateline.log.migrations import Versions
 from stateline.log.reader import PAGE, Log
 from stateline.state.changes import Change, apply, diff
-from stateline.state.errors import ConflictError
+from stateline.state.errors import VersionConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
 from stateline.turns.records import Running
-
-
-class VersionConflictError(ConflictError):
-    """The branch is not at the version that was expected."""
 
 
 @dataclass
@@ -132,6 +129,16 @@ def blame(head: Head, paths: Sequence[str]) -> dict[str, Commit]:
 
 def last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
     """The last change of each dotted path of the memory. It reads back only as far as it must."""
+    found, own = dict[str, LastChange](), list(paths)
+    for scope in scopes.of_head(head).values():
+        fields = scope.doc.get("memory", ())
+        found |= _last_changes(scope, [path for path in own if path.partition(".")[0] in fields])
+        own = [path for path in own if path not in found]
+    found |= _last_changes(head, own)
+    return {path: found[path] for path in paths if path in found}
+
+
+def _last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
     found: dict[str, tuple[Entry, Json]] = {}
     index, upto = _PathIndex(paths), head.version
     while upto and not all(path in found for path in paths):
@@ -148,19 +155,25 @@ def last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
     return {p: LastChange(public[found[p][0].version], found[p][1]) for p in paths if p in found}
 
 
-def changes_path(entry: Entry, path: str) -> bool | None:
-    """Whether a commit changed a dotted path of the memory, or None if that takes `differs_at` to tell."""
-    if not _PathIndex([path]).touched_by(entry.changes):
+def changes_path(changes: Sequence[Change], path: str) -> bool | None:
+    """Whether these changes alter a dotted path of the memory, or None if that takes `differs_at` to tell."""
+    if not _PathIndex([path]).touched_by(changes):
         return False
-    places = (p[1:] for _, p, _ in entry.changes if p[0] == "memory" and entry.author != "migration")
-    inside = (dotted(p) for p in places if all(isinstance(key, str) for key in p))
+    if any(
+        place[0] == "schema" or (place[0] == "shared" and place[-1] != "version") for _, place, _ in changes
+    ):
+        return None  # A migration may have only moved the value.
+    places = (place[1:] for _, place, _ in changes if place[0] == "memory")
+    inside = (dotted(place) for place in places if all(isinstance(key, str) for key in place))
     return any(f"{place}.".startswith(f"{path}.") for place in inside) or None
 
 
 def differs_at(head: Head, version: int, path: str, versions: Versions) -> bool:
     """Whether a path has another value at that version than at the one before. This reads the log."""
     heads = head.at(version - 1), head.at(version)
-    memories = (versions.memory(h) if versions.behind(h.doc) else h.doc["memory"] for h in heads)
+    memories = (
+        versions.memory(h) if versions.behind(h.doc) or "shared" in h.doc else h.doc["memory"] for h in heads
+    )
     return not same(*(resolve(memory, path) for memory in memories))
 
 

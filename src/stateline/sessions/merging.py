@@ -30,6 +30,7 @@ def merge(tx: Transaction, source: Head) -> None:
     """Carry over what the source's memory has that this branch has not seen, or raise `ConflictError`."""
     ours, theirs, name = _clock(tx.head), _clock(source), source.log.branch.name
     base, new = _Bases(tx.head.log, tx.versions).memory(_meet(ours, theirs)), tx.versions.memory(source)
+    base, new = base if base == _UNKNOWN else tx.with_shared(base), tx.with_shared(new)
     if same(base, new):
         return
     tx.require_schema()

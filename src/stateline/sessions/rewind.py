@@ -30,7 +30,7 @@ def rewind(t: Transition, version: int) -> None:
     if tx.versions.foreign(tx.doc) or tx.versions.foreign(then.doc):
         tx.doc.update(memory=then.doc["memory"], schema=then.doc["schema"])
     else:
-        tx.set_memory(tx.versions.memory(then))
+        tx.set_memory(tx.with_shared(tx.versions.memory(then)))
     # A call stays open only if it was open then and still is, so no spent approval comes back.
     was_open = Work(then.doc).calls
     if denied := [key for key in t.waiting if key not in was_open]:

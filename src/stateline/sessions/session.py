@@ -12,16 +12,17 @@ from stateline.log.config import switched, tool_names
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.reader import Log
+from stateline.log.scopes import ReadVersion
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
 from stateline.log.writer import Intent
-from stateline.sessions import branches, history, merging
+from stateline.sessions import branches, history, merging, owners
 from stateline.sessions.draft import Draft, replacement
 from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
 from stateline.sessions.timers import Span, scheduled
-from stateline.state.errors import ConflictError, StateValidationError
+from stateline.state.errors import ConflictError, SharedConflictError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.messages import MessageLike
 from stateline.state.values import new_id
@@ -146,6 +147,11 @@ class Session(Generic[M]):
         await self._write(remove, author)
         return found
 
+    async def claim(self, owner: str, *, author: str = "api") -> State[M]:
+        """Give a session that has no owner this one. What it has in `PerOwner` fields joins the owner's."""
+        await owners.claim(self.ref, check_id(owner, "owner"), check_id(author, "author"))
+        return snapshot(await self.ref.head(), self._ledger.versions)
+
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
         """The commits, oldest first."""
         row = await self.ref.row()
@@ -250,12 +256,19 @@ class Session(Generic[M]):
             if first := tx.repeats(key, digest):
                 return first.version
             require_version(tx.head, expect)
-            tx.author = author
+            tx.author, tx.expect = author, expect
             change(tx)
             return None
 
         known = writer.likely(self.ref) if quick and expect is None else None
-        head, _, first_version = await writer.write(self.ref, intent, known=known)
+        try:
+            head, _, first_version = await writer.write(self.ref, intent, known=known)
+        except SharedConflictError:
+            # A bare number says only what that version saw. Make a version that sees the newer shared values,
+            # or the caller's next try would be refused again.
+            if not isinstance(expect, ReadVersion):
+                await writer.write(self.ref, lambda tx: tx.note.update(caught_up=True))
+            raise
         if first_version:
             head = await self._ledger.readers.run(head.at, first_version)
         return snapshot(head, self._ledger.versions)

@@ -10,12 +10,13 @@ from typing import Any, Generic, Self, TypeVar, get_args
 
 from stateline.log import writer
 from stateline.log.ledger import Ledger, Ref
-from stateline.log.migrations import Versions
+from stateline.log.sharing import SessionVersions
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update, initial_memory
-from stateline.sessions import pruning
+from stateline.sessions import owners, pruning
 from stateline.sessions.deliveries import Deliveries
 from stateline.sessions.session import Messages, Session
+from stateline.sessions.shared import SharedMemory
 from stateline.sessions.state import M
 from stateline.state.errors import (
     DamageError,
@@ -26,6 +27,7 @@ from stateline.state.errors import (
 )
 from stateline.state.limits import check_count, check_id, seconds
 from stateline.state.schema import Migration, Schema
+from stateline.state.scopes import PerApp, PerOwner
 from stateline.state.values import new_id
 from stateline.stores import Query, Row, StoreLike, open_store
 from stateline.stores.base import Status
@@ -76,7 +78,7 @@ class Sessions(Generic[M]):
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self.name, self.store = check_id(name, "name"), open_store(store)
-        versions = Versions(schema, migrations)
+        versions = SessionVersions(schema, migrations)
         cache_bytes = check_count(cache_bytes, "cache_bytes")
         self.ledger = Ledger(self.store, name, versions, OpenWorkRules(), cache_bytes)
 
@@ -101,6 +103,14 @@ class Sessions(Generic[M]):
     def open(self, id: str, branch: str = "main") -> Session[M]:
         """A handle, without I/O."""
         return Session(self.ledger, id, branch)
+
+    def owner(self, name: str) -> SharedMemory:
+        """A handle on that owner's `PerOwner` fields, without I/O."""
+        return SharedMemory(self.ledger, PerOwner, check_id(name, "owner"))
+
+    def app(self) -> SharedMemory:
+        """A handle on the `PerApp` fields, without I/O."""
+        return SharedMemory(self.ledger, PerApp)
 
     async def list(
         self,
@@ -162,6 +172,10 @@ class Sessions(Generic[M]):
         while not await self.ledger.erase(rows := await self.ledger.rows(query)):
             pass  # The session was written to after its rows were read.
         return bool(rows)
+
+    async def forget(self, owner: str) -> int:
+        """Erase an owner's sessions and shared memory, and return the number of sessions."""
+        return await owners.forget(self.ledger, check_id(owner, "owner"))
 
     async def prune(self) -> int:
         """Erase the sessions that have expired, unless they have work left. Returns how many."""

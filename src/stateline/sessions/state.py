@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+from stateline.log import scopes
 from stateline.log.config import Config
 from stateline.log.head import Head
 from stateline.log.migrations import Versions
@@ -84,12 +85,13 @@ def _as_released(call: Pending) -> dict[str, Any]:
 
 def snapshot(head: Head, versions: Versions) -> State[Any]:
     branch, work = head.log.branch, Work(head.doc)
+    kind = scopes.kind_of(branch)
     state: State[Any] = object.__new__(State)
     vars(state).update(
         _source=(head, versions),
-        session_id=branch.session,
-        branch=branch.name,
-        version=head.version,
+        session_id="" if kind else branch.session,
+        branch=kind or branch.name,
+        version=scopes.version_of(head),
         owner=branch.owner,
         session_type=head.doc["type"],
         goto=work.goto,

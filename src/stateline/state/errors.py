@@ -61,6 +61,14 @@ class ConflictError(StatelineError):
         super().__init__(text)
 
 
+class VersionConflictError(ConflictError):
+    """The branch is not at the version that was expected."""
+
+
+class SharedConflictError(VersionConflictError):
+    """The write changes a shared value that has changed since the expected version."""
+
+
 class SessionBusyError(StatelineError):
     """Another turn holds the session."""
 

@@ -180,3 +180,15 @@ def _add_difference(base: Json, edit: Json, head: Json, shape: Shape, path: Path
     if base is not None and base is not MISSING:
         difference -= _number(base, path, shape)
     return plain(_number(head, path, shape) + difference, path)
+
+
+def filled(current: Json, given: Json, default: Json, shape: Shape) -> Json:
+    """Take from `given` each value that is unset in `current`, which means equal to its default."""
+    if same(current, default):
+        return given
+    if shape.reducer or not (
+        shape.fields and all(isinstance(each, dict) for each in (current, given, default))
+    ):
+        return current
+    known = current.keys() & given.keys() & default.keys()
+    return current | {key: filled(current[key], given[key], default[key], shape.child(key)) for key in known}

@@ -15,7 +15,7 @@ from stateline.state.errors import Problem, SchemaError, StatelineError, StateVa
 from stateline.state.parts import ANY, WHOLE, Analysis, Part, pruned
 from stateline.state.reducers import Add, Append, Replace
 from stateline.state.shape import FREE, Shape
-from stateline.state.values import Json, Path, copy, dotted, dump, dumps_as, plain, same
+from stateline.state.values import MISSING, Json, Path, copy, dotted, dump, dumps_as, plain, same
 
 _CALLED = ("model_validate_json", "model_dump", "model_copy", "__copy__")
 
@@ -35,6 +35,8 @@ class Schema:
     shape: Shape = FREE
     declared = False
     parts: Part = WHOLE
+    shared: Mapping[str, Sequence[str]] = {}
+    """The names of the shared fields, by the kind of their scope."""
     runs_user_code = True
     """Whether a change of the memory may call a validator or a reducer of the user's, which could block."""
 
@@ -116,6 +118,7 @@ class ModelSchema(Schema):
         for path, shape in shapes:
             shape.check_reducer(path)
             shape.check_aliases(path)
+        self.shared = _shared_fields(model, shapes)
         # "forbid" overrides every nested model, so it cannot be used where one of them allows extras.
         self._allows_extras = any(shape.allows_extras for _, shape in shapes)
         self._drops_keys = self._allows_extras or any(shape.has_custom_init for _, shape in shapes)
@@ -213,6 +216,29 @@ class ModelSchema(Schema):
                 return stored
         unstable = [dotted(change.path) for change in diff(before, stored, MEMORY)]
         raise SchemaError(f"{', '.join(unstable[:5])} changes each time it is validated. {advice}")
+
+
+def _shared_fields(model: type[BaseModel], shapes: Sequence[tuple[Path, Shape]]) -> dict[str, list[str]]:
+    shared: dict[str, list[str]] = {}
+    for path, shape in shapes:
+        if not shape.scopes:
+            continue
+        if len(path) != 2:
+            raise SchemaError(f"{dotted(path)} cannot be shared. Mark a field of {model.__name__} itself.")
+        if len(shape.scopes) > 1:
+            raise SchemaError(f"{dotted(path)} is either PerOwner or PerApp, not both.")
+        if shape.default(path) is MISSING:
+            raise SchemaError(
+                f"{dotted(path)} is shared, so it needs a default that depends on no other field."
+            )
+        shared.setdefault(min(shape.scopes), []).append(str(path[1]))
+    validators = model.__pydantic_decorators__
+    if shared and (rule := next(iter(validators.model_validators | validators.root_validators), None)):
+        raise SchemaError(
+            f"{model.__name__} has shared fields and the model validator {rule}, which another session could"
+            " break. Move the rule, with the fields that it reads, to a nested model."
+        )
+    return shared
 
 
 def _first_errors(error: ValidationError, count: int = 100) -> list[ErrorDetails]:

@@ -20,6 +20,7 @@ from typing_extensions import get_type_hints, is_typeddict
 from stateline.state.errors import SchemaError
 from stateline.state.limits import DEPTH
 from stateline.state.reducers import Add, Append, Reducer
+from stateline.state.scopes import Scope
 from stateline.state.values import DELETE, MISSING, Json, Path, dotted, plain
 
 _NUMBERS = (int, float, decimal.Decimal, fractions.Fraction, datetime.timedelta)
@@ -48,6 +49,7 @@ class Shape:
         if len(reducers) > 1 or any(item is Reducer or inspect.isroutine(item) for item in metadata):
             raise SchemaError("takes one reducer: Append, Add, Replace or Reducer(fn)")
         self.reducer = reducers[0] if reducers else None
+        self.scopes = {item.kind for item in metadata if isinstance(item, Scope)}
         self._default, self._config = default, config or ConfigDict()
         self.bytes_mode = self._config.get("val_json_bytes", "utf8")
         self.aliases: dict[str, str] = {}

@@ -5,13 +5,14 @@ import re
 
 from stateline.state.errors import StoreError
 from stateline.stores.backlog import Backlog, Lag
-from stateline.stores.base import Branch, Lease, Query, Record, Row, Store, Write
+from stateline.stores.base import Branch, Claimable, Lease, Query, Record, Row, Store, Write
 from stateline.stores.postgres import PostgresStore
 from stateline.stores.sqlite import SQLiteStore
 
 __all__ = [
     "Backlog",
     "Branch",
+    "Claimable",
     "Lag",
     "Lease",
     "PostgresStore",

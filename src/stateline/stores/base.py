@@ -13,7 +13,7 @@ Status = Literal["idle", "running", "waiting"]
 
 
 class Branch(NamedTuple):
-    """The fields of a branch that never change."""
+    """The fields of a branch that never change, except that one with no owner may be given one."""
 
     id: int
     """The id is random and never reused, so that no cache mistakes a new session for an erased one."""
@@ -150,3 +150,22 @@ class Store(Protocol):
 
     def close(self) -> None:
         """Close the connections. A later call opens them again."""
+
+
+@runtime_checkable
+class Claimable(Protocol):
+    """What a store must offer besides, for `Session.claim`."""
+
+    def set_owner(self, branch: int, owner: str) -> None:
+        """Durably give the branch this owner, unless it has one already."""
+
+
+def name_of(branch: Branch) -> tuple[str, str, str]:
+    return branch.namespace, branch.session, branch.name
+
+
+def rows_named(store: Store, names: Sequence[tuple[str, str, str]]) -> dict[tuple[str, str, str], Row]:
+    """Read several branches' rows in order, or in one query if the store has a method for that."""
+    at_once = getattr(store, "rows_named", None)
+    rows = at_once(names) if at_once else (store.row(*name) for name in names)
+    return {name_of(row.branch): row for row in rows if row}

@@ -55,15 +55,34 @@ INDEXES = (
 
 
 class SQLStore(ABC):
-    """The read methods of a `Store`, built on a subclass's `_query`."""
+    """The methods of a `Store` that take one statement, and are the same in both databases."""
 
     @abstractmethod
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
         """Run one statement and return its rows."""
 
+    @abstractmethod
+    def _change(self, sql: str, args: Sequence[object]) -> list[Any]:
+        """Run one statement that writes, durably, and return its rows."""
+
+    def set_owner(self, branch: int, owner: str) -> None:
+        """Implements `Claimable`."""
+        self._change(
+            "UPDATE {s}branches SET owner = ? WHERE id = ? AND owner IS NULL RETURNING 1", (owner, branch)
+        )
+
     def row(self, namespace: str, session: str, name: str) -> Row | None:
         found = self._query(_ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
         return _row(found[0]) if found else None
+
+    def rows_named(self, names: Sequence[tuple[str, str, str]]) -> list[Row]:
+        """Like `row` for several branches. Up to four are read as they stood at one moment."""
+        one, found = _ROWS + "namespace = ? AND session = ? AND name = ?", []
+        for some in (names[start : start + 4] for start in range(0, len(names), 4)):
+            found += self._query(
+                " UNION ALL ".join([one] * len(some)), [part for name in some for part in name]
+            )
+        return [*map(_row, found)]
 
     def rows(self, query: Query) -> list[Row]:
         sql = _ROWS + (_DUE if query.due else "namespace = ?")

@@ -70,7 +70,7 @@ class PostgresStore(SQLStore):
 
     @property
     def backlog(self) -> SQLBacklog:
-        return SQLBacklog(self._query, self._query, self._upgrade, "SELECT {s}stateline_follow(?, ?)")
+        return SQLBacklog(self._query, self._change, self._upgrade, "SELECT {s}stateline_follow(?, ?)")
 
     def append(self, writes: Sequence[Write]) -> bool:
         text = json.dumps([_encode_write(write) for write in writes], ensure_ascii=False)
@@ -113,6 +113,9 @@ class PostgresStore(SQLStore):
     def close(self) -> None:
         self._notifier.close()
         self._pool.close()
+
+    def _change(self, sql: str, args: Sequence[object]) -> list[Any]:
+        return self._query(sql, args)
 
     def _upgrade(self) -> None:
         self._pool.run(

@@ -1,0 +1,99 @@
+"""A handle on shared memory: an owner's, or the app's."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from stateline.log import scopes, writer
+from stateline.log.commit import Commit
+from stateline.log.head import Head
+from stateline.log.ledger import Ledger, Ref
+from stateline.log.update import Patch
+from stateline.sessions.draft import Draft
+from stateline.sessions.session import Session
+from stateline.sessions.state import State, snapshot
+from stateline.state.errors import SchemaError
+from stateline.state.limits import check_count
+from stateline.state.scopes import Scope
+from stateline.threads import POLL_SECONDS
+
+
+class SharedMemory:
+    """Its memory has only the fields of its scope, and its methods are those of `Session`.
+
+    Until its first write it is at version 1, with the defaults, and nothing is stored.
+    """
+
+    def __init__(self, ledger: Ledger, scope: Scope, owner: str | None = None) -> None:
+        self._ledger, self._scope, self.owner = ledger, scope, owner
+        branch = self._unstored().log.branch
+        self._log: Session[Any] = Session(ledger, scope.kind)
+        self._log.ref = self.ref = Ref(ledger, branch.session, branch.name)
+
+    def __repr__(self) -> str:
+        return f"SharedMemory({self._scope!r}" + (f", {self.owner!r})" if self.owner else ")")
+
+    async def get(self, *, at: int | None = None) -> State[Any]:
+        if await self._exists():
+            return await self._log.get(at=at)
+        head, versions = self._unstored(), self._ledger.versions
+        blank = {"config": {}, "metadata": {}, "calls": {}, "queue": {}, "type": "text"}
+        doc = blank | {"memory": versions.memory(head), "schema": versions.stamp}
+        return replace(snapshot(replace(head, version=1, doc=doc).at(at), versions))
+
+    async def update(
+        self, *, memory: Patch, expect: int | None = None, key: str | None = None, author: str = "api"
+    ) -> State[Any]:
+        return await (await self._stored()).update(memory=memory, expect=expect, key=key, author=author)
+
+    async def set(
+        self,
+        value: Any | Mapping[str, Any] | Callable[[Any], Any],
+        *,
+        expect: int | None = None,
+        author: str = "api",
+    ) -> State[Any]:
+        return await (await self._stored()).set(value, expect=expect, author=author)
+
+    async def draft(self, *, author: str = "api") -> Draft[Any]:
+        return await (await self._stored()).draft(author=author)
+
+    @contextlib.asynccontextmanager
+    async def edit(self, *, author: str = "api") -> AsyncIterator[Any]:
+        async with (await self._stored()).edit(author=author) as memory:
+            yield memory
+
+    async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
+        if await self._exists():
+            async for commit in self._log.history(after=after):
+                yield commit
+
+    async def blame(self, path: str, *, at: int | None = None) -> Commit | None:
+        return await self._log.blame(path, at=at) if await self._exists() else None
+
+    async def watch(self, *, after: int | None = None) -> AsyncIterator[Commit]:
+        after = None if after is None else check_count(after, "after")
+        while not await self._exists():
+            after = 1 if after is None else after
+            await asyncio.sleep(4 * POLL_SECONDS)
+        commits: Any = self._log.watch(after=after)
+        async with contextlib.aclosing(commits):
+            async for commit in commits:
+                yield commit
+
+    def _unstored(self) -> Head:
+        return scopes.unstored(self._ledger.store, self._ledger.namespace, self._scope.kind, self.owner)
+
+    async def _exists(self) -> bool:
+        return await self._ledger.readers.run(self.ref.find_row) is not None
+
+    async def _stored(self) -> Session[Any]:
+        if self._scope.kind not in self._ledger.versions.schema.shared:
+            raise SchemaError(
+                f"To write shared memory, open the sessions with a schema that has {self._scope!r} fields."
+            )
+        if not await self._exists():
+            await writer.write(self.ref, lambda tx: None, new=self._unstored)
+        return self._log

@@ -1,0 +1,45 @@
+"""The marks of shared fields, as in `Annotated[Profile, PerOwner]`, and the model of just those fields."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, create_model, field_serializer, field_validator
+
+
+@dataclass(frozen=True, repr=False)
+class Scope:
+    kind: str
+
+    def __repr__(self) -> str:
+        return f"Per{self.kind.title()}"
+
+
+PerOwner = Scope("owner")
+"""The field has one value for all sessions of an owner."""
+PerApp = Scope("app")
+"""The field has one value for all sessions of the namespace."""
+
+KINDS = (PerOwner.kind, PerApp.kind)
+
+
+def part_of(model: type[BaseModel], names: Collection[str], kind: str) -> type[BaseModel]:
+    """A model that has only these fields, with their validators and serialisers."""
+    declared, methods = model.__pydantic_decorators__, dict[str, Any]()
+    for name, validator in declared.field_validators.items():
+        if fields := [field for field in validator.info.fields if field in names or field == "*"]:
+            methods[name] = field_validator(*fields, mode=validator.info.mode)(staticmethod(validator.func))
+    for name, serializer in declared.field_serializers.items():
+        if fields := [field for field in serializer.info.fields if field in names or field == "*"]:
+            options: dict[str, Any] = {
+                key: getattr(serializer.info, key) for key in ("mode", "return_type", "when_used")
+            }
+            declare: Any = field_serializer(*fields, **options)
+            methods[name] = declare(serializer.func)
+    infos: dict[str, Any] = {
+        name: (info.annotation, info) for name, info in model.model_fields.items() if name in names
+    }
+    title = f"{model.__name__}Per{kind.title()}"
+    return create_model(
+        title, __config__=model.model_config, __module__=model.__module__, __validators__=methods, **infos
+    )
