@@ -19,9 +19,14 @@ from stateline import (
     ToolFinished,
     ToolStarted,
 )
+from stateline.server import create_app
 from stateline.testing import FunctionModel, ScriptedModel
 from tests.durability.audit import audit
-from tests.fleet.site import Gate, idle, queued
+from tests.fleet.site import Gate, idle, queued, stop
+from tests.server.conftest import client_of
+from tests.server.shop import asking
+from tests.server.test_ag_ui_waits import Page, Painter
+from tests.support.serving import serving
 
 
 async def test_turns_keys_owners_branches_and_validation(site):
@@ -189,3 +194,19 @@ async def test_erasing_a_session_releases_its_caller(site):
         await run
     site.worker()
     assert await (await site.workflow("s")).result() is None
+
+
+async def test_a_worker_offers_a_pages_tools_and_goes_on_with_its_result(site):
+    options = {"store": site.store, "name": site.name}
+    async with (
+        asking(model=Painter(), **options) as worker,
+        asking(model=ScriptedModel([]), **options) as agent,
+    ):
+        working = site.worker(worker)
+        async with serving(create_app(await site.caller(agent))) as url, client_of(url) as http:
+            page = Page(http)
+            assert (await page.say("paint:red").outcome())["pendingToolCallIds"] == ["call_0"]
+            await page.result("call_0", "red").outcome()
+        await stop(working)
+    assert [message["content"] for message in [*page.messages.values()][-2:]] == ["red", "All done now."]
+    assert ["paint" in offered for offered in worker.model.offered] == [True, True]

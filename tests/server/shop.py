@@ -3,11 +3,11 @@
 import asyncio
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, model_validator
 
-from stateline import Add, Agent, Append, Context, ModelError, tool
+from stateline import Add, Agent, Append, Context, ModelError, Wait, tool
 from stateline.testing import FunctionModel, ToolCall
 
 SECRET = "hush-4711"
@@ -69,6 +69,25 @@ def private() -> str:
     return "private"
 
 
+@tool(answer=Literal["window", "aisle"])
+def seat(text: str) -> Wait:
+    """Ask the user, and then staff, about a seat. `/seat staff` asks only staff."""
+    return Wait(f"Is {SECRET} allowed there?") if text == "staff" else Wait("Which seat?", from_user=True)
+
+
+@seat.answered
+def choose(answer: str, text: str) -> str | Wait:
+    return Wait(f"Is {SECRET} sure?") if (text, answer) == ("twice", "aisle") else f"seat {answer}"
+
+
+@tool(answer=int)
+async def quote(ctx: Context[Memory], text: str) -> Wait:
+    """Call a service that answers by a webhook. It runs for as long as `wait` would."""
+    Path(f"{text}.id").write_text(ctx.call_id)
+    await wait(ctx, text)
+    return Wait()
+
+
 def respond(request):
     last = request.messages[-1] if request.messages else None
     if last is None or last.role == "tool":
@@ -86,6 +105,10 @@ def respond(request):
 def make(**options):
     defaults = {"model": FunctionModel(respond), "tools": [add, refund, wait, browse, private]}
     return Agent(Memory, **defaults | options)
+
+
+def asking(**options):
+    return make(tools=[add, refund, seat, quote], **options)
 
 
 agent = make()

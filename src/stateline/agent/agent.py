@@ -44,6 +44,7 @@ from stateline.threads import call, each_limited
 from stateline.tools.context import as_cdp
 from stateline.tools.tool import Tool, as_tool
 from stateline.turns.admission import Input
+from stateline.turns.records import ClientTool
 from stateline.turns.steps import Rules
 from stateline.turns.waits import Decision
 from stateline.turns.work import OpenWorkRules
@@ -69,6 +70,8 @@ class Wiring:
     dispatch: Dispatch | None = None
     precondition: Precondition | None = None
     """The server sets this on a copy of the agent, for one request that has `If-Match`."""
+    client_tools: Mapping[str, ClientTool] | None = None
+    """The server sets this on a copy too, for one run whose client has tools of its own."""
     original: "Agent[Any] | None" = None
     """The agent that such a copy was made from."""
 
@@ -410,7 +413,8 @@ def client(
         check_owner(owner),
         pinned,
     )
-    job = Job(ref, agent.deps if deps is None else deps, as_output(output), channel, as_cdp(cdp_url), expect)
+    deps = agent.deps if deps is None else deps
+    job = Job(ref, deps, as_output(output), channel, as_cdp(cdp_url), expect, agent.wiring.client_tools)
     if agent.wiring.dispatch:
         if job.deps is not agent.deps:
             text = "cannot travel to a worker. Give the Agent its `deps`, which may be a function"

@@ -132,6 +132,9 @@ class _Execution:
             if not tool.idempotent:
                 await finish(asyncio.ensure_future(self._answer(ToolOutput(Result("unknown", ""), _UNKNOWN))))
             raise
+        if output.question:
+            text = f"The tool asked a question, which a request cannot answer: {output.question.text}"
+            output = ToolOutput(Result("unanswered", text), text)
         return await finish(asyncio.ensure_future(self._answer_or_keep(output)))
 
     async def _answer_or_keep(self, output: ToolOutput) -> ToolResponse:

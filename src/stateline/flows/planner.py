@@ -60,7 +60,7 @@ class FlowPlanner(ChatPlanner):
         if not turn.route:
             return _Route()
         # The model is not offered a tool node's tool, with which it could bypass the flow's conditions.
-        free_tools = rules.tools.keys() - self.graph.node_tools
+        free_tools = (rules.tools.keys() - self.graph.node_tools).union(rules.client_tools(work))
         if turn.route == "aside" or not (node and position):
             return AskModel(tools=free_tools)
         if position.phase == "ran":

@@ -46,8 +46,10 @@ class ModelStep:
             for name in config.get("disabled_tools") or ():
                 if name not in tools:
                     _warn_if_misspelt(name, tuple(tools))
-            names = tools if asked.tools is None else asked.tools
-            offered = [tool.spec for name, tool in tools.items() if name in names and allows(config, name)]
+            specs = [tool.spec for tool in tools.values()]
+            specs += (ToolSpec(name, **it) for name, it in self._spec.rules.client_tools(turn.work).items())
+            names = asked.tools
+            offered = [s for s in specs if (names is None or s.name in names) and allows(config, s.name)]
             return await self._request(prompt, offered, (output and output.schema) or None)
 
         answer = await self._ask(build, check, stream=True)

@@ -12,6 +12,7 @@ from stateline.runtime.handlers import Handlers
 from stateline.runtime.stream import Channel
 from stateline.sessions.state import CDP, State
 from stateline.tools.tool import Tool
+from stateline.turns.records import ClientTool
 from stateline.turns.steps import Rules
 
 Dispatch = Callable[[str, str], Awaitable[None]]
@@ -59,7 +60,7 @@ class Spec(NamedTuple):
 
 
 class Job(NamedTuple):
-    """What a caller brings to a turn. None of it is stored, except the schema of `output`."""
+    """What a caller brings to a turn. None of it is stored, except `client_tools` and `output`'s schema."""
 
     ref: Ref
     deps: Any = None
@@ -68,3 +69,4 @@ class Job(NamedTuple):
     cdp: CDP | None = None
     expect: int | None = None
     """The version at which the branch must be when the caller's first commit is made."""
+    client_tools: Mapping[str, ClientTool] | None = None

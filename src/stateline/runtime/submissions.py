@@ -67,10 +67,15 @@ async def send(client: Client, submission: Submission, policy: Policy | None) ->
         if not policy and admission.is_busy(t, worker):
             raise Busy(snapshot(t.tx.head, ledger.versions))
         input = _as_answer(t, client.spec, input) if t.doc["calls"] else input
-        return admission.admit(t, input, policy or "queue", worker)
+        return admission.admit(t, _with_client_tools(input, client), policy or "queue", worker)
 
     new = partial(ledger.new_session, ref.session, ref.owner, ledger.ttl)
     return await client.submit(opening, new if ref.name == "main" and submission.may_create else None)
+
+
+def _with_client_tools(input: Input, client: Client) -> Input:
+    tools = client.job.client_tools
+    return replace(input, purpose=replace(input.purpose, client_tools=tools)) if tools else input
 
 
 def _as_answer(t: Transition, spec: Spec, input: Input) -> Input:
@@ -88,7 +93,7 @@ def _as_answer(t: Transition, spec: Spec, input: Input) -> Input:
     if answer is MISSING or waits.obstacle_to(t, spec.rules, call):
         calls.abandon(t, key, "the user's next message was not an answer to it")
         return input
-    decision = Decision(wait_id(key, call.questions), True, "user", answer=_checked_answer(answer, type))
+    decision = Decision(wait_id(key, call.questions), True, "user", answer=checked_answer(answer, type))
     waits.decide(t, spec.rules, decision, input.id)
     return replace(input, purpose=replace(input.purpose, decided=key, was_asked=True))
 
@@ -123,7 +128,7 @@ async def decide(client: Client, decision: Decision) -> Turn[Any]:
         call, arguments, made = waits.awaited(t, decision), None, decision
         tool = client.spec.tool(call.tool)
         if decision.answer:
-            made = replace(decision, answer=_checked_answer(decision.answer[0], answer_type(call, tool)))
+            made = replace(decision, answer=checked_answer(decision.answer[0], answer_type(call, tool)))
         elif decision.approved:  # Check even the model's own arguments. A deploy may have changed the tool.
             arguments = checked_arguments(
                 call.arguments if decision.arguments is None else decision.arguments, tool
@@ -131,7 +136,8 @@ async def decide(client: Client, decision: Decision) -> Turn[Any]:
         waits.decide(t, client.spec.rules, made, id, None if decision.arguments is None else arguments)
         # No model asked for an executor's call, so none is told of its result.
         purpose = Purpose(decided=key, was_asked=bool(call.questions), calls_only=bool(call.request))
-        return admission.admit(t, Input(id, author=author, purpose=purpose), "queue", worker)
+        input = _with_client_tools(Input(id, author=author, purpose=purpose), client)
+        return admission.admit(t, input, "queue", worker)
 
     await client.expire_waits()
     if decision.answer and (early := await _answer_early(client, decision)):
@@ -157,7 +163,7 @@ async def _answer_early(client: Client, decision: Decision) -> Turn[Any] | None:
         tool = client.spec.tool(call.tool)
         assert tool and tool.answer_type and decision.answer
         waits.keep_early_answer(
-            t, replace(decision, answer=_checked_answer(decision.answer[0], tool.answer_type))
+            t, replace(decision, answer=checked_answer(decision.answer[0], tool.answer_type))
         )
         return Ticket(t.running.id, t.running.version - 1)
 
@@ -176,7 +182,7 @@ async def _answer_early(client: Client, decision: Decision) -> Turn[Any] | None:
     return await client.submit(lambda *_: ticket)
 
 
-def _checked_answer(given: Json, type: AnswerType) -> list[Json]:
+def checked_answer(given: Json, type: AnswerType) -> list[Json]:
     """The answer as it is stored. It is validated again for the tool, so it is kept as it was given."""
     limits.check_size(len(to_json(given)), limits.SETTINGS_BYTES, "answer")
     type.load(given)

@@ -13,7 +13,7 @@ from stateline.tools.attempt import attempt, without_url
 from stateline.tools.context import CallContext, resolve_deps
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool
-from stateline.tools.waiting import AnswerType
+from stateline.tools.waiting import AnswerType, Reply
 from stateline.turns.outcomes import ApprovalChecked, CallRefused, ToolReturned
 from stateline.turns.records import Asking, Call, wait_id
 from stateline.turns.results import ToolOutput
@@ -31,14 +31,16 @@ class ToolSteps:
         """Validate the calls' arguments and keep them for the run. Return what is wrong, by key."""
         problems = {}
         for key, call in calls.items():
-            if key not in self._arguments and (tool := self._turn.spec.tool(call.tool)):
-                try:
+            try:
+                if key not in self._arguments and (tool := self._turn.spec.tool(call.tool)):
                     if tool.parsing_may_block:
                         self._arguments[key] = await call_user(tool.parse, call.arguments)
                     else:
                         self._arguments[key] = tool.parse(call.arguments)
-                except ArgumentError as error:
-                    problems[key] = str(error)
+                elif call.tool in self._turn.spec.rules.client_tools(self._turn.work):
+                    read_object(call.arguments)  # A client's schema is not run, as a pattern may never end.
+            except ArgumentError as error:
+                problems[key] = str(error)
         return problems
 
     async def check_approval(self, key: str) -> Outcome:
@@ -66,6 +68,10 @@ class ToolSteps:
             answer = [await call_user(answer_type(call, tool).load, *call.answer)] if call.answer else []
         except StateValidationError as error:
             return CallRefused(key, f"Error: the answer no longer fits the tool. {error.redacted}")
+        if call.relayed:
+            if not tool.relay:
+                return CallRefused(key, "Error: the tool has changed since it asked its question.")
+            answer = [Reply(call.relayed, answer)]
         ctx = await self._context(key, call) if tool.takes_context else None
         if self._turn.job.channel and key not in self.started:
             self._turn.emit(ToolStarted(key, tool.name, read_object(call.arguments)))

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from stateline.server.paths import MemoryPaths
 from stateline.server.view import OPERATOR_VIEW, UserView, View
 from stateline.state.values import Json, dotted
+from stateline.turns.records import Asking, Call
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,15 @@ class Caller:
     def may_see(self, path: str) -> bool:
         return self.is_operator or self.policy.view.visible.covers_dotted(path)
 
-    def may_decide(self, tool: str | None) -> bool:
+    def may_approve(self, tool: str | None) -> bool:
         return self.is_operator or tool in self.policy.approvable
+
+    def may_answer(self, call: Call | None) -> bool:
+        """`approvable` does not count here, since the tool's question may be for staff or for a webhook."""
+        return self.is_operator or (isinstance(call, Asking) and (call.from_user or call.from_client))
+
+    def may_decide(self, call: Call) -> bool:
+        return self.may_answer(call) if isinstance(call, Asking) else self.may_approve(call.tool)
 
     def check_cdp(self, url: str | None) -> None:
         self.require(not url or _has_allowed_host(url, self.policy.cdp_hosts), "name that CDP host")

@@ -23,7 +23,7 @@ from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply
-from stateline.server.routes import reading, tools, turns, writing
+from stateline.server.routes import deliveries, reading, timers, tools, turns, writing
 from stateline.server.tasks import DRAIN_SECONDS, TaskManager
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions
@@ -75,7 +75,7 @@ def create_app(
         Service(agent.sessions, agent, tasks, check_count(max_body_bytes, "max_body_bytes")),
         Authenticator(agent.token, authorize, policy, _hosts(hosts, "hosts"), origins),
     )
-    for routes in (writing, turns, tools):
+    for routes in (writing, turns, tools, timers, deliveries):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
     # These routes accept any query parameter, because webhooks and chat front ends add their own.
     app.include_router(turns.triggers)

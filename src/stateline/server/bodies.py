@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, AwareDatetime, BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
 from stateline.state.messages import RemoveMessage
@@ -108,6 +108,32 @@ class Approve(Body):
 class Deny(Body):
     reason: str | None = None
     by: str | None = None
+
+
+class Answer(Body):
+    answer: Any
+    by: str | None = None
+
+
+class Schedule(Authored):
+    name: str
+    body: Any = None
+    after: float | None = None
+    at: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    every: float | None = None
+    id: str | None = None
+    unless_input: bool = False
+
+
+class Retry(Body):
+    session_id: str | None = None
+    branch: str = "main"
+
+
+class Skip(Body):
+    session_id: str
+    branch: str = "main"
+    version: int | None = None
 
 
 def _aliased(*names: str, **options: Any) -> Any:

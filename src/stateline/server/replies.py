@@ -58,6 +58,7 @@ class Pending(BaseModel):
     question: str | None
     answer_schema: Object | None
     from_user: bool
+    from_client: bool
 
 
 class Timer(BaseModel):
@@ -67,6 +68,34 @@ class Timer(BaseModel):
     at: datetime
     every: float | None
     unless_input: bool
+
+
+class Scheduled(BaseModel):
+    id: str
+
+
+class Delivery(BaseModel):
+    name: str
+    session_id: str
+    branch: str
+    version: int
+    behind: int
+    running: bool
+    attempts: int
+    error: str | None
+
+
+class Deliveries(BaseModel):
+    names: list[str]
+    items: list[Delivery]
+
+
+class Retried(BaseModel):
+    retried: int
+
+
+class Skipped(BaseModel):
+    skipped: int
 
 
 class TurnState(BaseModel):

@@ -16,6 +16,8 @@ from stateline.server.access import Caller
 from stateline.sessions.session import Guarded, Session
 from stateline.state.errors import VersionConflictError
 from stateline.stores import Query, Row
+from stateline.turns.records import Asking, key_of, wait_id
+from stateline.turns.waits import answer_key
 from stateline.turns.work import Work
 
 STALE = "The session has changed since that ETag. Read it again."
@@ -30,6 +32,13 @@ def stale_as_412(if_match: str | int | None) -> Iterator[None]:
         if if_match is None:
             raise
         raise HTTPException(412, STALE) from error
+
+
+def rewired(agent: Agent[Any], **wiring: Any) -> Agent[Any]:
+    """A copy of the agent for one request."""
+    copied = copy.copy(agent)
+    copied.wiring = replace(agent.wiring, original=agent, **wiring)
+    return copied
 
 
 @dataclass(frozen=True)
@@ -48,13 +57,10 @@ class Target:
 
     def guarded_agent(self, agent: Agent[Any], if_match: str | None) -> Agent[Any]:
         """Return an agent whose next call checks `If-Match` in the same transaction as its first commit."""
-        if (version := self.expected(if_match)) is None:
-            return agent
-        guarded = copy.copy(agent)
-        guarded.wiring = replace(
-            agent.wiring, precondition=Precondition(self.row.branch, version), original=agent
+        version = self.expected(if_match)
+        return (
+            agent if version is None else rewired(agent, precondition=Precondition(self.row.branch, version))
         )
-        return guarded
 
     async def commits(self, after: int, upto: int) -> list[Commit]:
         def read() -> list[Commit]:
@@ -76,6 +82,21 @@ class Target:
                 return call.tool
             found = head.locate([call_id]).get(call_id)
             return found[1].name if found else None
+
+        return await self.session.ref.read(read)
+
+    async def question(self, id: str) -> Asking | None:
+        """Return the question that has this id. It may have ended, since a request may be a repeat."""
+
+        def read(head: Head) -> Asking | None:
+            key = key_of(id)
+            if answered := head.log.keyed(answer_key(id), head.version):
+                head = head.at(answered.version - 1)
+            elif key not in Work(head.doc).calls and (closed := head.log.first_edit(key, head.version)):
+                head = head.at(max(closed - 1, 1))
+            call = Work(head.doc).calls.get(key)
+            is_asked = call and call.questions and wait_id(key, call.questions) == id
+            return Asking.from_json(call.to_json()) if call and is_asked else None
 
         return await self.session.ref.read(read)
 

@@ -89,6 +89,8 @@ class UserView(View):
         return None
 
     def pending(self, call: Pending) -> Json:
+        if not (call.from_user or call.from_client):
+            call = replace(call, question=None, answer_schema=None)
         return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()
 
     def result(self, tool: str | None, text: str, *, failed: bool = True) -> str:

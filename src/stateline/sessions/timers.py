@@ -45,7 +45,8 @@ def scheduled(
     elif not 0 < (time := at.timestamp()) < _LATEST:
         raise StateValidationError.at("at", "must be between the years 1970 and 5000")
     timer = Scheduled(trigger=trigger, at=time, every=period, unless_input=unless_input)
-    return new_id() if id is None else limits.check_id(id, "id"), timer
+    limits.check_addressable(id := new_id() if id is None else limits.check_id(id, "id"), "id")
+    return id, timer
 
 
 def fire_due(t: Transition) -> None:

@@ -45,10 +45,10 @@ async def attempt(
     given = returned if isinstance(returned, ToolResult) else ToolResult(returned)
     question = None
     if isinstance(given.result, Wait):
-        if not tool.answer_type:
+        if not (tool.answer_type or tool.relay):
             text = f"The tool {tool.name!r} returned a Wait, so it needs a type in @tool(answer=…)."
             return _failure("error", text, SchemaError(text))
-        question = None if given.error is not None else given.result.as_question(tool.answer_type)
+        question = None if given.error is not None else given.result.as_question(tool.answer_schema)
         given = replace(given, result=None)
     text = _fitted(result_text(given.result))
     output = ToolOutput(

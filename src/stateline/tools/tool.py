@@ -21,14 +21,14 @@ from stateline.state.messages import MessageLike
 from stateline.state.values import clean_text
 from stateline.tools.parameters import SchemaParameters, SignatureParameters, read_object
 from stateline.tools.signature import Signature, is_unbound_method, read_docstring, unwrap
-from stateline.tools.waiting import AnswerType, OnAnswer
+from stateline.tools.waiting import AnswerType, OnAnswer, Reply
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 F = TypeVar("F", bound=Callable[..., Any])
 Approval = bool | Callable[[Any, dict[str, Any]], bool | Awaitable[bool]]
 
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,8 @@ class Tool(Generic[P, R]):
     _checker: SignatureParameters | SchemaParameters = field(repr=False)
     answer_type: AnswerType | None = field(default=None, repr=False)
     """The type of the answer, if the tool may wait for one."""
+    relay: Callable[[Mapping[str, Any], Reply], Awaitable[Any]] | None = field(default=None, repr=False)
+    """Takes the arguments and a reply, if the tool may return a `Relayed` question."""
     if TYPE_CHECKING:
         _on_answer: OnAnswer | None = field(init=False)
         parsing_may_block: bool = field(init=False)
@@ -67,7 +69,7 @@ class Tool(Generic[P, R]):
 
     @property
     def acts_on_answer(self) -> bool:
-        return self._on_answer is not None
+        return bool(self._on_answer or self.relay)
 
     def answered(self, fn: F) -> F:
         """Decorates the function that runs once the answer has come. What it returns is the call's result."""
@@ -107,6 +109,8 @@ class Tool(Generic[P, R]):
 
     async def resume(self, ctx: object, kwargs: Mapping[str, Any], answer: Any) -> Any:
         """Like `run`, for the `answered` function."""
+        if self.relay:
+            return await self.relay(kwargs, answer)
         assert self._on_answer
         args, keywords = self._on_answer.signature.arrange(ctx, self._on_answer.keywords(answer, kwargs))
         return await threads.call(self._on_answer.fn, *args, **keywords)
@@ -226,7 +230,7 @@ def as_tool(value: Callable[..., Any]) -> Tool:
 
 
 def _check_options(name: object, description: object, approval: object) -> None:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not isinstance(name, str) or not NAME.fullmatch(name):
         raise SchemaError("providers take a name of 1 to 64 ASCII letters, digits, _ or -. Pass `name=`.")
     if not isinstance(description, str | None):
         raise SchemaError(f"`description` must be text, not {type(description).__name__}.")

@@ -2,11 +2,11 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from inspect import Parameter
-from typing import Any
+from typing import Any, NamedTuple
 
 from stateline.state import limits
 from stateline.state.errors import Problem, SchemaError, StateValidationError
@@ -40,11 +40,32 @@ class Wait:
         if self.schema is not None:
             AnswerType.described(plain(self.schema, ("schema",)))
 
-    def as_question(self, declared: "AnswerType") -> Question:
+    def as_question(self, declared: Mapping[str, Any] | None) -> Question:
         own = self.schema is not None
-        schema = plain(self.schema if own else declared.schema, ("schema",))
+        schema = plain(self.schema if own else declared, ("schema",))
         timeout = limits.seconds(self.timeout, "timeout")
         return Question(clean_text(self.question), schema, own, bool(self.from_user), timeout)
+
+
+@dataclass(frozen=True)
+class Relayed(Wait):
+    """Another system's question, with its schema. The tool's `relay` gets the answer, and also a refusal.
+
+    Such a tool declares no `answer`. Nobody can answer before the question is stored, so a call whose worker
+    dies is closed as unknown, like that of any tool.
+    """
+
+    state: Json = None
+    """What `relay` needs to go on. It is stored with the question, and shown to no one."""
+
+    def as_question(self, declared: Mapping[str, Any] | None) -> Question:
+        return super().as_question(declared)._replace(relayed=self.state)
+
+
+class Reply(NamedTuple):
+    state: Json
+    answer: Sequence[Json]
+    """The answer in a list, which is empty if the question was declined."""
 
 
 @dataclass(frozen=True)

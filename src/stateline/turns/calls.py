@@ -18,6 +18,9 @@ from stateline.turns.work import Transition, Work
 MAX_ATTEMPTS = 3
 """An idempotent call that keeps killing its worker is given up after this many runs."""
 
+_CLIENT_RESULT = Question("", {}, own_schema=True, timeout=24 * 3600)
+"""What a call of a client's tool waits for. It expires, since a page that was closed never answers."""
+
 
 def new_calls(message: Message) -> Iterator[tuple[str, New]]:
     """The calls that an assistant message makes, each with its key."""
@@ -65,6 +68,9 @@ def advance(t: Transition, rules: Rules, checked: Mapping[str, bool] = {}) -> No
         if call.answer and not tool.acts_on_answer:
             close(t, key, Result("ok", _as_text(call.answer[0])))
             continue
+        if call.from_client:
+            ask(t, key, _CLIENT_RESULT)
+            continue
         rule = isinstance(call, New) and tool.approval
         must_wait = checked.get(key) if callable(rule) else bool(rule)
         if must_wait:
@@ -94,6 +100,7 @@ def ask(t: Transition, key: str, question: Question) -> None:
         schema=question.schema,
         own_schema=question.own_schema,
         from_user=question.from_user,
+        relayed=question.relayed,
         said=False,
         expires=question.timeout and t.tx.now + question.timeout,
     )
@@ -111,7 +118,7 @@ def refusal(work: Work, rules: Rules, key: str, call: Call) -> str | None:
     if text := call.denial or rules.planner.refusal(work, key, call):
         return text
     if not rules.tool_of(call):
-        offered = [name for name in rules.tools if allows(work.config, name)]
+        offered = [name for name in (*rules.tools, *rules.client_tools(work)) if allows(work.config, name)]
         hint = suggest(call.tool, offered)
         return f"Error: unknown tool {call.tool!r:.100}{hint}. Tools: {', '.join(offered) or 'none'}."
     if not allows(work.config, call.tool):

@@ -32,10 +32,10 @@ class ModelReplied(Outcome):
             rules.planner.answered(t, self.asked)
 
     def _open_calls(self, t: Transition, rules: Rules, message: Message) -> None:
-        offered = rules.tools if self.asked.tools is None else self.asked.tools
+        offered, client_tools = self.asked.tools, rules.client_tools(t)
         for key, call in calls.new_calls(message):
-            denial = None
-            if call.tool in rules.tools and call.tool not in offered:
+            call, denial = replace(call, from_client=True) if call.tool in client_tools else call, None
+            if offered is not None and rules.tool_of(call) and call.tool not in offered:
                 denial = f"Error: the tool {call.tool!r} is not offered at this step. It was not run."
             elif message.interrupted and not call.arguments.strip():  # It must not run on its defaults.
                 denial = "Error: the reply was cut off before this call's arguments. It was not run."

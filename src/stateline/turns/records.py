@@ -106,6 +106,10 @@ class Call(Record):
     """An answer that came while the tool was still running, before it had asked."""
     unsaved: str | None = None
     """Why a change that the tool made along with a question was dropped."""
+    from_client: bool = False
+    """Its tool is one that the turn's client declared. Nothing runs here, and the answer is its result."""
+    relayed: Json = None
+    """If its question is another system's, what the tool needs to pass the answer or a refusal back."""
 
     def to_json(self) -> dict[str, Json]:
         return super().to_json() | {"state": self.STATE}
@@ -208,6 +212,13 @@ class Restart(Record):
     position: Position = _stored("flow", MISSING, Position)
 
 
+class ClientTool(TypedDict):
+    """A tool that a client, such as a web page, runs itself."""
+
+    description: str
+    parameters: Mapping[str, Json]
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Purpose(Record):
     """What a turn is for, besides answering its messages. All of it can be set while the turn is queued."""
@@ -226,6 +237,8 @@ class Purpose(Record):
     """The answer's JSON Schema as text, so that a worker that resumes the turn requests the same type."""
     wants_text: bool = False
     """The caller passed `output=str`, which has no schema."""
+    client_tools: Mapping[str, ClientTool] | None = None
+    """The tools that the caller declared for this turn, by name."""
     stop: StopReason | None = None
     """Set to ask the turn's worker to end it."""
     superseded: bool = False

@@ -27,6 +27,7 @@ class Question(NamedTuple):
     own_schema: bool = False
     from_user: bool = False
     timeout: float | None = None
+    relayed: Json = None
 
 
 class ToolOutput(NamedTuple):

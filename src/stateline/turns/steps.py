@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
-from stateline.turns.records import NO_PURPOSE, Call, Purpose, StopReason
+from stateline.turns.records import NO_PURPOSE, Call, ClientTool, Purpose, StopReason
 from stateline.turns.work import Transition, Work
 
 
@@ -89,6 +89,13 @@ class ToolRules(Protocol):
     def acts_on_answer(self) -> bool: ...
 
 
+class _RunByClient:
+    """The `ToolRules` of every tool that a client declared."""
+
+    takes_context = idempotent = approval = acts_on_answer = False
+    approval_ttl = answer_schema = None
+
+
 class Planner(Protocol):
     """Chooses a turn's next step whenever no call is open. There is one for chat, and one for flows."""
 
@@ -121,7 +128,14 @@ class Rules:
     max_tokens: int | None = None
 
     def tool_of(self, call: Call) -> ToolRules | None:
+        if call.from_client:
+            return _RunByClient()
         return self.tools.get(call.tool) or (self.requestable.get(call.tool) if call.request else None)
+
+    def client_tools(self, work: Work) -> dict[str, ClientTool]:
+        """The tools that the running turn's client declared. None can stand in for one of the agent's."""
+        declared = work.doc["turn"].get("client_tools", {}).items()
+        return {n: tool for n, tool in declared if n not in self.tools and n not in self.requestable}
 
 
 @dataclass(frozen=True)

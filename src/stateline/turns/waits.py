@@ -37,10 +37,15 @@ class Decision:
         return fields | {"answer": self.answer[0]} if self.answer else fields
 
 
+def answer_key(id: str) -> str:
+    """The idempotency key of the commit that answers or declines a question."""
+    return f"\0answered:{id}"
+
+
 def repeated(t: Transition, decision: Decision) -> Entry | None:
     """Return the commit that made this same decision, if there is one."""
     # A call may be approved and then answered, so each has a key. A caller's own has no control character.
-    answered, key = f"\0answered:{decision.call}", f"\0decision:{decision.call}"
+    answered, key = answer_key(decision.call), f"\0decision:{decision.call}"
     is_asking = isinstance(t.calls.get(key_of(decision.call)), Asking)
     if decision.answer or (not decision.approved and (is_asking or t.tx.has_used(answered))):
         key = answered
@@ -87,14 +92,20 @@ def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments
     call = awaited(t, decision)
     ready = replace(Ready.from_json(call.to_json()), turn=turn, asked_in=call.turn, answer=decision.answer)
     if not decision.approved:
-        denial = "The tool's question was declined." if call.questions else "The call was denied and not run."
-        ready = replace(ready, denial=f"{denial} Reason: {decision.reason}" if decision.reason else denial)
+        if not call.relayed or obstacle_to(t, rules, call):  # Otherwise the tool passes the refusal on.
+            ready = replace(ready, denial=_denial(call, decision.reason))
     elif obstacle := obstacle_to(t, rules, call):
         raise ConflictError(f"The call {decision.call!r} cannot run: {obstacle}. It still awaits a decision.")
     elif arguments is not None:
         ready = replace(ready, arguments=to_json(arguments).decode(), edited=True)
     t.put_call(key_of(decision.call), ready)
     t.tx.note["decision"] = decision.to_json()
+
+
+def _denial(call: Call, reason: str | None) -> str:
+    text = "The tool's question was declined." if call.questions else "The call was denied and not run."
+    text = "Error: the call failed in the client, or was declined." if call.from_client else text
+    return f"{text} Reason: {reason}" if reason else text
 
 
 def put_to_user(work: Work) -> tuple[str, Asking] | None:

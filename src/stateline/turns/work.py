@@ -51,6 +51,8 @@ class Pending:
     """The JSON Schema of the answer."""
     from_user: bool = False
     """The question is for the user, who may answer it with their next message."""
+    from_client: bool = False
+    """This is a call of a front-end tool. The client runs it, and answers with its result."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"expires": self.expires and self.expires.isoformat()}
@@ -166,7 +168,8 @@ class Work:
     @property
     def steering(self) -> list[str]:
         """The queued input that is to join the running turn. Only plain input can."""
-        return [id for id, queued in self.doc["queue"].items() if queued.get("steer") and not queued["about"]]
+        steering = ((id, queued) for id, queued in self.doc["queue"].items() if queued.get("steer"))
+        return [id for id, queued in steering if queued["about"].keys() <= {"client_tools"}]
 
     @property
     def next_up(self) -> str | None:
@@ -199,7 +202,8 @@ def _pending(key: str, call: Waiting, session_id: str, branch: str) -> Pending:
     expires = datetime.fromtimestamp(call.expires, UTC) if call.expires else None
     about = wait_id(key, call.questions), call.tool, readable_arguments(call.arguments), session_id, branch
     if isinstance(call, Asking):
-        return Pending(*about, expires, "answer", call.question, copy(call.schema), call.from_user)
+        asked = call.question, copy(call.schema), call.from_user, call.from_client
+        return Pending(*about, expires, "answer", *asked)
     return Pending(*about, expires)
 
 

@@ -1,7 +1,5 @@
-"""Extracts what is new from a client's request: messages, answers to interrupts, and state edits."""
+"""Extracts what is new from a client's request: messages, decisions on waiting calls, and state edits."""
 
-import math
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,15 +7,20 @@ from ag_ui import core as ag
 
 from stateline.log.head import Head
 from stateline.runtime.model_calls import may_be_reply_of
+from stateline.runtime.spec import Spec
+from stateline.runtime.submissions import checked_answer
+from stateline.runtime.tool_steps import answer_type
 from stateline.server.access import Caller, Policy
+from stateline.server.ag_ui import tools
 from stateline.server.ag_ui.edits import Edits, SeenState, possible_bases
 from stateline.sessions.session import Session
 from stateline.state.changes import apply
 from stateline.state.errors import StateValidationError
 from stateline.state.javascript import restored
 from stateline.state.messages import Message, as_message
-from stateline.state.values import Json, Path, dotted, same
-from stateline.turns.waits import Decision
+from stateline.state.values import Json, Path, dotted, plain, same
+from stateline.turns.records import Asking, Waiting, wait_id
+from stateline.turns.waits import Decision, has_expired
 from stateline.turns.work import Work
 
 VERSION_KEY = "statelineVersion"
@@ -77,20 +80,41 @@ def _synced_at(head: Head, request: ag.RunAgentInput) -> int:
     return max([0, *versions, *head.log.last_edits(whole, head.version).values()])
 
 
-def decisions(head: Head, caller: Caller, entries: Sequence[ag.ResumeEntry]) -> Iterator[Decision]:
+def decisions(head: Head, spec: Spec, caller: Caller, request: ag.RunAgentInput) -> Iterator[Decision]:
     """Yield the client's decisions. Skip any for a call that has expired or was decided elsewhere."""
-    pending = Work(head.doc).waiting
-    for index, entry in enumerate(entries):
-        if not (call := pending.pop(entry.interrupt_id, None)) or (call.expires or math.inf) <= time.time():
-            continue
-        caller.require(caller.may_decide(call.tool), "decide that call")
-        said = entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}
-        approved = entry.status == "resolved" and said.get("approved")
-        if not isinstance(approved, bool):
-            raise StateValidationError.at(f"resume.{index}.payload.approved", "must be true or false")
-        arguments = said.get("arguments")
-        caller.require(arguments is None, "change a call's arguments")
-        yield Decision(entry.interrupt_id, approved, caller.author(), arguments, said.get("reason"))
+    waiting, now = Work(head.doc).waiting.items(), spec.ledger.clock.now()
+    pending = {wait_id(key, call.questions): call for key, call in waiting if not has_expired(call, now)}
+    for decision in tools.results(head, request.messages, caller.author()):
+        if call := pending.pop(decision.call, None):
+            yield _checked(decision, call, spec)
+    for index, entry in enumerate(request.resume or ()):
+        if call := pending.pop(entry.interrupt_id, None):
+            caller.require(caller.may_decide(call), "decide that call")
+            read = _answer if isinstance(call, Asking) else _approval
+            yield _checked(read(entry, caller, ("resume", index, "payload")), call, spec)
+
+
+def _checked(decision: Decision, call: Waiting, spec: Spec) -> Decision:
+    if decision.answer:
+        checked_answer(decision.answer[0], answer_type(call, spec.tool(call.tool)))
+    return decision
+
+
+def _answer(entry: ag.ResumeEntry, caller: Caller, path: Path) -> Decision:
+    answer = [plain(entry.payload, path)] if entry.status == "resolved" else None
+    return Decision(entry.interrupt_id, bool(answer), caller.author(), answer=answer)
+
+
+def _approval(entry: ag.ResumeEntry, caller: Caller, path: Path) -> Decision:
+    said = plain(entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}, path)
+    approved = entry.status == "resolved" and said.get("approved")
+    if not isinstance(approved, bool):
+        raise StateValidationError.at(dotted((*path, "approved")), "must be true or false")
+    arguments = said.get("arguments")
+    caller.require(arguments is None, "change a call's arguments")
+    if approved:
+        return Decision(entry.interrupt_id, True, caller.author(), arguments)
+    return Decision(entry.interrupt_id, False, caller.author(), reason=said.get("reason"))
 
 
 def _from_ag_ui(message: ag.UserMessage, path: Path) -> Message:

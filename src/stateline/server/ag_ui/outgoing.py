@@ -13,15 +13,17 @@ from stateline.log.head import Head
 from stateline.log.reader import PAGE
 from stateline.runtime.turn import TextDelta, Turn
 from stateline.server.access import Caller
+from stateline.server.ag_ui.call_ids import CallIds
 from stateline.server.ag_ui.incoming import VERSION_KEY
 from stateline.server.target import Target
 from stateline.server.view import UserView
 from stateline.sessions.history import json_patch
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.values import Json
-from stateline.turns.work import Work
+from stateline.turns.records import key_of, reply_of
+from stateline.turns.work import Pending, Work
 
-_ANSWER = {
+_APPROVAL = {
     "type": "object",
     "properties": {
         "approved": {"type": "boolean"},
@@ -43,6 +45,7 @@ class ClientSync:
         """The ids of the messages that were stored when the run began."""
         self._stored: set[str] = set()
         self._streamed: set[str] = set()
+        self._call_ids = CallIds()
         self._open_text: str | None = None
         self._needs_snapshot = False
         """Whether the transcript has changed in a way that only a snapshot can express."""
@@ -120,6 +123,7 @@ class ClientSync:
         if known or isinstance(message, RemoveMessage) or message.role == "user":
             self._needs_snapshot = True
             return
+        message = self._call_ids.renamed(message)
         if message.role == "tool":
             call = message.tool_call_id or ""
             yield ag.ToolCallResultEvent(message_id=id, tool_call_id=call, content=message.text, role="tool")
@@ -134,10 +138,28 @@ class ClientSync:
             yield ag.ToolCallEndEvent(tool_call_id=made.id)
 
     def _snapshot(self, messages: Sequence[Message]) -> ag.BaseEvent:
-        shown = [_to_ag_ui(message) for message in messages]
+        self._call_ids = CallIds()
+        shown = [_to_ag_ui(self._call_ids.renamed(message)) for message in messages]
         if shown:
             shown[-1].metadata = {VERSION_KEY: self.version}
         return ag.MessagesSnapshotEvent(messages=shown)
+
+    def outcome(
+        self, head: Head, caller: Caller
+    ) -> ag.RunFinishedInterruptOutcome | ag.RunFinishedSuccessOutcome | None:
+        """Say what the run leaves to the client: interrupts to answer, or else front-end tools to run."""
+        work, interrupts, to_run = Work(head.doc), [], []
+        for pending in work.pending(head.log.branch.session, head.log.branch.name):
+            call = work.calls[key := key_of(pending.id)]
+            id = self._call_ids.by_key.get(key, call.provider_id)
+            if call.from_client:
+                # A page that was reloaded may have run an earlier run's call already.
+                to_run += [] if reply_of(key) in self._initial else [id]
+            elif caller.may_decide(call):  # A client blocks until it has answered each interrupt.
+                interrupts.append(_interrupt(pending, id))
+        if interrupts:
+            return ag.RunFinishedInterruptOutcome(interrupts=interrupts)
+        return ag.RunFinishedSuccessOutcome(pending_tool_call_ids=to_run) if to_run else None
 
 
 def _to_ag_ui(message: Message) -> ag.Message:
@@ -165,18 +187,14 @@ def _source(url: str) -> ag.DataSource | ag.UrlSource:
     return ag.DataSource(mime_type=kind, value=data) if inline else ag.UrlSource(value=url)
 
 
-def interrupts(head: Head, caller: Caller) -> list[ag.Interrupt]:
-    """List only the calls that the caller may decide, since a client blocks until it has answered each."""
-    work = Work(head.doc)
-    return [
-        ag.Interrupt(
-            id=call.id,
-            reason="tool_call",
-            message=f"Approve the call of {call.tool}?",
-            tool_call_id=work.calls[call.id].provider_id,
-            response_schema=_ANSWER,
-            expires_at=call.expires.isoformat() if call.expires else None,
-        )
-        for call in work.pending(head.log.branch.session, head.log.branch.name)
-        if caller.may_decide(call.tool)
-    ]
+def _interrupt(call: Pending, tool_call_id: str) -> ag.Interrupt:
+    asks = call.kind == "answer"
+    return ag.Interrupt(
+        id=call.id,
+        reason="input_required" if asks else "tool_call",
+        message=call.question
+        or (f"{call.tool} awaits an answer." if asks else f"Approve the call of {call.tool}?"),
+        tool_call_id=tool_call_id,
+        response_schema=call.answer_schema if asks else _APPROVAL,
+        expires_at=call.expires.isoformat() if call.expires else None,
+    )

@@ -3,26 +3,30 @@
 import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Body, Response
 
-from stateline.agent.agent import Agent
+from stateline.agent.agent import Agent, client, spec_of
 from stateline.log.head import Head
 from stateline.log.update import digest
+from stateline.runtime import submissions
+from stateline.runtime.stream import Channel, streamed
+from stateline.runtime.turn import Turn
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
-from stateline.server.ag_ui import incoming
+from stateline.server.ag_ui import incoming, tools
 from stateline.server.ag_ui.edits import Edits, SeenState
-from stateline.server.ag_ui.outgoing import ClientSync, interrupts
+from stateline.server.ag_ui.outgoing import ClientSync
 from stateline.server.bodies import Object
 from stateline.server.deps import AgentDep, CallerDep, ServiceDep
 from stateline.server.problems import problem, validate_body
 from stateline.server.routes.writing import create
 from stateline.server.sse import EventStream, escape_line_breaks
-from stateline.server.target import Target
+from stateline.server.target import Target, rewired
 from stateline.server.tasks import stopped_error
 from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_id
@@ -51,11 +55,13 @@ class Run:
         """Validate the request and save its edits before streaming, so that a refusal has an HTTP status."""
         if not isinstance(request.state, dict | None):
             raise StateValidationError.at("state", "must be an object")
+        if declared := tools.declared(request.tools or ()):
+            agent = rewired(agent, client_tools=declared)
         target = await _find_or_create(agent, caller, request)
 
         def read(head: Head) -> "Run":
             messages = incoming.new_messages(head, request)
-            decisions = list(incoming.decisions(head, caller, request.resume or ()))
+            decisions = list(incoming.decisions(head, spec_of(agent), caller, request))
             unanswered = bool(request.messages) and request.messages[-1].role != "assistant"
             retries = unanswered and bool(Work(head.doc).failed)
             return cls(agent, caller, request, target, messages, decisions, retries)
@@ -82,31 +88,31 @@ class Run:
                 yield event
             yield run_error(error, self.caller)
             return
-        asked = interrupts(head, self.caller)
         yield ag.RunFinishedEvent(
             thread_id=thread,
             run_id=run,
             result={"status": Work(head.doc).status, incoming.VERSION_KEY: head.version},
-            outcome=ag.RunFinishedInterruptOutcome(interrupts=asked) if asked else None,
+            outcome=sync.outcome(head, self.caller),
         )
 
     async def _work(self) -> AsyncGenerator[object, None]:
-        agent, id, owner = self.agent, self.target.session.id, self.caller.owner
-        for each in self.decisions:
-            if each.approved:
-                yield await agent.approve(id, each.call, arguments=each.arguments, by=each.by, owner=owner)
-            else:
-                yield await agent.deny(id, each.call, reason=each.reason, by=each.by, owner=owner)
-        source: AsyncGenerator[object, None]
+        sources: list[AsyncGenerator[object, None]]
+        sources = [streamed(partial(self._decide, decision)) for decision in self.decisions]
         if self.messages:
             # With a key, a request that is resent while the first is still queued makes no second turn.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
-            source = agent.stream(self.messages, session_id=id, owner=owner, key=key)
+            id, owner = self.target.session.id, self.caller.owner
+            sources.append(self.agent.stream(self.messages, session_id=id, owner=owner, key=key))
         else:
-            source = self._follow_or_retry()
-        async with contextlib.aclosing(source):
-            async for event in source:
-                yield event
+            sources.append(self._follow_or_retry())
+        for source in sources:
+            async with contextlib.aclosing(source):
+                async for event in source:
+                    yield event
+
+    async def _decide(self, decision: Decision, channel: Channel) -> Turn[Any]:
+        decider = client(self.agent, self.target.session.id, owner=self.caller.owner, channel=channel)
+        return await submissions.decide(decider, decision)
 
     async def _follow_or_retry(self) -> AsyncGenerator[object, None]:
         """With no new message, retry the turn that failed, or follow the running turn to its end."""

@@ -44,9 +44,24 @@ async def list_approvals(
     limit: Limit = 50,
     after: str | None = None,
 ) -> Response:
-    """What awaits a decision, in any session and on any branch."""
+    """What awaits an approval or an answer, in any session and on any branch."""
     found = await service.sessions.approvals(owner=caller.owner or owner, limit=limit, after=after)
     return page(map(caller.view.pending, found), found.next)
+
+
+@router.get("/deliveries", response_model=replies.Deliveries)
+async def list_deliveries(
+    service: ServiceDep,
+    caller: CallerDep,
+    name: str | None = None,
+    session_id: str | None = None,
+    limit: Limit = 50,
+) -> Response:
+    """The names of the durable handlers, and the branches that they are behind on, failures first."""
+    caller.require_operator("see deliveries")
+    deliveries = service.sessions.deliveries
+    behind = await deliveries.list(name, session_id=session_id, limit=limit)
+    return reply({"names": await deliveries.names(), "items": [each.to_json() for each in behind]})
 
 
 @router.get("/sessions/{id}", response_model=replies.State)
@@ -57,6 +72,13 @@ async def get_state(target: TargetDep, caller: CallerDep, at: Version = None, la
 @router.get("/sessions/{id}/approvals", response_model=Page[replies.Pending])
 async def list_pending(target: TargetDep, caller: CallerDep) -> Response:
     return page(map(caller.view.pending, (await target.session.get(last=0)).pending))
+
+
+@router.get("/sessions/{id}/timers", response_model=Page[replies.Timer])
+async def list_timers(target: TargetDep, caller: CallerDep) -> Response:
+    """Soonest first."""
+    caller.require_operator("see timers")
+    return page(timer.to_json() for timer in (await target.session.get(last=0)).timers)
 
 
 @router.get("/sessions/{id}/history", response_model=Page[replies.Commit])

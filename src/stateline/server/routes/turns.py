@@ -133,7 +133,7 @@ async def approve(
     body: bodies.Approve | None = None,
 ) -> Response:
     body, session = body or bodies.Approve(), target.session
-    await _check_decision(target, caller, call_id)
+    await _check_approver(target, caller, call_id)
     caller.require(body.arguments is None, "change a call's arguments")
     caller.check_cdp(body.cdp_url)
     turn = agent.approve(
@@ -157,8 +157,12 @@ async def deny(
     call_id: Name,
     body: bodies.Deny | None = None,
 ) -> Response:
+    """Deny a call that awaits approval, or decline a question."""
     body, session = body or bodies.Deny(), target.session
-    await _check_decision(target, caller, call_id)
+    if not caller.is_operator and (question := await target.question(call_id)):
+        caller.require(caller.may_answer(question), "decline that question")
+    else:
+        await _check_approver(target, caller, call_id)
     by = caller.author(body.by)
     turn = agent.deny(
         session.id, call_id, reason=body.reason, by=by, branch=session.branch, owner=caller.owner
@@ -166,6 +170,23 @@ async def deny(
     return reply(caller.view.turn(await service.tasks.run(turn)))
 
 
-async def _check_decision(target: Target, caller: Caller, call_id: str) -> None:
+@router.post("/sessions/{id}/approvals/{call_id}/answer", response_model=replies.Turn)
+async def answer(
+    service: ServiceDep,
+    agent: GuardedAgent,
+    target: TargetDep,
+    caller: CallerDep,
+    call_id: Name,
+    body: bodies.Answer,
+) -> Response:
+    """Answer a call's question. The operator may do so while its tool is still running."""
     if not caller.is_operator:
-        caller.require(caller.may_decide(await target.tool_of(call_id)), "decide that call")
+        caller.require(caller.may_answer(await target.question(call_id)), "answer that call")
+    session, by = target.session, caller.author(body.by)
+    turn = agent.answer(session.id, call_id, body.answer, by=by, branch=session.branch, owner=caller.owner)
+    return reply(caller.view.turn(await service.tasks.run(turn)))
+
+
+async def _check_approver(target: Target, caller: Caller, call_id: str) -> None:
+    if not caller.is_operator:
+        caller.require(caller.may_approve(await target.tool_of(call_id)), "decide that call")

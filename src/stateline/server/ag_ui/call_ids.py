@@ -1,0 +1,31 @@
+"""The ids by which a client knows tool calls.
+
+Some providers reuse their ids, but a client takes a known id for the same call, and overwrites that one.
+So a call keeps its provider's id only if no earlier call had it. Otherwise it goes by its key.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from stateline.state.messages import Message, ToolCall
+
+
+class CallIds:
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self.by_key: dict[str, str] = {}
+        self._latest: dict[str | None, str] = {}
+        """By provider's id, for imported results, whose own id is not their call's key."""
+        for message in messages:
+            self.renamed(message)
+
+    def renamed(self, message: Message) -> Message:
+        """Take the conversation's next message, and return it with the ids that the client is to see."""
+        if message.role == "tool":
+            id = self.by_key.get(message.id) or self._latest.get(message.tool_call_id, message.tool_call_id)
+            return message if id == message.tool_call_id else replace(message, tool_call_id=id)
+        calls = []
+        for index, call in enumerate(message.tool_calls):
+            key = f"{message.id}.{index}"
+            id = self._latest[call.id] = self.by_key[key] = key if call.id in self._latest else call.id
+            calls.append(call if id == call.id else ToolCall(call.name, call.arguments, id))
+        return message if tuple(calls) == message.tool_calls else replace(message, tool_calls=tuple(calls))
