@@ -9,8 +9,8 @@ TRANSPORTS = ["stdio", "http", "http-legacy"]
 
 
 @contextmanager
-def running(transport, folder):
-    shop = Shop(transport, folder)
+def running(*how):
+    shop = Shop(*how)
     try:
         yield shop
         run_sync(shop.server.close())

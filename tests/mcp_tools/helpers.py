@@ -15,23 +15,25 @@ KEY = "key-0123456789"
 
 
 class Shop:
-    """The SDK's server on one transport: stdio, http, or http-legacy, which has sessions."""
+    """The SDK's server on one transport: stdio or http, each also as -legacy, the older protocol."""
 
-    def __init__(self, transport, folder):
+    def __init__(self, transport, folder, script="shop.py"):
         self.transport, self.folder, self.port, self.process = transport, folder, 0, None
-        self.command = [sys.executable, HERE / "shop.py", folder]
+        self.command = [sys.executable, HERE / script, folder]
         (folder / "events").touch()
-        if transport == "stdio":
-            self.server = StdioServer(self.command, env={"SHOP_KEY": KEY}, name="shop")
-        else:
-            self.start()
-            self.url = f"http://127.0.0.1:{self.port}/mcp"
-            headers = {"Authorization": f"Bearer {KEY}"}
-            self.server = HTTPServer(self.url, headers=headers, name="shop", legacy="legacy" in transport)
+        self.start()
+        self.server = self.connect()
+
+    def connect(self, **options):
+        options |= {"name": "shop", "legacy": "legacy" in self.transport}
+        if "stdio" in self.transport:
+            return StdioServer(self.command, env={"SHOP_KEY": KEY}, **options)
+        self.url = f"http://127.0.0.1:{self.port}/mcp"
+        return HTTPServer(self.url, headers={"Authorization": f"Bearer {KEY}"}, **options)
 
     def start(self):
         """Over HTTP. On stdio that is the client's job."""
-        if self.transport != "stdio":
+        if "http" in self.transport:
             self.process = subprocess.Popen([*self.command, str(self.port)], stdout=subprocess.PIPE)
             with self.process.stdout:
                 self.port = int(self.process.stdout.readline())

@@ -97,11 +97,11 @@ def variables() -> list[str]:
     return list(os.environ)
 
 
-def serve_http(port):
+def serve_http(server, port):
     import uvicorn
     from starlette.responses import Response
 
-    app = shop.streamable_http_app()
+    app = server.streamable_http_app()
 
     async def gateway(scope, receive, send):
         """Checks the key, and answers the next POST with the status in FOLDER/status, if there is one."""
@@ -118,7 +118,9 @@ def serve_http(port):
     uvicorn.Server(uvicorn.Config(gateway, log_level="critical")).run([listener])
 
 
-if len(sys.argv) > 2:
-    serve_http(int(sys.argv[2]))
-else:
-    shop.run()
+def main(server):
+    serve_http(server, int(sys.argv[2])) if len(sys.argv) > 2 else server.run()
+
+
+if __name__ == "__main__":
+    main(shop)

@@ -18,6 +18,7 @@ from mcp import Client
 
 from stateline.mcp import background, faults, secrets
 from stateline.mcp.faults import MCPServerError
+from stateline.mcp.in_flight import Router
 from stateline.mcp.schemas import repair_tool_list
 
 logger = logging.getLogger("stateline")
@@ -33,6 +34,7 @@ class Endpoint:
     secrets: secrets.Secrets
     connect_timeout: float
     legacy: bool
+    elicitation: bool
 
     def begin_request(self) -> None:
         """Set this task's context variables, which redact log records and collect HTTP statuses."""
@@ -51,7 +53,7 @@ class Connection:
         self._users, self._stderr = 0, deque[str](maxlen=10)
         self._client: Client | None = None
         self._failure = f"it did not answer within {endpoint.connect_timeout:g} s"
-        self._ready = asyncio.Event()
+        self._ready, self._router = asyncio.Event(), Router()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + endpoint.connect_timeout)
         self.task = asyncio.create_task(self._run(), context=Context())
 
@@ -62,7 +64,8 @@ class Connection:
             await self._ready.wait()
             if not self._client:
                 raise MCPServerError(self._report(f"is not available: {self._failure}"))
-            yield self._client
+            with self._router.tracking():
+                yield self._client
         finally:
             self._users -= 1
             if self.retired and not self._users:  # A retired connection closes after its last call.
@@ -77,8 +80,14 @@ class Connection:
         try:
             with self._scope:
                 mode = "legacy" if self.endpoint.legacy else "auto"
-                # Accept a result that breaks its schema, since it is the only record of what the call did.
-                client = Client(self._transport(), mode=mode, cache=None, validate_tool_results=False)
+                client = Client(
+                    self._transport(),
+                    mode=mode,
+                    cache=None,
+                    # Accept a result that breaks its schema, since it is the only record of what was done.
+                    validate_tool_results=False,
+                    elicitation_callback=self._router.ask if self.endpoint.elicitation else None,
+                )
                 async with client:
                     self._client, self._scope.deadline = client, math.inf
                     self._ready.set()
@@ -102,6 +111,7 @@ class Connection:
             nonlocal died
             with send, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in read:
+                    self._router.note_origin(message, read)
                     await send.send(self.endpoint.secrets.hide_in_error(repair_tool_list(message)))
             if self._client and not self._scope.cancel_called:
                 died = True

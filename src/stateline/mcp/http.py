@@ -31,6 +31,7 @@ class HTTPServer(Server):
         name: str | None = None,
         connect_timeout: float = 60,
         legacy: bool = False,
+        elicitation: bool = True,
     ) -> None:
         address, headers = _address(url), options.strings(headers, "headers")
         for key, value in headers.items():
@@ -43,7 +44,8 @@ class HTTPServer(Server):
         values = [part.partition("=")[2] or part for part in parts]
         secrets = Secrets([*headers.values(), *values, *address.userinfo.decode().split(":")])
         opener = partial(_open, url, headers)
-        super().__init__(Endpoint(name or address.netloc.decode(), opener, secrets, connect_timeout, legacy))
+        name = name or address.netloc.decode()
+        super().__init__(Endpoint(name, opener, secrets, connect_timeout, legacy, elicitation))
 
 
 def _address(url: object) -> httpx2.URL:

@@ -1,7 +1,7 @@
 """The base class of MCP servers, which turns a server's tools into ordinary tools."""
 
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Self
@@ -10,10 +10,11 @@ from mcp import types
 
 from stateline.mcp import background, connection, options, requests, schemas
 from stateline.mcp.connection import Endpoint
-from stateline.mcp.results import tool_result
+from stateline.mcp.questions import Asker
+from stateline.mcp.remote_tool import RemoteTool
 from stateline.state.errors import SchemaError
 from stateline.state.limits import seconds
-from stateline.tools.tool import Approval, Tool, ToolResult, tool
+from stateline.tools.tool import Approval, Tool, tool
 
 Names = Collection[str]
 Seconds = float | timedelta | None
@@ -46,6 +47,8 @@ class Server:
         allow_execution_requests: bool | Names | Mapping[str, bool] = False,
         trust_hints: bool = False,
         images: bool = False,
+        from_user: bool = True,
+        answer_timeout: float | timedelta = 3600,
     ) -> list[Tool]:
         """The tools that the server has now. At module level, use `run_sync(server.tools())`.
 
@@ -56,11 +59,16 @@ class Server:
             prefix: Goes before each name that the model and the session's config see.
             trust_hints: A tool that the server calls read-only or idempotent may run again after a crash.
             images: Show the model the images in a result, and not just a note of them.
+            from_user: The server's questions are put to the user. Otherwise only the app can answer them.
+            answer_timeout: Seconds after which such a question is closed as unanswered.
         """
         options.check_prefix(prefix)
-        for option, flag in {"trust_hints": trust_hints, "images": images}.items():
+        for option, flag in {"trust_hints": trust_hints, "images": images, "from_user": from_user}.items():
             if not isinstance(flag, bool):
                 raise SchemaError(f"`{option}` must be True or False, not {flag!r:.80}.")
+        if not (patience := seconds(answer_timeout, "answer_timeout")):
+            raise SchemaError("`answer_timeout` must be more than 0.")
+        asker = Asker(self.name, from_user, patience)
         listed = await background.run(requests.list_tools(self._endpoint))
         known = [each.name for each in listed]
         included = set(known if include is None else options.names(include, "include", known))
@@ -87,19 +95,13 @@ class Server:
             own |= {option: values[each.name] for option, values in settings.items() if each.name in values}
             description = each.description or each.title or ""
             declare = tool(name, description, schemas.parameters(each.input_schema), **own)
+            remote = RemoteTool(self, self._endpoint, each.name, name, images, own["idempotent"], asker)
             try:
-                tools.append(declare(self._caller(each.name, name, images)))
+                tools.append(replace(declare(remote.function()), relay=remote.relay))
             except SchemaError as error:
                 advice = f"To go without it, pass exclude={[each.name]}."
                 raise SchemaError(f"MCP server {self.name!r}: {error} {advice}") from None
         return tools
-
-    def _caller(self, remote: str, name: str, images: bool) -> Callable[..., Awaitable[ToolResult]]:
-        async def call(**arguments: Any) -> ToolResult:
-            result = await background.run(requests.call_tool(self._endpoint, remote, arguments))
-            return tool_result(result, name, self._endpoint.secrets, images=images)
-
-        return call
 
     async def close(self) -> None:
         """Stop the process or end the session. A later call connects again."""

@@ -33,6 +33,7 @@ class StdioServer(Server):
         name: str | None = None,
         connect_timeout: float = 60,
         legacy: bool = False,
+        elicitation: bool = True,
     ) -> None:
         listed = command if isinstance(command, list | tuple) else ()
         if not listed or not all(isinstance(argument, str | os.PathLike) for argument in listed):
@@ -46,7 +47,7 @@ class StdioServer(Server):
         secrets = Secrets([*env.values(), *url_passwords(" ".join(args))])
         name = name or os.path.basename(program)
         opener = partial(_open, launch, name, secrets)
-        super().__init__(Endpoint(name, opener, secrets, connect_timeout, legacy))
+        super().__init__(Endpoint(name, opener, secrets, connect_timeout, legacy, elicitation))
 
 
 @asynccontextmanager

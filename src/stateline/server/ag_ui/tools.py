@@ -7,7 +7,7 @@ from ag_ui import core as ag
 from pydantic_core import to_json
 
 from stateline.log.head import Head
-from stateline.models.schemas import tool_schema
+from stateline.models.tool_schemas import tool_schema
 from stateline.server.ag_ui.call_ids import CallIds
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json, dotted, plain
