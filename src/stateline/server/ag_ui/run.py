@@ -31,6 +31,7 @@ from stateline.server.tasks import stopped_error
 from stateline.state.errors import SessionExistsError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message
+from stateline.threads import call
 from stateline.turns.waits import Decision
 from stateline.turns.work import Work
 
@@ -55,8 +56,8 @@ class Run:
         """Validate the request and save its edits before streaming, so that a refusal has an HTTP status."""
         if not isinstance(request.state, dict | None):
             raise StateValidationError.at("state", "must be an object")
-        if declared := tools.declared(request.tools or ()):
-            agent = rewired(agent, client_tools=declared)
+        if request.tools:
+            agent = rewired(agent, client_tools=await call(tools.declared, request.tools))
         target = await _find_or_create(agent, caller, request)
 
         def read(head: Head) -> "Run":

@@ -1,16 +1,15 @@
 """Front-end tools: those that a client declares with a run, and the results that it sends with the next."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from ag_ui import core as ag
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from stateline.log.head import Head
-from stateline.models.tool_schemas import tool_schema
 from stateline.server.ag_ui.call_ids import CallIds
 from stateline.state.errors import StateValidationError
-from stateline.state.values import Json, dotted, plain
+from stateline.state.values import plain
 from stateline.tools.tool import NAME
 from stateline.turns.records import ClientTool
 from stateline.turns.waits import Decision
@@ -32,21 +31,27 @@ def declared(tools: Sequence[ag.Tool]) -> dict[str, ClientTool]:
             )
         if tool.name in found:
             raise StateValidationError.at(f"tools.{index}.name", "is the name of an earlier tool too")
-        description = plain(tool.description, ("tools", index, "description"))
-        found[tool.name] = {"description": description, "parameters": _schema(tool, index)}
-    if len(to_json(found)) > MAX_BYTES:
+        if not isinstance(schema := tool.parameters or {}, dict) or schema.get("type", "object") != "object":
+            raise StateValidationError.at(f"tools.{index}.parameters", "must be the JSON Schema of an object")
+        about = {"description": tool.description, "parameters": {"type": "object", "properties": {}} | schema}
+        found[tool.name] = plain(about, ("tools", index))
+    if len(text := to_json(found)) > MAX_BYTES:
         raise StateValidationError.at("tools", f"is larger than the limit of {MAX_BYTES // 1024} KiB")
+    _check_schemas(text)
     return found
 
 
-def _schema(tool: ag.Tool, index: int) -> dict[str, Json]:
-    """The schema is only passed on to the model, so it is checked as far as the adapters read it."""
-    path = ("tools", index, "parameters")
-    with contextlib.suppress(AttributeError, TypeError):
-        schema: dict[str, Json] = {"type": "object", "properties": {}} | plain(tool.parameters or {}, path)
-        if schema["type"] == "object" and tool_schema(schema):
-            return schema
-    raise StateValidationError.at(dotted(path), "must be the JSON Schema of an object")
+@lru_cache(maxsize=64)
+def _check_schemas(tools: bytes) -> None:
+    """Refuse a schema that is valid in no draft. This is slow, but a page sends the same tools each time."""
+    from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
+
+    drafts = [draft(draft.META_SCHEMA) for draft in (Draft202012Validator, Draft7Validator, Draft4Validator)]
+    for index, tool in enumerate(from_json(tools).values()):
+        if not any(draft.is_valid(tool["parameters"]) for draft in drafts):
+            error = next(drafts[0].iter_errors(tool["parameters"]))
+            text = f"is not valid JSON Schema: {error.message:.200}"
+            raise StateValidationError.at(f"tools.{index}.parameters", text)
 
 
 def results(head: Head, messages: Sequence[ag.Message], by: str) -> Iterator[Decision]:
