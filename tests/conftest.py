@@ -1,9 +1,12 @@
+import contextlib
 import gc
 import os
 import signal
 from pathlib import Path
 
 import pytest
+
+from tests.support.first_methods import FirstMethods
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -113,6 +116,19 @@ def postgres_store(postgres):
 def pgbouncer_store(pgbouncer):
     with pgbouncer.schema() as url:
         yield url
+
+
+@pytest.fixture
+def plain_sqlite_store(sqlite_store):
+    """A store object with only the first release's methods."""
+    with contextlib.closing(FirstMethods(sqlite_store)) as store:
+        yield store
+
+
+@pytest.fixture
+def plain_postgres_store(postgres_store):
+    with contextlib.closing(FirstMethods(postgres_store)) as store:
+        yield store
 
 
 @pytest.fixture

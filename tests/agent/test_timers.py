@@ -11,6 +11,8 @@ from stateline.runtime.recovery import recover
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import FakeTime, Gate, Memory, results, until
 
+every_store = pytest.mark.parametrize("store_kind", ["sqlite", "postgres", "plain_sqlite"])
+
 
 def nudge(ctx: Context[Memory], fail: bool = False, many: int = 1) -> str:
     for number in range(many):
@@ -45,7 +47,7 @@ async def timers(agent, branch="main"):
     return [timer.id for timer in (await agent.get_state("s", branch=branch)).timers]
 
 
-@pytest.mark.both_databases
+@every_store
 async def test_a_timer_fires_once_as_a_trigger_in_whichever_process_recovers(store):
     async with make(store) as first, make(store) as second:
         session, heard = await first.sessions.create("s"), []
@@ -160,7 +162,7 @@ async def test_lifespan_fires_the_timers_of_every_branch():
         assert (await until(answered))[0].text == "Re: [Trigger ping] x"
 
 
-@pytest.mark.both_databases
+@every_store
 async def test_prune_spares_a_session_only_for_a_timer_that_does_not_repeat(store):
     async with make(store, ttl=0) as agent:
         await (await agent.sessions.create("once")).schedule("t", after=60)

@@ -77,7 +77,7 @@ def status(holder):
     return [Result.of(message).status for message in holder.messages if message.role == "tool"]
 
 
-@pytest.mark.both_databases
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres", "plain_sqlite"])
 async def test_a_question_waits_without_a_lease_and_any_process_answers_it(store):
     first, second = Desk(store), Desk(store)
     async with first.agent, second.agent:
@@ -396,3 +396,23 @@ async def test_lifespan_closes_a_question_when_it_expires():
 
     async with desk.agent.lifespan(recover_seconds=0.01):
         assert await until(closed) == ["unanswered"]
+
+
+async def test_a_tool_that_has_asked_is_never_said_not_to_have_run():
+    nodes = [
+        Node("start", "trigger"),
+        Node("bags", "tool", tool_name="plain"),
+        Node("end", "prompt", prompt="Bye."),
+    ]
+    desk = Desk(flows=Flow("f", nodes, [Edge("start", "bags"), Edge("bags", "end")]))
+    [call] = (await desk.ask("Hi")).pending
+    await desk.agent.update_state("s", goto="end")
+    [moved_on] = results(await desk.agent.answer("s", call.id, 3))
+
+    @tool(answer=str)
+    async def last(ctx: Context):
+        await ctx.agent.answer("s", ctx.call_id, "Yes")
+        return ToolResult(Wait(), config={"disabled_tools": ["last"]})
+
+    [disabled] = results(await Desk(tools=[last]).ask("last"))
+    assert all("not acted on" in text and "not run" not in text for text in (moved_on, disabled))

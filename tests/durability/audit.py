@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pydantic import ValidationError
 
 from stateline import StatelineError
-from tests.durability.shop import Memory
+from tests.durability.shop import IDEMPOTENT, QUESTIONS, Memory
 
 
 async def audit(agent, journal):
@@ -18,6 +18,9 @@ async def audit(agent, journal):
     for ack in journal["ack"]:
         acked[ack["session"]].append(ack)
         problems += [f"denied effect: {tag} ran" for tag in ack.get("denied", ()) if tag in runs]
+    heard, is_followed = defaultdict(list), bool(await agent.sessions.deliveries.names())
+    for event in journal["heard"]:
+        heard[event["session"]].append(event)
     ids = {summary.session_id for summary in (await agent.sessions.list(limit=1000)).items}
     for id in sorted(ids | acked.keys()):
         try:
@@ -32,7 +35,10 @@ async def audit(agent, journal):
             continue
         called |= {_tag(call) for message in state.messages for call in message.tool_calls}
         found = [*_lost(state, acked[id]), *_untrue(state, runs), *_disorder(state, log)]
+        found += [*_answers(state, log, acked[id]), *_timers(state, log, acked[id])]
+        found += _deliveries(log, heard[id]) if is_followed else ()
         problems += [f"{problem} (session {id})" for problem in found]
+    called |= {f"{tag}.answered" for tag in called}
     problems += [f"lost write: {tag} ran, and no call is stored" for tag in runs.keys() - called]
     return [*problems, *_repeats(runs)]
 
@@ -43,7 +49,7 @@ def _tag(call):
 
 def _repeats(runs):
     for tag, keys in runs.items():
-        if len(keys) > (3 if tag.endswith(".charge") else 1) or len(set(keys)) > 1:
+        if len(keys) > (3 if set(tag.split(".")) & set(IDEMPOTENT) else 1) or len(set(keys)) > 1:
             yield f"repeated effect: {tag} ran {len(keys)} times, with {len(set(keys))} keys"
 
 
@@ -57,21 +63,76 @@ def _lost(state, acks):
                 yield f"lost write: message {text!r}"
 
 
-def _untrue(state, runs):
-    """Each call has one result, which agrees with the world and with the memory."""
-    answers = {message.id: message.text for message in state.messages if message.role == "tool"}
+def _calls(state):
+    """Each call's key, tool and tag, with the text of its result or None."""
+    results = {message.id: message.text for message in state.messages if message.role == "tool"}
     for message in state.messages:
         for index, call in enumerate(message.tool_calls):
-            tag, text = _tag(call), answers.pop(f"{message.id}.{index}", None)
-            if text is None:
-                yield f"stuck: {tag} has no result"
-                continue
-            ok = text.startswith("ok")
-            if "outcome unknown" not in text and ok != (tag in runs):
-                yield f"untrue result: {tag} ran {len(runs.get(tag, ()))} times, and says {text!r}"
-            if (tag in state.memory.done) != (ok and call.name != "mail"):
-                yield f"lost write: the memory disagrees with the result of {tag}, {text!r}"
-    yield from (f"invalid state: the result {text!r} has no call" for text in answers.values())
+            yield (key := f"{message.id}.{index}"), call.name, _tag(call), results.get(key)
+
+
+def _untrue(state, runs):
+    """Each call has one result, which agrees with the world and with the memory."""
+    results = {message.id: message.text for message in state.messages if message.role == "tool"}
+    for key, tool, tag, text in _calls(state):
+        if results.pop(key, None) is None:
+            yield f"stuck: {tag} has no result"
+            continue
+        if tool in QUESTIONS:
+            if "not run" in text and "outcome unknown" not in text and tag in runs:
+                yield f"untrue result: {tag} ran, and says {text!r}"
+            tag += ".answered"  # The rest is about the step that gives the result.
+        ok = text.startswith("ok")
+        if "outcome unknown" not in text and ok != (tag in runs):
+            yield f"untrue result: {tag} ran {len(runs.get(tag, ()))} times, and says {text!r}"
+        if (tag in state.memory.done) != (ok and tool != "mail"):
+            yield f"lost write: the memory disagrees with the result of {tag}, {text!r}"
+    yield from (f"invalid state: the result {text!r} has no call" for text in results.values())
+
+
+def _answers(state, log, acks):
+    """A question is committed with its tool's change, and is given the one answer that was acknowledged."""
+    decisions = [commit.note["decision"] for commit in log if "answer" in commit.note.get("decision", ())]
+    stored = {decision["call"]: decision["answer"] for decision in decisions}
+    asked = {commit.note["asked"]["question"] for commit in log if "asked" in commit.note}
+    if len(stored) < len(decisions):
+        yield "repeated write: a question has two answers"
+    for ack in acks:
+        yield from (
+            f"lost answer: {a!r}" for call, a in ack.get("answers", {}).items() if stored.get(call) != a
+        )
+    for key, tool, tag, text in _calls(state):
+        if tool in QUESTIONS and (f"{tag}?" in asked) != (tag in state.memory.done):
+            yield f"lost write: the memory disagrees with the question of {tag}"
+        if tool in QUESTIONS and (text or "").startswith("ok") and text.split()[-1] != stored.get(key):
+            yield f"lost answer: {tag} was given {stored.get(key)!r}, and says {text!r}"
+
+
+def _timers(state, log, acks):
+    """Each timer that was set has fired once and had its turn, and no other has."""
+    firings = [commit.note for commit in log if "timer" in commit.note]
+    fired, ended = Counter(note["timer"] for note in firings), {c.turn for c in log if "ended" in c.note}
+    wanted = {id for ack in acks for id in ack.get("timers", ())}
+    for _, tool, tag, text in _calls(state):
+        if tool == "remind" and (text or "").startswith("ok"):
+            wanted.add(tag)
+        elif tag in fired:
+            yield f"untrue result: the timer of {tag} fired, and it says {text!r}"
+    yield from (f"lost timer: {id} never fired" for id in wanted - fired.keys())
+    yield from (f"lost timer: {note['timer']} had no turn" for note in firings if note["queued"] not in ended)
+    yield from (f"repeated timer: {id} fired {count} times" for id, count in fired.items() if count > 1)
+
+
+def _deliveries(log, heard):
+    """The CRM first heard each note in order, with the state at its commit. A repeat was the same event."""
+    due = {c.version: v for c in log[1:] for _, path, v in c.changes if path == ("memory", "noted")}
+    first = {}
+    for event in heard:
+        if first.setdefault(event["version"], event) != event or due.get(event["version"]) != event["noted"]:
+            yield f"untrue event: {event}"
+    yield from (f"lost event: version {version}" for version in due.keys() - first.keys())
+    if list(first) != sorted(first):
+        yield f"misplaced event: the order was {list(first)}"
 
 
 def _disorder(state, log):

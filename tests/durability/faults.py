@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from dataclasses import replace
+from functools import partial
 
 from stateline import StoreError
 from stateline.runtime.driver import Driver
@@ -11,18 +12,24 @@ from stateline.stores import Store, open_store
 
 
 class Faulty:
-    """A store that calls `fault` at one point: 0 is before its first commit, 1 after it, and so on."""
+    """A store that calls `fault` at one point: 0 is before its first commit, 1 after it, and so on.
+
+    A move of its backlog counts as a commit.
+    """
 
     def __init__(self, location, point, fault):
-        self._store, self._left, self._fault = open_store(location), point, fault
-        self._lock, self.checks_tips = threading.Lock(), True
-        for name in {name for name in vars(Store) if not name.startswith("_")} - {"append"}:
-            setattr(self, name, getattr(self._store, name))
+        store, self._left, self._fault = open_store(location), point, fault
+        self._lock, self.checks_tips = threading.Lock(), getattr(store, "checks_tips", False)
+        for name in (name for name in vars(Store) if not name.startswith("_")):
+            setattr(self, name, getattr(store, name))
+        self.append = partial(self._commit, store.append)
+        if backlog := getattr(store, "backlog", None):
+            self.backlog, backlog.move = backlog, partial(self._commit, backlog.move)
 
-    def append(self, writes):
+    def _commit(self, write, *args):
         with self._lock:
             self._pass()
-            landed = self._store.append(writes)
+            landed = write(*args)
             self._pass()
             return landed
 

@@ -68,6 +68,11 @@ class World:
     async def inputs(self):
         return [message.text for message in (await self.state()).messages if message.role == "user"]
 
+    async def has_settled(self):
+        """Recover, and say whether that has left no turn running."""
+        await self.agent.recover()
+        return not (await self.agent.sessions.list(status="running")).items
+
     async def problems(self):
         return await audit(self.agent, self.journal)
 

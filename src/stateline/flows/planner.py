@@ -17,8 +17,6 @@ from stateline.turns.records import Call, MadeCall, Position, Ready, Restart, Tr
 from stateline.turns.steps import AskModel, Effect, Outcome, Rules, Step
 from stateline.turns.work import Transition, Work
 
-MOVED_ON = "The call was not run, because the flow moved on."
-
 
 @dataclass(frozen=True)
 class ChooseEdge(Effect):
@@ -93,7 +91,8 @@ class FlowPlanner(ChatPlanner):
         """A node's approved call must not run without the steps that follow the node."""
         if not call.asked_in or key != _node_call(work):
             return None
-        return MOVED_ON if work.goto or (self.graph.nodes and work.node not in self.graph.nodes) else None
+        is_gone = self.graph.nodes and work.node not in self.graph.nodes
+        return _moved_on(call) if work.goto or is_gone else None
 
     def ran(self, t: Transition, node: Node, *, answered: bool = False) -> None:
         """Go on after a node has done its work. `answered` says that the model gave the turn's answer."""
@@ -292,7 +291,12 @@ def _withdraw_call(t: Transition) -> None:
     if isinstance(call, Waiting):
         calls.abandon(t, key, "the flow moved on")
     elif isinstance(call, Ready):  # Its decision is in the queue, and the turn of that decision closes it.
-        t.put_call(key, replace(call, denial=MOVED_ON))
+        t.put_call(key, replace(call, denial=_moved_on(call)))
+
+
+def _moved_on(call: Call) -> str:
+    what = "The tool ran, but its answer was not acted on" if call.questions else "The call was not run"
+    return f"{what}, because the flow moved on."
 
 
 def _node_call(work: Work) -> str | None:

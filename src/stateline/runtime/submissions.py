@@ -154,28 +154,32 @@ async def decide(client: Client, decision: Decision) -> Turn[Any]:
 async def _answer_early(client: Client, decision: Decision) -> Turn[Any] | None:
     """Keep an answer that has come while the tool still runs. Return None if it is not running."""
 
-    def keep(t: Transition) -> Ticket | None:
+    def keep(t: Transition) -> tuple[Ticket, bool] | None:
+        """Return the turn that will use the answer, and whether its worker is gone."""
         if not (call := waits.about_to_ask(t, client.spec.rules, decision.call)):
             return None
         if first := waits.repeated(t, decision):
-            return Ticket.of(first)
+            return Ticket.of(first), t.tx.row.lapsed
         client.check_version(t)
         tool = client.spec.tool(call.tool)
         assert tool and tool.answer_type and decision.answer
         waits.keep_early_answer(
             t, replace(decision, answer=checked_answer(decision.answer[0], tool.answer_type))
         )
-        return Ticket(t.running.id, t.running.version - 1)
+        return Ticket(t.running.id, t.running.version - 1), t.tx.row.lapsed
 
-    head, _, ticket = await client.write(keep)
-    if not ticket:
+    head, _, kept = await client.write(keep)
+    if not kept:
         return None
+    ticket, is_abandoned = kept
     # The tool may itself be waiting for this caller, as when a service calls its webhook before it replies.
     ledger = client.spec.ledger
     with ledger.subscriptions.follow(head) as commits:
         try:
             async with asyncio.timeout(0 if held_leases.get() else ledger.clock.early_answer):
-                while waits.about_to_ask(Work(head.doc), client.spec.rules, decision.call):
+                while not is_abandoned and waits.about_to_ask(
+                    Work(head.doc), client.spec.rules, decision.call
+                ):
                     head = await commits.after(head.version)
         except TimeoutError:
             return Turn(ticket.turn, "waiting", [], snapshot(head, ledger.versions), Usage(), None)

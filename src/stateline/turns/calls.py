@@ -122,7 +122,8 @@ def refusal(work: Work, rules: Rules, key: str, call: Call) -> str | None:
         hint = suggest(call.tool, offered)
         return f"Error: unknown tool {call.tool!r:.100}{hint}. Tools: {', '.join(offered) or 'none'}."
     if not allows(work.config, call.tool):
-        return f"Error: the tool {call.tool!r} is not enabled for this session. It was not run."
+        outcome = "Its answer was not acted on" if call.questions else "It was not run"
+        return f"Error: the tool {call.tool!r} is not enabled for this session. {outcome}."
     return f"Error: {call.invalid}" if call.invalid else None
 
 

@@ -68,10 +68,11 @@ def awaited(t: Transition, decision: Decision) -> Waiting:
     return call
 
 
-def about_to_ask(work: Work, rules: Rules, id: str) -> Running | None:
-    """The call whose tool is still running, and may return the question that has this id."""
+def about_to_ask(work: Work, rules: Rules, id: str) -> Call | None:
+    """The call whose tool is running, or is to run again, and may return the question that has this id."""
     call = work.calls.get(key := key_of(id))
-    if isinstance(call, Running) and id == wait_id(key, call.questions + 1):
+    has_started = isinstance(call, Running) or (isinstance(call, Ready) and call.attempts and work.turn_id)
+    if call and has_started and id == wait_id(key, call.questions + 1):
         return call if (tool := rules.tool_of(call)) and tool.answer_schema is not None else None
     return None
 
