@@ -1,3 +1,4 @@
+import contextlib
 import time
 
 from stateline.stores import Branch, Record, Write
@@ -26,6 +27,22 @@ def connections(server, store, where="true"):
     """How many connections a store on the `postgres_store` fixture has."""
     sql = f"SELECT count(*) FROM pg_stat_activity WHERE application_name = %s AND {where}"
     return server.sql(sql, store if isinstance(store, str) else store.schema)[0][0]
+
+
+@contextlib.contextmanager
+def rows_read(store):
+    """Give a list that gets the number of rows that a Postgres store with one connection read in the block.
+
+    The server counts them, which covers the statements within its functions too.
+    """
+    sql = (
+        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = ?::regnamespace"
+    )
+    store._pool.run(lambda db: db.execute("BEGIN"))
+    [(before,)], count = store._query(sql, [store.schema]), []
+    yield count
+    count.append(store._query(sql, [store.schema])[0][0] - before)
+    store._pool.run(lambda db: db.execute("COMMIT"))
 
 
 def until(check):

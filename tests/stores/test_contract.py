@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from stateline.stores import PostgresStore, SQLiteStore
-from stateline.testing.store_contract import StoreContract
+from stateline.stores import PostgresStore, SQLiteStore, open_store
+from stateline.testing import BacklogContract, StoreContract
 
 
 class TestSQLiteFile(StoreContract):
@@ -25,6 +25,15 @@ class TestPostgres(StoreContract):
     @pytest.fixture(params=["postgres", "pgbouncer"])
     def store(self, request):
         store = PostgresStore(request.getfixturevalue(f"{request.param}_store"))
+        yield store
+        store.close()
+
+
+class TestBacklog(BacklogContract):
+    @pytest.fixture(params=["sqlite", "postgres", "pgbouncer", "plain_sqlite"])
+    def store(self, request):
+        store = open_store(request.getfixturevalue(f"{request.param}_store"))
+        assert hasattr(store, "backlog") != request.param.startswith("plain")
         yield store
         store.close()
 

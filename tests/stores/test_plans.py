@@ -3,14 +3,16 @@
 import contextlib
 import re
 import sqlite3
+from functools import partial
 
 from stateline.stores import Branch, Query, Record, SQLiteStore, Write
 from stateline.stores.base import Lease
 from stateline.stores.postgres import PostgresStore
 from stateline.stores.sql import find_orphans
-from tests.stores.helpers import FORK, MAIN, create, row
+from tests.stores.helpers import FORK, MAIN, create, row, rows_read
 
 SIZE = 2000
+TABLES = "branches|commits|marks|backlog"
 FILTERS = [{}, {"owner": "ann"}, {"expired": True}, {"waiting": True}, {"expired": True, "status": "idle"}]
 FILTERS += [{"status": status} for status in ("idle", "running", "waiting")]
 
@@ -26,6 +28,35 @@ def fill(store):
     assert store.append(writes)
 
 
+def follow(store):
+    """Start two followers, and have Postgres cache each statement's plan while the tables are small."""
+    for name in ("crm", "audit"):
+        store.backlog.follow("ns", name)
+    for _ in range(12):
+        for call in upkeep_calls(store).values():
+            call()
+
+
+def upkeep_calls(store):
+    backlog = store.backlog
+
+    def deliver():
+        assert store.append([Write(MAIN, row(store).version, [Record(b"x")], wake=-1)])
+        [lag] = backlog.lags("ns", "crm", session=MAIN.session)
+        assert backlog.move(lag, held := lag._replace(holder="w"), 9)
+        backlog.renew({(MAIN.id, "w"): 9})
+        assert backlog.move(held, lag._replace(delivered=lag.newest))
+
+    return {
+        "follow": lambda: [backlog.follow("ns", "new"), backlog.unfollow("ns", "new")],
+        "lags": partial(backlog.lags, "ns", "crm", limit=5),
+        "due lags": partial(backlog.lags, "ns", "crm", due=True, limit=5),
+        "deliver": deliver,
+        "due rows": partial(store.rows, Query("ns", due=True)),
+        "due and idle rows": partial(store.rows, Query("ns", name="main", due=True, status="idle")),
+    }
+
+
 def calls(store):
     def append(lease):
         assert store.append([Write(MAIN, row(store).version, [Record(b"x", [1])], lease=lease)])
@@ -34,7 +65,7 @@ def calls(store):
         create(store, FORK)
         assert store.erase([row(store, FORK)])
 
-    queries = [Query("ns", "s12", **filters) for filters in FILTERS] + [Query("ns", due=True)]
+    queries = [Query("ns", "s12", **filters) for filters in FILTERS]
     # A listing of expired or running sessions sorts all that it selects, so those are not here.
     pages = [{}, {"owner": "ann"}, {"status": "idle"}, {"status": "waiting"}, {"before": (1e12, 0)}]
     queries += [Query("ns", name="main", limit=5, **filters) for filters in pages]
@@ -50,6 +81,7 @@ def calls(store):
         "renew": lambda: store.renew({(MAIN.id, "w"): 1}),
         "poll": lambda: store.poll([MAIN.id], 0),
         "erase": erase,
+        **upkeep_calls(store),
     }
 
 
@@ -66,6 +98,7 @@ def test_sqlite_plans(sqlite_store, monkeypatch):
     monkeypatch.setattr("stateline.stores.sqlite_erase._MAX_BRANCHES_TO_REWRITE", 0)
     with contextlib.closing(SQLiteStore(sqlite_store)) as store:
         create(store)
+        follow(store)
         fill(store)
         sent.clear()
         for name, call in calls(store).items():
@@ -75,30 +108,26 @@ def test_sqlite_plans(sqlite_store, monkeypatch):
         assert list(find_orphans(store)) == []
     with contextlib.closing(connect(sqlite_store)) as db:
         db.create_function("now", 0, float, deterministic=True)
-        kinds = {re.sub(r"\d+", "", sql): sql for sql in sent if re.search("branches|commits|marks", sql)}
+        kinds = {re.sub(r"\d+", "", sql): sql for sql in sent if re.search(TABLES, sql)}
         plans = {sql: str(db.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()) for sql in kinds.values()}
-    scans = [sql for sql, plan in plans.items() if re.search("SCAN (TABLE )?(branches|commits|marks)", plan)]
+    scans = [sql for sql, plan in plans.items() if re.search(rf"SCAN (TABLE )?({TABLES}|[bl]\b)", plan)]
     assert len(plans) > 25
     assert scans == ["SELECT 1 FROM branches LIMIT 1 OFFSET 0"]  # This scan ends at its offset.
 
 
 def test_postgres_plans(postgres, postgres_store):
-    """The server counts the rows that it reads, which covers the statements within its functions too."""
-
-    def rows_read(call):
-        count = """SELECT sum(pg_stat_get_xact_tuples_returned(oid))
-                   FROM pg_class WHERE relnamespace = ?::regnamespace"""
-        store._pool.run(lambda db: db.execute("BEGIN"))
-        [(before,)] = store._query(count, [store.schema])
-        call()
-        [(after,)] = store._query(count, [store.schema])
-        store._pool.run(lambda db: db.execute("COMMIT"))
-        return after - before
+    def heavy(calls):
+        read = {}
+        for name, call in calls.items():
+            with rows_read(store) as read[name]:
+                call()
+        assert read["due lags"][0] >= 5
+        return {name: count for name, [count] in read.items() if count > 200}
 
     with contextlib.closing(PostgresStore(postgres_store, pool_size=1)) as store:
         create(store)
+        follow(store)
         fill(store)
-        postgres.sql(f"ANALYZE {store.schema}.branches, {store.schema}.commits, {store.schema}.marks")
-        read = {name: rows_read(call) for name, call in calls(store).items()}
-    assert {name: count for name, count in read.items() if count > 200} == {}
-    assert read["read"] >= 5
+        assert heavy(upkeep_calls(store)) == {}
+        postgres.sql(f"ANALYZE {', '.join(f'{store.schema}.{table}' for table in TABLES.split('|'))}")
+        assert heavy(calls(store)) == {}

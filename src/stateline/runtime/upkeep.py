@@ -124,6 +124,7 @@ class Upkeep:
         spec = self._spec()
         lags = await deliveries.due(spec, _DELIVERY_PAGE)
         random.shuffle(lags)  # Other processes have the same list.
+        lags.sort(key=lambda lag: lag.attempts > 0, reverse=True)  # New commits go before any retry.
         for name in spec.handlers.durable:
             pool = self._delivering.setdefault(name, Pool(deliveries.DELIVERING_AT_ONCE))
             pool.offer(

@@ -46,13 +46,16 @@ class Backlog(Protocol):
         due: bool = False,
         limit: int | None = None,
     ) -> list[Lag]:
-        """Return the branches that the follower is behind on. With `due`, leave out those held or paused."""
+        """Return the branches that the follower is behind on. With `due`, leave out those held or paused.
+
+        New lags come before those that wait to be tried again, so that no `limit` lets these crowd them out.
+        """
 
     def move(self, old: Lag, new: Lag, seconds: float = 0) -> bool:
         """Store `new`, and make the lag due in that many seconds. It ends once caught up and not held.
 
-        Store nothing and return False if its `delivered` or `holder` is no longer that of `old`, or if `new`
-        has another holder and the lag is not due.
+        Store nothing and return False if the lag is gone, if its `delivered` or `holder` is no longer that of
+        `old`, or if `new` has another holder and the lag is not due.
         """
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:

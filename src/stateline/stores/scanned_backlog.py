@@ -54,6 +54,8 @@ class ScannedBacklog:
             rows = self._store.rows(Query(namespace))
             if erased := places.keys() - {_START, *(str(row.branch.id) for row in rows)}:
                 self._store.erase([places[id] for id in erased])
+                for id in erased:
+                    self._read.pop(places[id].branch.id, None)
         else:
             rows = self._store.rows(Query(namespace, session))
             found = (self._store.row(_own(namespace), str(row.branch.id), follower) for row in rows)
@@ -66,12 +68,12 @@ class ScannedBacklog:
                 delivered, rest = self._record(start).get(str(row.branch.id), row.branch.base), []
             if delivered < row.version and not (due and place and place.holder and not place.lapsed):
                 lags.append(Lag(follower, row.branch, delivered, row.version, *rest))
-        return lags[:limit]
+        return sorted(lags, key=lambda lag: lag.attempts > 0)[:limit]
 
     def move(self, old: Lag, new: Lag, seconds: float = 0) -> bool:
         names = _own(old.branch.namespace), str(old.branch.id), old.follower
         place = self._store.row(*names)
-        if (self._record(place)[:2] != [old.delivered, old.holder]) if place else old.holder:
+        if (self._record(place)[:2] != [old.delivered, old.holder]) if place else not self._is_first(old):
             return False
         branch = place.branch if place else Branch(secrets.randbits(63), *names)
         by = place.holder if place and new.holder in ("", old.holder) else None
@@ -85,6 +87,13 @@ class ScannedBacklog:
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
         held = self._held.copy()
         self._store.renew({(held[holder], holder): s for (_, holder), s in leases.items() if holder in held})
+
+    def _is_first(self, lag: Lag) -> bool:
+        """Whether a lag that has no place never moved. Otherwise its branch or its follower is gone."""
+        branch = lag.branch
+        row = self._store.row(branch.namespace, branch.session, branch.name)
+        start = self._store.row(_own(branch.namespace), _START, lag.follower)
+        return bool(start and row and row.branch == branch and not lag.holder)
 
     def _append(self, row: Row | None, branch: Branch, value: object, lease: Lease | None = None) -> bool:
         records = [Record(json.dumps(value).encode())]

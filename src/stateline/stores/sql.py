@@ -16,11 +16,13 @@ _STATUS = {
 _ROWS = """
     SELECT id, namespace, session, name, parent, base, owner, ttl,
            version, updated, waiting, holder, lease_until <= {now}, tip, wake_at IS NOT NULL
-    FROM {s}branches WHERE """
-# This is a union, because the planner answers an OR by reading every row.
-_DUE = """id IN (
-    SELECT id FROM {s}branches WHERE namespace = ? AND holder IS NOT NULL AND lease_until <= {now}
-    UNION ALL SELECT id FROM {s}branches WHERE namespace = ? AND wake_at <= {now})"""
+    FROM """
+_ALL = "{s}branches WHERE namespace = ?"
+# This is a union, because the planner answers an OR by reading every row. It is not joined back to the table,
+# because Postgres would plan that as a full scan while the table is small, and keep the plan as it grows.
+_DUE = f"""(
+    SELECT * FROM {_ALL} AND holder IS NOT NULL AND lease_until <= {{now}}
+    UNION SELECT * FROM {_ALL} AND wake_at <= {{now}}) AS due WHERE TRUE"""
 # This query does one index lookup per namespace. DISTINCT would read every row.
 _NAMESPACES = """
     WITH RECURSIVE found(name) AS (
@@ -72,7 +74,7 @@ class SQLStore(ABC):
         )
 
     def row(self, namespace: str, session: str, name: str) -> Row | None:
-        found = self._query(_ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
+        found = self._query(_ROWS + _ALL + " AND session = ? AND name = ?", (namespace, session, name))
         return _row(found[0]) if found else None
 
     def rows_named(self, names: Sequence[tuple[str, str, str]]) -> list[Row]:
@@ -85,7 +87,7 @@ class SQLStore(ABC):
         return [*map(_row, found)]
 
     def rows(self, query: Query) -> list[Row]:
-        sql = _ROWS + (_DUE if query.due else "namespace = ?")
+        sql = _ROWS + (_DUE if query.due else _ALL)
         args: list[object] = [query.namespace] * sql.count("?")
         for column in ("session", "name"):
             if (value := getattr(query, column)) is not None:

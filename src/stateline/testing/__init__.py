@@ -1,7 +1,8 @@
-"""Test an agent without a provider, and a store against its contract."""
+"""Test an agent without a provider, and a store against its contracts."""
 
 from stateline.state.messages import ToolCall
+from stateline.testing.backlog_contract import BacklogContract
 from stateline.testing.models import FunctionModel, ScriptedModel
 from stateline.testing.store_contract import StoreContract
 
-__all__ = ["FunctionModel", "ScriptedModel", "StoreContract", "ToolCall"]
+__all__ = ["BacklogContract", "FunctionModel", "ScriptedModel", "StoreContract", "ToolCall"]
