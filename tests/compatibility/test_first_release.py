@@ -1,0 +1,67 @@
+"""A process of the first release shares a database with today's code, as it does during an upgrade."""
+
+from dataclasses import replace
+
+import pytest
+
+from benchmarks import environments
+from benchmarks.contenders import CONTENDERS
+from benchmarks.worker import Worker
+from stateline import Agent, Event, Wait, tool
+from stateline.testing import FunctionModel
+from tests.compatibility.old_process import model
+
+OLD = replace(CONTENDERS["first-release"], driver="tests.compatibility.old_process:OldProcess")
+
+
+@pytest.fixture
+def old(store):
+    try:
+        environments.source(OLD.commit)
+    except environments.Unavailable as reason:
+        pytest.skip(str(reason))
+    with Worker(OLD, store) as worker:
+        yield worker
+
+
+@tool(answer=str)
+def seat():
+    return Wait("Which?")
+
+
+def refusal(worker, *command):
+    worker.send(*command)
+    return worker.receive().traceback
+
+
+@pytest.mark.both_databases
+async def test_the_first_release_refuses_only_the_sessions_that_it_would_misread(store, old):
+    for id in ("question", "timer", "other"):
+        old.call("run", id, "Hi")  # It has each session in its cache.
+    async with Agent(model=FunctionModel(model), tools=[seat], store=store) as agent:
+        [call] = (await agent.run("seat", session_id="question")).pending
+        await agent.session("timer").schedule("ping", after=0)
+        await agent.run("Hi", session_id="other")
+        before = [await agent.get_state(id) for id in ("question", "timer")]
+
+        for _ in ("with its cache", "after a restart"):
+            assert "damaged" in refusal(old, "approve", "question", call.id)
+            for id in ("question", "timer"):
+                assert "damaged" in refusal(old, "run", id, "seat")
+                assert "damaged" in refusal(old, "update", id, {"count": 1})
+            assert (old.call("recover"), old.call("runs")) == (0, 0)
+            assert "damaged" in refusal(old, "approvals")
+            assert old.call("run", "other", "Hi") == "Done."
+            old.call("reopen")  # This works because the database still has the first format.
+        assert [await agent.get_state(id) for id in ("question", "timer")] == before
+
+        heard = []
+        agent.on(Event.STATE_CHANGED, durable="crm", path="count")(lambda e: heard.append(e.state.memory))
+        old.call("update", "other", {"count": 0})
+        await agent.deliver()
+        old.call("update", "other", {"count": 1})
+        assert old.call("run", "other", "seat") == "Done."
+        old.call("update", "other", {"count": 2})
+        await agent.deliver()
+        assert heard == [{"count": 1}, {"count": 2}]
+        assert "has format 2" in refusal(old, "reopen")
