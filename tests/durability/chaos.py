@@ -1,6 +1,6 @@
 """Workers share sessions while they are killed and frozen, and Postgres restarts. Then the checker runs.
 
-    uv run python -m tests.durability.chaos {sqlite,postgres} [--seed N] [--kills N] [--unfenced] …
+    uv run python -m tests.durability.chaos {sqlite,postgres} [--kills N] [--unfenced] [--scanning] …
 
 The seed fixes the faults and each worker's choices, but not the scheduler, so counts vary between runs.
 """
@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 
 from tests.durability.audit import audit
@@ -22,6 +23,7 @@ from tests.durability.children import Child
 from tests.durability.journal import Journal
 from tests.durability.shop import shop
 from tests.durability.traffic import LEASE_SECONDS, order_to_die, serve
+from tests.support.first_methods import FirstMethods
 
 _STUCK_SECONDS = 60
 
@@ -36,12 +38,16 @@ class Plan:
     freezes: int = 20
     restarts: int = 5
     unfenced: bool = False
+    scanning: bool = False
+    """Use a store that has only the first release's methods."""
 
 
 async def run(plan, store, journal, cluster=None):
     """The counts of what happened, and the problems found. `cluster` is the Postgres to restart."""
-    await _storm(plan, store, journal, cluster)
-    async with shop(store, journal, lease_seconds=0.1) as agent:
+    store = FirstMethods(store) if plan.scanning else store
+    async with shop(store, journal, crm=True, lease_seconds=0.1) as agent:
+        await agent.deliver()  # The handler hears only the commits after this.
+        await _storm(plan, store, journal, cluster)
         try:
             async with asyncio.timeout(_STUCK_SECONDS):
                 await _settle(plan, agent, journal)
@@ -96,24 +102,48 @@ async def _progress(journal, size):
 
 
 async def _settle(plan, agent, journal):
-    """`recover` alone must finish what the dead left. Then each session must take a turn."""
-    while (await agent.sessions.list(status="running")).items:
-        await agent.recover()
-        await asyncio.sleep(0.05)
+    """`recover` alone must finish what the dead left. Then each session must take a turn and be heard."""
+    await _recover(agent)
     for call in (await agent.sessions.approvals(limit=1000)).items:
-        await agent.approve(call.session_id, call.id)
+        decide = partial(agent.answer, answer="last") if call.kind == "answer" else agent.approve
+        await decide(call.session_id, call.id)
     for number in range(plan.sessions):
         turn = await agent.run(f"last{number}: book", session_id=f"s{number}")
         if turn.state.memory.done[-1:] != [f"last{number}.book"]:
             journal.add("problem", text=f"stuck: session s{number} did not run its last turn")
+    while await agent.sessions.deliveries.list():
+        await agent.deliver()
+        await asyncio.sleep(0.05)
+
+
+async def _recover(agent):
+    """Recover until no session is running or has a timer."""
+    while True:
+        await agent.recover()
+        states = [await agent.get_state(s.session_id, last=0) for s in await agent.sessions.list(limit=1000)]
+        if not any(state.status == "running" or state.timers for state in states):
+            return
+        await asyncio.sleep(0.05)
 
 
 async def _counts(plan, agent, journal):
     counts, effects = Counter(fault["fault"] for fault in journal["fault"]), journal.effects()
     counts["acknowledged"], counts["store errors"] = len(journal["ack"]), len(journal["outage"])
     counts["tool runs"], counts["idempotent reruns"] = len(effects), len(effects) - len(set(effects))
+    keys = [event["key"] for event in journal["heard"]]
+    counts["events"], counts["repeated events"] = len(set(keys)), len(keys) - len(set(keys))
+    counts["handler errors"] = len(journal["refusal"])
     for number in range(plan.sessions):
+        asked = set()
         async for commit in agent.session(f"s{number}").history():
+            if question := commit.note.get("asked"):
+                asked.add(question["call"])
+                counts["questions"] += 1
+                counts["questions left by the dead"] += not question["question"]
+            if "answer" in (decision := commit.note.get("decision", {})):
+                counts["answers"] += 1
+                counts["early answers"] += decision["call"] not in asked
+            counts["timers"] += "timer" in commit.note
             counts["commits"] += 1
             counts["takeovers"] += "resumed" in commit.note
             counts["unknown outcomes"] += sum("outcome unknown" in m.text for m in commit.messages)

@@ -5,21 +5,23 @@ import pytest
 from stateline import RemoveMessage
 from tests.durability import chaos
 from tests.durability.journal import Journal
+from tests.durability.shop import note, shop
 
 SHORT = chaos.Plan(sessions=8, kills=8, batch_kills=4, freezes=2, restarts=1)
+SEEN = ("acknowledged", "takeovers", "questions", "answers", "timers", "events")
 
 
 async def test_a_short_chaos_run_on_sqlite_breaks_no_promise(sqlite_store, tmp_path):
     counts, problems = await chaos.run(SHORT, sqlite_store, Journal(tmp_path / "journal"))
     assert problems == []
-    assert counts["kill"] == SHORT.kills and counts["acknowledged"] and counts["takeovers"]
+    assert counts["kill"] == SHORT.kills and all(counts[name] for name in SEEN)
 
 
 async def test_a_short_chaos_run_on_postgres_breaks_no_promise(private_postgres, tmp_path):
     journal = Journal(tmp_path / "journal")
     counts, problems = await chaos.run(SHORT, private_postgres.url, journal, private_postgres)
     assert problems == []
-    assert counts["restart"] == SHORT.restarts and counts["acknowledged"] and counts["takeovers"]
+    assert counts["restart"] == SHORT.restarts and all(counts[name] for name in SEEN)
 
 
 @pytest.mark.parametrize("store_kind", ["sqlite"])
@@ -36,4 +38,27 @@ async def test_the_checker_sees_each_kind_of_damage(world):
         "denied effect",
         "invalid state",
         "stuck",
+    }
+
+
+@pytest.mark.parametrize("store_kind", ["sqlite"])
+async def test_the_checker_sees_a_lost_answer_timer_or_event(world):
+    async with shop(world.store, world.journal, crm=True) as agent:
+        await agent.deliver()
+        [call] = (await agent.run("a: ask remind", session_id="s")).pending
+        await agent.answer("s", call.id, "yes")
+        await agent.recover()
+        await agent.deliver()
+        assert await world.problems() == []
+
+        await agent.session("s").schedule("due", after=0, id="a.remind")
+        await agent.recover()
+        states = [await agent.update_state("s", memory=note(text)) for text in "abc"]
+    world.journal.add("ack", session="s", answers={call.id: "no"}, timers=["never set"])
+    world.journal.add("effect", tag="a.ask.answered", key=None)
+    for state, key in ((states[2], "c"), (states[1], "b"), (states[1], "another key")):
+        world.journal.add("heard", session="s", version=state.version, noted=state.memory.noted, key=key)
+    assert {problem.partition(":")[0] for problem in await world.problems()} == {
+        *("lost answer", "repeated effect", "lost timer", "repeated timer"),
+        *("lost event", "misplaced event", "untrue event"),
     }

@@ -1,13 +1,16 @@
 """One worker of a chaos run: random calls on random sessions. It journals each call that returns."""
 
 import asyncio
+import contextlib
+import contextvars
 import itertools
 import logging
 import random
 
 from stateline import ConflictError, SessionBusyError, SessionNotFoundError, StoreError
+from tests.agent.helpers import with_clock
 from tests.durability import faults
-from tests.durability.shop import TOOLS, note, shop
+from tests.durability.shop import LATER_TOOLS, TOOLS, note, shop
 
 LEASE_SECONDS = 0.5
 _CLIENTS = 4
@@ -24,13 +27,29 @@ async def serve(store, journal, slot, seed, sessions, unfenced):
         faults.switch_off_fencing()
     rng = random.Random(seed)
     store = faults.dying_in_a_batch(store, order_to_die(journal, slot), rng)
-    agent = shop(
-        store, journal, pause=lambda place: asyncio.sleep(rng.uniform(0, 0.05)), lease_seconds=LEASE_SECONDS
-    )
+
+    async def pause(place):
+        await asyncio.sleep(rng.uniform(0, 0.05))
+        if place == "crm" and rng.random() < 0.05:
+            journal.add("refusal")
+            raise ValueError("The CRM is down.")
+
+    async def service(ctx, tag):
+        """Half of the questions go to a service, which answers at about the time that the tool returns."""
+        if rng.random() < 0.5:
+            answer = clients[0].attempt(clients[0].answer(ctx.state.session_id, ctx.call_id))
+            answering.add(task := asyncio.create_task(answer, context=contextvars.Context()))
+            task.add_done_callback(answering.discard)
+            await asyncio.sleep(rng.uniform(0, 0.02))
+
+    agent = shop(store, journal, pause=pause, service=service, crm=True, lease_seconds=LEASE_SECONDS)
+    agent, answering = with_clock(agent, delivery_retry=0.05), set()
     # Two clients send again what this slot's last worker may have died with.
     orphans = [sent for sent in journal["sent"] if sent["slot"] == slot][-2:]
     clients = [Client(agent, journal, slot, f"{seed}-{number}", sessions) for number in range(_CLIENTS)]
-    await asyncio.gather(*(client.work(orphans[n : n + 1]) for n, client in enumerate(clients)))
+    # Half of the workers have their upkeep in the background. The others' clients do it now and then.
+    async with agent.lifespan(recover_seconds=0.2) if slot % 2 else contextlib.nullcontext():
+        await asyncio.gather(*(client.work(orphans[n : n + 1]) for n, client in enumerate(clients)))
 
 
 class Client:
@@ -42,6 +61,7 @@ class Client:
         for sent in orphans:
             await self.attempt(self.send(sent["session"], sent["key"], sent["text"]))
         actions = {self.say: 10, self.update: 6, self.decide: 4, self.cancel: 1, self.recover: 1}
+        actions |= {self.schedule: 2, self.deliver: 1}
         for number in itertools.count():
             [action] = self.rng.choices(list(actions), list(actions.values()))
             await self.attempt(action(f"s{self.rng.randrange(self.sessions)}", f"{self.name}-{number}"))
@@ -61,7 +81,7 @@ class Client:
                 self.journal.add("problem", text=f"{action.__name__} raised {error!r}")
 
     async def say(self, session, key):
-        text = f"{key}: {' '.join(self.rng.sample(TOOLS, self.rng.randint(1, 3)))}"
+        text = f"{key}: {' '.join(self.rng.sample(TOOLS + LATER_TOOLS, self.rng.randint(1, 3)))}"
         self.journal.add("sent", slot=self.slot, session=session, key=key, text=text)
         await self.send(session, key, text)
 
@@ -76,9 +96,27 @@ class Client:
 
     async def decide(self, session, key):
         for call in (await self.agent.get_state(session, last=0)).pending:
-            decide = self.rng.choice([self.agent.approve, self.agent.approve, self.agent.deny])
-            turn = await decide(session, call.id)
-            self.acknowledge(session, turn, denied=[call.arguments["tag"]] * (decide == self.agent.deny))
+            is_question = call.kind == "answer"
+            if self.rng.random() < 1 / 3:
+                effect = call.arguments["tag"] + ".answered" * is_question
+                self.acknowledge(session, await self.agent.deny(session, call.id), denied=[effect])
+            elif is_question:
+                await self.answer(session, call.id)
+            else:
+                self.acknowledge(session, await self.agent.approve(session, call.id))
+
+    async def answer(self, session, call):
+        answer = f"by-{self.name}"
+        self.acknowledge(session, await self.agent.answer(session, call, answer), answers={call: answer})
+
+    async def schedule(self, session, key):
+        await self.agent.session(session).schedule(
+            "due", f"{key}: book", after=self.rng.uniform(0, 1), id=key
+        )
+        self.journal.add("ack", session=session, timers=[key])
+
+    async def deliver(self, session, key):
+        await self.agent.deliver()
 
     async def cancel(self, session, key):
         await self.agent.cancel(session)
