@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import (
+    background,
     big_memory,
     databases,
     environments,
@@ -32,7 +33,17 @@ from benchmarks.worker import Worker
 from benchmarks.workload import Json
 
 DATABASES = ("sqlite", "postgres")
-MAIN_SECTIONS = ("turns", "imports", "crowd", "server", "big-memory", "processes", "safety", "scale")
+MAIN_SECTIONS = (
+    "turns",
+    "imports",
+    "crowd",
+    "server",
+    "big-memory",
+    "processes",
+    "background",
+    "safety",
+    "scale",
+)
 SECTIONS = (*MAIN_SECTIONS, *scale.SECTIONS)
 
 
@@ -131,6 +142,8 @@ def _measure(
                 figures = big_memory.measure(database, *sizes)
             case "processes" if database.name == "postgres":
                 figures = throughput.processes(database, options.processes, *sizes)
+            case "background":
+                figures = background.measure(database, options.processes, options.shrink)
             case "safety":
                 figures = {
                     name: safety.measure(entry, database, options.processes, options.increments)
@@ -167,7 +180,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
         "The default is all, or turns and imports for some of the contenders",
     )
     add("--turns", type=_at_least(1), default=500, metavar="N", help="the conversation's length (500)")
-    add("--processes", type=_at_least(2), default=4, metavar="N", help="how many race, or share Postgres (4)")
+    add("--processes", type=_at_least(2), default=4, metavar="N", help="how many race, or share work (4)")
     add("--increments", type=_at_least(1), default=50, metavar="N", help="the updates of each (50)")
     add("--shrink", type=_at_least(1), default=1, metavar="N", help="divide the sizes by N, except --turns")
     add("--rounds", type=_at_least(1), default=15, metavar="N", help="the samples behind a median (15)")

@@ -39,6 +39,13 @@ def _blocks(results: Json) -> Iterator[str]:
         yield f"## A large memory ({TITLES[database]})"
         rows = sorted(run["rows"], key=lambda row: ACTIONS.index(row["action"]))
         yield _table([_memory_row(row, run["bytes"]) for row in rows])
+    if runs := results.get("background"):
+        for part, title, row in (
+            ("timers", "Timers", _timer_row),
+            ("deliveries", "Deliveries", _delivery_row),
+        ):
+            yield f"## {title}"
+            yield _table([{"": TITLES[db]} | row(each) for db, run in runs.items() for each in run[part]])
     for database, runs in results.get("safety", {}).items():
         yield from _safety(TITLES[database], runs)
     for database, pairs in results.get("scale", {}).items():
@@ -122,6 +129,23 @@ def _memory_row(row: Json, sizes: dict[str, int]) -> dict[str, str]:
         f"Small ({kilobytes(sizes['small'])}), ms": _number(row["small"]),
         "Ratio": f"{_number(row['large'] / row['small'])}×",
         "Ratio of means": f"{_number(row['ratio_of_means'])}×",
+    }
+
+
+def _timer_row(row: Json) -> dict[str, str]:
+    return {
+        "Timers": f"{row['timers']:,}",
+        "Due": row["due"],
+        "Fired by each process": " / ".join(f"{share:,}" for share in row["shares"]),
+        "Late: median / 95th percentile / most, ms": " / ".join(map(_number, row["late_ms"])),
+    }
+
+
+def _delivery_row(row: Json) -> dict[str, str]:
+    return {
+        "Sessions": f"{row['sessions']:,}",
+        "Events of each": str(row["each"]),
+        "Events a second": _number(row["rate"]),
     }
 
 

@@ -33,6 +33,15 @@ def test_a_tiny_run_reports_its_rows_and_leaves_no_database(tmp_path, capsys):
     assert list(tmp_path.iterdir()) == [saved]
 
 
+def test_the_background_section_reports_lateness_and_deliveries(tmp_path, capsys):
+    flags = "--only stateline --databases sqlite --sections background --shrink 1000 --processes 2"
+    main([*flags.split(), "--json", str(saved := tmp_path / "results.json")])
+    run = json.loads(saved.read_text())["background"]["sqlite"]
+    assert [(row["timers"], sum(row["shares"])) for row in run["timers"]] == [(2, 2), (10, 10)]
+    assert [row["each"] for row in run["deliveries"] if row["rate"] > 0] == [1, 20]
+    assert "Events a second" in capsys.readouterr().out
+
+
 def test_each_contender_runs_once_a_round_and_follows_each_other_equally():
     rounds = [rotated("abcdefg", round) for round in range(14)]
     assert all(sorted(order) == list("abcdefg") for order in rounds)
