@@ -18,7 +18,7 @@ def multiply(store, first, last):
               INSERT INTO {{s}}branches (id, session, {same})
               SELECT n, 's' || n, {same} FROM {{s}}branches CROSS JOIN ids
               WHERE namespace = 'default' AND session = 's' RETURNING 1"""
-    assert len(getattr(store, "_change", store._query)(sql, ())) == last - first + 1
+    assert len(store._change(sql, ())) == last - first + 1
 
 
 @contextlib.contextmanager

@@ -141,10 +141,9 @@ async def test_nothing_is_missed_or_delayed_when_the_clock_steps_back(world, crm
         await (await crm.sessions.create(id)).update(memory=note("a"))
     # A test cannot set a database's clock, so every time that it has stored moves a day ahead instead.
     sql = getattr(crm.sessions.store, "inner", crm.sessions.store)
-    change = getattr(sql, "_change", sql._query)
-    assert change("UPDATE {s}branches SET updated = updated + 86400 RETURNING 1", ())
+    assert sql._change("UPDATE {s}branches SET updated = updated + 86400 RETURNING 1", ())
     if sql is crm.sessions.store:
-        assert change("UPDATE {s}backlog SET due_at = due_at + 86400 RETURNING 1", ())
+        assert sql._change("UPDATE {s}backlog SET due_at = due_at + 86400 RETURNING 1", ())
     with_clock(crm, now=lambda: time.time() - 86400)
 
     await crm.sessions.create("new")

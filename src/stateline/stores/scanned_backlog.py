@@ -93,7 +93,7 @@ class ScannedBacklog:
         branch = lag.branch
         row = self._store.row(branch.namespace, branch.session, branch.name)
         start = self._store.row(_own(branch.namespace), _START, lag.follower)
-        return bool(start and row and row.branch == branch and not lag.holder)
+        return bool(start and row and row.branch.id == branch.id and not lag.holder)
 
     def _append(self, row: Row | None, branch: Branch, value: object, lease: Lease | None = None) -> bool:
         records = [Record(json.dumps(value).encode())]

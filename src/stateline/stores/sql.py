@@ -13,16 +13,16 @@ _STATUS = {
     "idle": "holder IS NULL AND NOT waiting",
 }
 # `{now}` is the database's clock, and `{s}` the tables' schema.
-_ROWS = """
+_SELECT = """
     SELECT id, namespace, session, name, parent, base, owner, ttl,
            version, updated, waiting, holder, lease_until <= {now}, tip, wake_at IS NOT NULL
     FROM """
-_ALL = "{s}branches WHERE namespace = ?"
+_ROWS = _SELECT + "{s}branches WHERE "
 # This is a union, because the planner answers an OR by reading every row. It is not joined back to the table,
 # because Postgres would plan that as a full scan while the table is small, and keep the plan as it grows.
-_DUE = f"""(
-    SELECT * FROM {_ALL} AND holder IS NOT NULL AND lease_until <= {{now}}
-    UNION SELECT * FROM {_ALL} AND wake_at <= {{now}}) AS due WHERE TRUE"""
+_DUE = """(
+    SELECT * FROM {s}branches WHERE namespace = ? AND holder IS NOT NULL AND lease_until <= {now}
+    UNION SELECT * FROM {s}branches WHERE namespace = ? AND wake_at <= {now}) AS due WHERE TRUE"""
 # This query does one index lookup per namespace. DISTINCT would read every row.
 _NAMESPACES = """
     WITH RECURSIVE found(name) AS (
@@ -74,7 +74,7 @@ class SQLStore(ABC):
         )
 
     def row(self, namespace: str, session: str, name: str) -> Row | None:
-        found = self._query(_ROWS + _ALL + " AND session = ? AND name = ?", (namespace, session, name))
+        found = self._query(_ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
         return _row(found[0]) if found else None
 
     def rows_named(self, names: Sequence[tuple[str, str, str]]) -> list[Row]:
@@ -87,7 +87,7 @@ class SQLStore(ABC):
         return [*map(_row, found)]
 
     def rows(self, query: Query) -> list[Row]:
-        sql = _ROWS + (_DUE if query.due else _ALL)
+        sql = _SELECT + _DUE if query.due else _ROWS + "namespace = ?"
         args: list[object] = [query.namespace] * sql.count("?")
         for column in ("session", "name"):
             if (value := getattr(query, column)) is not None:
