@@ -14,11 +14,19 @@ from stateline.log.reader import Log
 from stateline.state.changes import apply
 from stateline.state.messages import Message
 from stateline.state.results import Result
+from stateline.turns.records import key_of
 from tests.simulation import shop
 from tests.simulation.journal import Broken
 
 MAX_IDLE_BYTES = 700
 """The most that a document may hold apart from its memory, once its turns have ended."""
+EVENTS = {
+    "resumed": "takeover or retry",
+    "dropped": "tool's change dropped",
+    "asked": "question",
+    "timer": "timer fired",
+}
+"""The events that are counted by the notes of their commits."""
 
 
 def check(world):
@@ -26,6 +34,7 @@ def check(world):
         replay = Replay(world, Log.of(world.store, stored.row.branch), stored.row.version)
         replay.check_inputs()
         replay.check_effects()
+        replay.check_answers_and_timers()
         replay.check_end()
 
 
@@ -42,6 +51,7 @@ class Replay:
         self.docs, self.slots = [{}], {}
         self.said, self.saved, self.replies = Counter(), Counter(), Counter()
         self.refused, self.closed, self.ended, self.approved = set(), set(), set(), {}
+        self.answers, self.timers_gone, self.timer_turns = {}, set(), []
         for entry in log.entries(0, version):
             self.docs.append(apply(self.docs[-1], entry.changes))
             self.slots.update(entry.edits)
@@ -70,9 +80,28 @@ class Replay:
             self._check_pairs(doc, at)
         if "ended" in note or "joined" in note:
             self.ended.add(note["joined"][0] if "joined" in note else entry.turn)
-        if note.get("decision", {}).get("approved"):
-            self.approved[note["decision"]["call"]] = at
+        if "answer" in (decision := note.get("decision", {})):
+            require(decision["call"] not in self.answers, "no silent repeats: a call has two answers", at)
+            self.answers[decision["call"]] = decision["answer"]
+        elif decision.get("approved"):
+            self.approved[decision["call"]] = at
+        self._check_timers(entry, before.get("timers", {}), doc.get("timers", {}))
         self._count(entry)
+
+    def _check_timers(self, entry, before, after):
+        """A timer goes only by firing when due, by a rewind or a fork, or by input that it gives way to."""
+        at, note, gone = entry.version, entry.note, before.keys() - after.keys()
+        if id := note.get("timer"):
+            require(
+                id in gone and id not in self.timers_gone, "no silent repeats: a timer can fire twice", at
+            )
+            require(before[id]["at"] <= entry.time, "explained: a timer fired early", at)
+            self.timer_turns.append(note["queued"])
+        if "rewound" not in note and at > self.log.branch.base + 1:
+            for id in gone - {note.get("timer")}:
+                gave_way = entry.author == "user" and before[id].get("unless_input")
+                require(gave_way, "nothing lost: a timer went without firing", at)
+        self.timers_gone |= gone
 
     def _check_additions(self, entry, old_tags, tags):
         """Apart from a rewind, a commit here only adds, and its author is whoever sent what it adds."""
@@ -95,21 +124,32 @@ class Replay:
             else:
                 require(message.id not in self.closed, "explained: a call has two results", message.id)
                 self.closed.add(message.id)
-                if (result := Result.of(message)).status == "ok":
-                    saved = result.unsaved is not None or message.id in tags
+                if (result := Result.of(message)).status == "ok" and (last := self._last_effect(message)):
+                    saved = result.unsaved is not None or last in tags
                     require(saved, "nothing lost: a tool's change is missing", message.id)
         require(set(authors) <= {entry.author}, "explained: a commit has the wrong author", at)
 
+    @staticmethod
+    def _last_effect(result):
+        """The id of the effect that gave a call its result, or None if the result is a bare answer."""
+        tool = shop.TOOLS.get(result.name)
+        if tool and tool.answer_schema is not None:
+            return f"{result.id}-2" if tool.acts_on_answer else None
+        return result.id
+
     def _check_status(self, message):
         key, status = message.id, Result.of(message).status
-        runs = self.journal.runs.get(key, ())
-        if status == "not_run":  # A fork cannot know what its parent does later.
+        if status in ("not_run", "unanswered"):  # A fork cannot know what its parent does later.
+            key = key if status == "not_run" else f"{key}-2"
+            runs = self.journal.runs.get(key, ())
             earlier = key in self.journal.ran_before_fork.get(self.branch, ())
             ran = earlier or any(run.branch == self.branch for run in runs)
-            require(not ran, "explained: a call that ran is stored as not run", key)
+            require(not ran, f"explained: a call that ran is stored as {status.replace('_', ' ')}", key)
         elif status == "unknown":
             self.world.counts["unknown outcome"] += 1
-        else:
+        elif effect := self._last_effect(message) if status == "ok" else key:
+            # A tool that has asked, or whose worker died before it began, may raise on its answer.
+            runs = effect in self.journal.runs or f"{effect}-2" in self.journal.runs
             require(runs, f"explained: a call that never ran is stored as {status}", key)
 
     def _check_pairs(self, doc, at):
@@ -123,7 +163,7 @@ class Replay:
         require(sorted(made) == sorted(settled), "explained: calls and results do not pair up", at)
 
     def _count(self, entry):
-        for name, event in (("resumed", "takeover or retry"), ("dropped", "tool's change dropped")):
+        for name, event in EVENTS.items():
             if name in entry.note:
                 self.world.counts[event] += 1
 
@@ -149,12 +189,26 @@ class Replay:
             require(len(runs) <= 3, "no silent repeats: an idempotent call ran four times", key)
             keys = {run.idempotency_key for run in runs}
             require(len(keys) == 1, "no silent repeats: a rerun had another key", key)
+            if key != key_of(key):
+                is_given = list(call.answer) == [self.answers.get(key_of(key))]
+                require(is_given, "explained: a tool acted on an answer that was not given", key)
+                continue
             if tool.approval is True or (tool.approval and tool.approval(call.arguments)):
                 approved = self.approved.get(key, version + 1) <= version
                 require(approved, "no silent repeats: a call ran without approval", key)
             marked = next(doc for doc in self.docs[1:] if doc["calls"].get(key, {}).get("state") == "running")
             require(allows(marked["config"], call.tool), "no silent repeats: a disabled tool ran", key)
             self.world.counts["idempotent rerun"] += len(runs) - 1
+
+    def check_answers_and_timers(self):
+        for branch, call, answer in self.journal.answers:
+            require(
+                branch != self.branch or self.answers.get(call) == answer, "nothing lost: an answer", call
+            )
+        for branch, id in self.journal.timers:
+            require(branch != self.branch or id in self.timers_gone, "nothing lost: a timer", id)
+        for turn in self.timer_turns:
+            require(turn in self.ended, "nothing lost: a timer's turn never ran", turn)
 
     def check_end(self):
         doc, head = self.docs[-1], Head.load(self.log, len(self.docs) - 1)

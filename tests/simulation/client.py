@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 from stateline.sessions import branches
 from stateline.sessions.rewind import rewind
+from stateline.sessions.timers import fire_due
 from stateline.state.errors import ModelError
 from stateline.stores import Row
-from stateline.turns import admission, waits
+from stateline.turns import admission, timers, waits
 from stateline.turns.admission import Input, Ticket
 from stateline.turns.records import Purpose
 from stateline.turns.steps import Worker
@@ -42,8 +43,25 @@ class Client:
             input = Input(id, author=decision.by, purpose=Purpose(decided=decision.call))
             return admission.admit(t, input, "queue", worker)
 
+        def keep_early(t):
+            if not waits.about_to_ask(t, self.world.rules, decision.call):
+                return None
+            if not waits.repeated(t, decision):
+                waits.keep_early_answer(t, decision)
+            return Ticket(t.turn_id, 0)
+
         yield from self._expire()
-        yield from self._submit("decide", opening)
+        ticket = (yield from self._write("early answer", keep_early))[2] if decision.answer else None
+        if ticket:
+            self.world.note(self.process.name, "early answer")
+            self.world.journal.answers.append((self.branch, decision.call, *decision.answer))
+        yield from self._submit("decide", (lambda *_: ticket) if ticket else opening)
+        if decision.answer:
+            self.world.journal.answers.append((self.branch, decision.call, *decision.answer))
+
+    def schedule(self, id, timer):
+        yield from self._write(f"schedule {id}", lambda t: timers.change(t.tx, {id: timer}))
+        self.world.journal.timers.append((self.branch, id))
 
     def resume(self):
         work = Work(self.process.read(self.branch)[1].doc)
@@ -70,7 +88,7 @@ class Client:
             yield lambda: self._newest.turn_id != running or is_forced()
 
     def recover(self):
-        yield from self._expire()
+        yield from self._expire(fire_timers=True)
         while (yield from self._claim(None)):
             pass
 
@@ -106,10 +124,13 @@ class Client:
     def _write(self, what, intent, flat=True):
         return self.process.write(self.branch, what, intent, flat=flat)
 
-    def _expire(self):
+    def _expire(self, fire_timers=False):
         def expire(t):
             t.tx.author = "recovery"
             waits.expire(t)
+            if fire_timers:
+                t.tx.seal()
+                fire_due(t)
 
         return self._write("expire", expire)
 

@@ -11,6 +11,7 @@ from stateline.turns.outcomes import (
     ToolReturned,
     TriggerScreened,
 )
+from stateline.turns.records import wait_id
 from stateline.turns.steps import AskModel, CheckApproval, GiveUp, RunTool, ScreenTrigger
 from tests.simulation import shop
 from tests.simulation.journal import Run
@@ -55,11 +56,13 @@ def _run_tool(driver, key):
     world, head, call = driver.world, driver.head, driver.work.calls[key]
     driver.started.add(key)
     yield
-    world.journal.runs.setdefault(key, []).append(Run(driver.branch, call, call.repeats or key, head.version))
-    world.note(driver.process.name, "tool run", (call.tool, key))
+    id, tool = wait_id(key, call.questions + 1), shop.TOOLS[call.tool]
+    world.journal.runs.setdefault(id, []).append(Run(driver.branch, call, call.repeats or id, head.version))
+    world.note(driver.process.name, "tool run", (call.tool, id))
     yield "after an effect"
-    output = shop.output(world.random, key, shop.TOOLS[call.tool], head.doc["memory"], world.graph.nodes)
-    return ToolReturned(key, output)
+    output = shop.output(world.random, id, tool, head.doc["memory"], world.graph.nodes)
+    asks = tool.answer_schema is not None and not call.questions
+    return ToolReturned(key, shop.question(world.random, output) if asks else output, call.questions)
 
 
 def _admit_steering(driver):

@@ -137,11 +137,11 @@ class Schedule:
             task.step()
 
     def _recover(self):
-        """Recover what the store says is due, and deny the calls that never expire, until all is idle."""
+        """Recover what the store says is due, and deny the calls that never expire, until nothing is left."""
         world = self.world
         for _ in range(MAX_RECOVERY_ROUNDS):
             self._run_tasks()
-            if not world.tasks and all(work.status == "idle" for work in world.newest.values()):
+            if not world.tasks and all(w.status == "idle" and not w.timers for w in world.newest.values()):
                 return
             self.world.advance(shop.APPROVAL_TTL)
             self._recover_due()

@@ -11,7 +11,7 @@ from stateline.log.migrations import Versions
 from stateline.log.update import Update
 from stateline.state.messages import Message, ToolCall
 from stateline.state.results import Result
-from stateline.turns.results import ToolOutput
+from stateline.turns.results import Question, ToolOutput
 
 
 class Memory(BaseModel):
@@ -42,6 +42,9 @@ TOOLS = {
     "pay": Tool(approval=True, approval_ttl=APPROVAL_TTL),
     "book": Tool(takes_context=True, idempotent=True, approval=True),
     "refund": Tool(takes_context=True, approval=is_large, approval_ttl=APPROVAL_TTL),
+    "seat": Tool(takes_context=True, answer_schema={}, acts_on_answer=True),
+    "poll": Tool(idempotent=True, approval=is_large, answer_schema={}, acts_on_answer=True),
+    "count": Tool(answer_schema={}),
 }
 FLOW = Flow(
     "order",
@@ -82,8 +85,14 @@ def reply(random, id, *, may_call):
     return calling(random, id, random.choices([*TOOLS, *TOOLS, "unknown"], k=random.choice((1, 1, 2, 3))))
 
 
+def question(random, output):
+    """Make a tool's first run end in a question, unless it raised."""
+    asked = Question("Which?", {}, timeout=random.choice((None, APPROVAL_TTL)))
+    return output if output.raised else output._replace(question=asked)
+
+
 def output(random, key, tool, memory, nodes):
-    """What a tool leaves behind. If it returns a value, it also adds its call's key to the tags."""
+    """What a tool leaves behind. If it returns a value, it also adds its effect's id to the tags."""
     if random.random() < 0.1:
         return ToolOutput(Result("raised", "Error: the tool raised"), "it raised", RuntimeError())
     spent, goto = random.choice((0, 0, 0, 4, 1000)), None

@@ -8,7 +8,7 @@ import pytest
 from stateline.log.transaction import Transaction
 from stateline.state.results import Result
 from stateline.testing import StoreContract
-from stateline.turns import admission, calls, machine, waits
+from stateline.turns import admission, calls, machine, timers, waits
 from stateline.turns.machine import LeaseLost
 from stateline.turns.records import Ready, Running
 from stateline.turns.work import OpenWorkRules, Work
@@ -23,6 +23,7 @@ EVENTS = {
     *(f"outside write, {kind}" for kind in ("memory", "config", "goto")),
     *("cancel", "resent key", "approval", "denial", "expiry", "rewind", "fork"),
     *("crash after an effect", "unknown outcome", "idempotent rerun", "tool's change dropped"),
+    *("question", "answer", "early answer", "timer fired"),
 }
 
 
@@ -95,6 +96,10 @@ def read_the_whole_log(t, expire=waits.expire):
     expire(t)
 
 
+def drop_every_timer(tx, unwanted, drop=timers.drop):
+    drop(tx, lambda timer: True)
+
+
 def skip_validation(tx, memory):
     return {"memory": {"balance": 10, "tags": []} | memory}
 
@@ -114,6 +119,8 @@ FAULTS = {
         lambda *_: Result("ok", "", None, ""),
     ),
     "explained: a turn has too many steps": (admission, "_take_over", forget_steps),
+    "nothing lost: a timer went without firing": (timers, "drop", drop_every_timer),
+    "nothing lost: an answer": (waits, "keep_early_answer", lambda *_: None),
     "flat cost: send": (waits, "expire", read_the_whole_log),
 }
 

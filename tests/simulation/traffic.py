@@ -12,8 +12,9 @@ from stateline.state.errors import (
     StoreError,
 )
 from stateline.state.messages import Message
+from stateline.turns import waits
 from stateline.turns.admission import Input
-from stateline.turns.records import Purpose, Trigger
+from stateline.turns.records import Asking, Purpose, Scheduled, Trigger
 from stateline.turns.waits import Decision
 from tests.simulation import shop
 from tests.simulation.client import Client
@@ -37,6 +38,8 @@ class Traffic:
             self.send: 6,
             self.resend: 1 if self._inputs else 0,
             self.decide: 12 if work.waiting else 0.5 if self._asked else 0,
+            self.answer_early: 30 if self._about_to_ask(branch) else 0,
+            self.schedule: 1.5,
             self.expire: 2 if work.wake_at else 0,
             self.cancel: 2 if row.status != "idle" or work.calls else 0,
             self.resume: 6 if work.failed or row.lapsed else 0,
@@ -77,9 +80,32 @@ class Traffic:
         self._asked += waiting
         branch, key = self.random.choice(waiting or self._asked)
         approved = self.random.random() < 0.7
+        if approved and isinstance(self.world.newest[branch].calls.get(key), Asking):
+            self._answer(branch, key)
+            return
         self.start(
             branch, "approval" if approved else "denial", Client.decide, Decision(key, approved, "ann")
         )
+
+    def answer_early(self, branch):
+        self._answer(branch, self.random.choice(self._about_to_ask(branch)))
+
+    def _about_to_ask(self, branch):
+        work = self.world.newest[branch]
+        return [key for key in work.calls if waits.about_to_ask(work, self.world.rules, key)]
+
+    def _answer(self, branch, key):
+        self.start(
+            branch, "answer", Client.decide, Decision(key, True, "ann", answer=[self.random.choice("ab")])
+        )
+
+    def schedule(self, branch):
+        random, tag = self.random, self.world.new_id("tag")
+        trigger = Trigger(name=random.choice(("hook", "other")), body=tag)
+        at, unless_input = self.world.now + random.choice((0, 20)), random.random() < 0.3
+        self.world.journal.sent[tag] = Sent(branch, f"trigger:{trigger.name}", False, False)
+        timer = Scheduled(trigger=trigger, at=at, unless_input=unless_input)
+        self.start(branch, "timer", Client.schedule, tag, timer)
 
     def expire(self, branch):
         self.world.advance(shop.APPROVAL_TTL)
