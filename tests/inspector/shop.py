@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stateline import Add, Agent, Append, Context, Flow, tool
+from stateline import Add, Agent, Append, Context, Flow, Wait, tool
 from stateline.testing import FunctionModel, ToolCall
 
 
@@ -32,6 +32,12 @@ def refund(ctx: Context[Memory], amount: int) -> str:
     """Pay an amount back."""
     ctx.memory.refunded += amount
     return f"Refunded {amount}."
+
+
+@tool(answer=int)
+def count(ctx: Context[Memory]) -> Wait:
+    """Ask the warehouse."""
+    return Wait("How many <b>kettles</b> are left?")
 
 
 def obey(request):

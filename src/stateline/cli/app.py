@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from stateline.cli import browse, chat, check, demo, edit, history, serve, transfer, worker
+from stateline.cli import (
+    browse,
+    chat,
+    check,
+    deliveries,
+    demo,
+    edit,
+    history,
+    serve,
+    timers,
+    transfer,
+    worker,
+)
 from stateline.cli.options import STORE_HELP, Name
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -39,6 +51,8 @@ app.command("serve")(serve.serve)
 app.command("inspect")(serve.inspect)
 app.command("sessions")(browse.list_sessions)
 app.command("approvals")(browse.approvals)
+app.command("timers")(timers.timers)
+app.command("deliveries")(deliveries.deliveries)
 app.command("show")(browse.show)
 app.command("log")(browse.log)
 app.command("diff")(history.diff)

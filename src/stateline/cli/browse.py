@@ -50,7 +50,7 @@ def list_sessions(
 
 
 def approvals(owner: Owner = None, store: Store = None, name: Name = None, as_json: AsJson = False) -> None:
-    """List the tool calls that await a decision."""
+    """List the tool calls that await an approval or an answer."""
     with open_sessions(store, name) as sessions:
         calls = list(_all_pages(sessions.approvals, owner=owner))
     if as_json:
@@ -59,11 +59,12 @@ def approvals(owner: Owner = None, store: Store = None, name: Name = None, as_js
     for call in calls:
         expires = f" · expires {render.when(call.expires)}" if call.expires else ""
         output.say((call.session_id, "cyan"), (f"  branch {call.branch} · call {call.id}{expires}", "dim"))
-        output.row(["  "], (f"{call.tool} ", "yellow"), render.value(call.arguments))
+        for line in render.pending(call):
+            output.row(["  "], *line)
     if calls:
-        output.note("To decide, open the session with: chat AGENT --session ID [--branch NAME]")
+        output.note("To decide or answer, open the session with: chat AGENT --session ID [--branch NAME]")
     else:
-        output.say(f"Nothing awaits approval in the namespace {sessions.name!r}.")
+        output.say(f"Nothing awaits approval or an answer in the namespace {sessions.name!r}.")
 
 
 def show(
@@ -138,10 +139,18 @@ def _print_state(state: State[Any], full: bool) -> None:
         spoken = message.role in ("user", "assistant")
         for index, line in enumerate(render.lines(message, full=full or spoken)):
             output.row(render.label("" if index else message.role), *line)
-    if state.pending:
-        output.heading("Awaiting approval")
-        for call in state.pending:
-            output.say((f"{call.tool} ", "yellow"), render.value(call.arguments), (f"  {call.id}", "dim"))
+    for kind, title in (("approval", "Awaiting approval"), ("answer", "Awaiting an answer")):
+        if calls := [call for call in state.pending if call.kind == kind]:
+            output.heading(title)
+        for call in calls:
+            first, *rest = render.pending(call)
+            output.say(*first, (f"  {call.id}", "dim"))
+            for line in rest:
+                output.row(["  "], *line)
+    if state.timers:
+        output.heading("Timers")
+        for timer in state.timers:
+            output.row([], *render.timer(timer, full=full))
 
 
 def _print_branches(sessions: Sessions, id: str, current: str) -> None:
@@ -160,7 +169,7 @@ def _print_commit(commit: Commit, full: bool) -> None:
     ended = f"  turn {commit.note['ended']}" if "ended" in commit.note else ""
     author = render.label(commit.author, 24)
     output.say((f"v{commit.version:<4} ", "bold"), *author, (render.when(commit.time) + ended, "dim"))
-    for line in _commit_lines(commit, full):
+    for line in filter(None, _commit_lines(commit, full)):
         output.row([" " * 6], *line)
 
 
@@ -175,5 +184,12 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
         if commit.version > 1 or change.value != {} or change.path == ("memory",):
             yield render.change(change, full=full)
     for key, note in commit.note.items():
-        if key in ("error", "dropped", "decision") or (full and key != "ended"):
+        if key == "asked":
+            text = note["question"]
+            yield [("asked: " if text else "awaits an answer", "dim"), text if full else render.brief(text)]
+        elif key == "decision" and "answer" in note and not full:
+            yield [(f"answered by {note['by']}: ", "dim"), render.value(note["answer"], full=False)]
+        elif key == "timer":
+            yield [(f"timer {note} fired", "dim")]
+        elif key in ("error", "dropped", "decision") or (full and key != "ended"):
             yield [(f"{key}: {note if isinstance(note, str) else render.value(note)}", "dim")]

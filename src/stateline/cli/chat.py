@@ -1,30 +1,37 @@
 """The `chat` command, and the terminal conversation that it shares with `demo`."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from functools import partial
 from typing import Annotated, Any, cast
 
 import typer
 
-from stateline.agent.agent import Agent
+from stateline.agent.agent import Agent, client, spec_of
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import hints, output, render
-from stateline.cli.keyboard import Keyboard, is_yes
+from stateline.cli.keyboard import LEAVING, Keyboard, is_yes
 from stateline.cli.loader import AgentSpec, load_agent
 from stateline.cli.options import Branch, Name, Store, as_typed
 from stateline.log.commit import Commit
+from stateline.runtime import deliveries, recovery
+from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import TextDelta
 from stateline.state.errors import (
     ConflictError,
     ModelError,
     SessionBusyError,
     SessionNotFoundError,
+    StatelineError,
     StateValidationError,
 )
 from stateline.state.messages import Message
-from stateline.state.values import new_id
-from stateline.turns.work import Pending
+from stateline.state.results import result_value
+from stateline.state.values import MISSING, new_id, plain
+from stateline.tools.waiting import AnswerType
+from stateline.turns import timers, waits
+from stateline.turns.records import key_of
+from stateline.turns.work import Pending, Work
 
 
 def chat(
@@ -54,21 +61,55 @@ def chat(
 
 class Chat:
     def __init__(self, agent: Agent[Any], id: str, branch: str = "main") -> None:
-        self.agent, self.session, self.keyboard = agent, agent.session(id, branch), Keyboard()
+        self.agent, self.session, self.keyboard = agent, agent.session(id, branch), Keyboard(self._chore)
         self.failed = False
         """Whether a piped line got no answer. A script needs to learn that from the exit status."""
         self._streaming: str | None = None
         self._reply: output.StreamedRow
+        self._passed: set[str] = set()
+        """The ids of the questions that are not to be asked again in this chat."""
+        self._shown = 0
+        """The version up to which commits need no printing."""
 
     def talk(self, lines: Iterable[str]) -> None:
         """Run a turn for each line. Ask about pending calls before the first turn and after each."""
-        if not self._ask_approvals():
+        self._shown, work = self._look()
+        if asked := waits.put_to_user(work):
+            output.row(render.label("agent"), asked[1].question)
+        self._chore()
+        if not self._ask_about_pending():
             return
         for line in lines:
-            with self._reporting_errors():
+            with self._acting():
                 self._turn(line)
-            if not self._ask_approvals():
+            if not self._ask_about_pending():
                 return
+
+    def _look(self) -> tuple[int, Work]:
+        try:
+            head = run_sync(self.session.ref.head())
+            return head.version, Work(head.doc)
+        except SessionNotFoundError:
+            if self.session.branch != "main":  # A turn creates a session, but not a branch.
+                raise
+            return 0, Work({"calls": {}})
+
+    def _chore(self) -> None:
+        """Do a worker's job for this session alone, and print what has happened to it meanwhile."""
+        with contextlib.suppress(StatelineError):  # The next turn reports a store that is down.
+            spec, id = spec_of(self.agent), self.session.id
+            if timers.due(self._look()[1], spec.ledger.clock.now()):
+                run_sync(recovery.recover(client(self.agent, id, self.session.branch)))
+            if self._look()[0] > self._shown:
+                with self.keyboard.above_prompt():
+                    self._catch_up()
+            for lag in run_sync(deliveries.due(spec)):
+                if lag.branch.session == id:
+                    run_sync(deliveries.deliver(spec, lag))
+
+    def _catch_up(self) -> None:
+        for commit in iter_sync(self.session.history(after=self._shown)):
+            self._show(commit)
 
     def _turn(self, line: str) -> None:
         stream = self.agent.stream(line, session_id=self.session.id, branch=self.session.branch)
@@ -79,42 +120,66 @@ class Chat:
                 elif isinstance(event, Commit):
                     self._show(event)
 
-    def _ask_approvals(self) -> bool:
+    def _ask_about_pending(self) -> bool:
         """Ask about each pending call. Return False if the input ends first."""
-        while call := self._next_pending():
-            output.row(render.label("approve"), (f"{call.tool} ", "bold"), render.value(call.arguments))
-            answer = self.keyboard.answer(*render.label(""), "Run it? [y/N, or why not] ")
-            if answer is None:
-                output.note("The call still awaits approval.")
-                return False
-            with self._reporting_errors():
-                self._decide(call, answer)
+        while True:
+            work, now = self._look()[1], self.agent.sessions.ledger.clock.now()
+            # It is too late to decide an expired call. The next turn closes it.
+            live = (c for c in work.pending("", "") if not waits.has_expired(work.waiting[key_of(c.id)], now))
+            calls, said = [call for call in live if call.id not in self._passed], waits.put_to_user(work)
+            # The next line answers the question that was said, and that turn says the next one.
+            if call := next((call for call in calls if not (call.from_user and said)), None):
+                if not (
+                    self._ask_approval(call) if call.kind == "approval" else self._ask_answer(call, work)
+                ):
+                    return False
+                continue
+            if said and calls and (hint := render.expected(said[1].schema)) != "text":
+                output.row(render.label(""), (f"[{hint}]", "dim"))
+            return True
+
+    def _ask_approval(self, call: Pending) -> bool:
+        output.row(render.label("approve"), (f"{call.tool} ", "bold"), render.value(call.arguments))
+        answer = self.keyboard.answer(*render.label(""), "Run it? [y/N, or why not] ")
+        if answer is None:
+            output.note("The call still awaits approval.")
+            return False
+        reason = None if answer.lower() in ("", "n", "no") else answer
+        self._decide(self.agent.approve if is_yes(answer) else partial(self.agent.deny, reason=reason), call)
         return True
 
-    def _next_pending(self) -> Pending | None:
-        try:
-            pending, now = run_sync(self.session.get(last=0)).pending, datetime.now(UTC)
-            # It is too late to decide an expired call. The next turn denies it.
-            return next((call for call in pending if not call.expires or call.expires > now), None)
-        except SessionNotFoundError:
-            if self.session.branch != "main":  # A turn creates a session, but not a branch.
-                raise
-            return None
-
-    def _decide(self, call: Pending, answer: str) -> None:
-        id, branch, version = self.session.id, self.session.branch, run_sync(self.session.get(last=0)).version
-        reason = None if answer.lower() in ("", "n", "no") else answer
-        try:
-            if is_yes(answer):
-                run_sync(self.agent.approve(id, call.id, by="user", branch=branch))
+    def _ask_answer(self, call: Pending, work: Work) -> bool:
+        type = answer_type(work.calls[key_of(call.id)], self.agent.tools.get(call.tool))
+        hint = render.expected(call.answer_schema)
+        output.row(
+            render.label("answer"), (f"{call.tool} ", "bold"), call.question or render.value(call.arguments)
+        )
+        output.row(render.label(""), (f"[{hint}; /decline; or Enter to leave it waiting]", "dim"))
+        while (line := self.keyboard.answer(*render.label(""), "› ")) not in LEAVING:
+            command, _, reason = (line or "").partition(" ")
+            if not line:
+                self._passed.add(call.id)
+            elif command == "/decline":
+                self._decide(partial(self.agent.deny, reason=reason or None), call)
+            elif (answer := type.from_text(line)) is not MISSING:
+                self._decide(partial(self.agent.answer, answer=answer), call)
             else:
-                run_sync(self.agent.deny(id, call.id, reason=reason, by="user", branch=branch))
-        finally:  # The tool may have run even though the model then failed.
-            for commit in iter_sync(self.session.history(after=version)):
-                self._show(commit)
+                output.row(render.label(""), f"That does not fit. It takes {hint}.{_objection(type, line)}")
+                continue
+            return True
+        output.note("The call still awaits an answer.")
+        return False
+
+    def _decide(self, decide: Callable[..., Coroutine[Any, Any, object]], call: Pending) -> None:
+        with self._acting():
+            try:
+                run_sync(decide(self.session.id, call.id, by="user", branch=self.session.branch))
+            finally:  # The tool may have run even though the model then failed.
+                self._catch_up()
 
     @contextlib.contextmanager
-    def _reporting_errors(self) -> Iterator[None]:
+    def _acting(self) -> Iterator[None]:
+        """Run a turn that prints its own commits, and report its errors."""
         try:
             try:
                 yield
@@ -127,6 +192,7 @@ class Chat:
             if not self.keyboard.typed:
                 raise
             output.note("Stopped.")
+        self._shown = self._look()[0]
 
     def _stream(self, delta: TextDelta) -> None:
         if self._streaming != delta.message_id:
@@ -143,6 +209,9 @@ class Chat:
         """Print a commit. Unlike tool events, commits include the calls that were refused before starting."""
         streamed, margin = self._streaming, render.label("")
         self._end_line()
+        self._shown = commit.version
+        if "trigger" in commit.note:
+            output.row(render.label("trigger"), commit.note["trigger"])
         for message in commit.messages:
             if isinstance(message, Message) and message.role == "assistant":
                 if message.text and message.id != streamed:
@@ -152,4 +221,14 @@ class Chat:
             elif isinstance(message, Message) and message.role == "tool":
                 output.row(margin, *next(render.lines(message, full=False)))
         for change in commit.changes if commit.version > 1 else ():
-            output.row(margin, *render.change(change))
+            if parts := render.change(change):
+                output.row(margin, *parts)
+
+
+def _objection(type: AnswerType, text: str) -> str:
+    """What the type says of the text, read as JSON if it is that."""
+    try:
+        type.load(plain(result_value(text), ("answer",)))
+    except StateValidationError as error:
+        return f" {error}"
+    return ""

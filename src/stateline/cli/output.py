@@ -95,6 +95,13 @@ def heading(title: str) -> None:
     say(("── ", "dim"), (title, "bold"), (" " + "─" * (min(_out.width, 80) - len(title) - 4), "dim"))
 
 
+def erase_line() -> None:
+    if _out.is_terminal:
+        _out.file.write("\r\x1b[K")
+    else:
+        say()
+
+
 def prompt(*parts: Part) -> str:
     """Render a prompt for `input`. Colour codes are marked so that readline can measure its width."""
     with _out.capture() as captured:

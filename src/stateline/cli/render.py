@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 
 from stateline.cli import output
 from stateline.cli.output import Part
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
 from stateline.state.values import Json, Path, dotted
+from stateline.turns.timers import Timer, listed
+from stateline.turns.work import Pending, Work
 
 _COLOURS = {"user": "cyan", "you": "cyan", "assistant": "green", "model": "green", "agent": "green"}
 _BRIEF = 160
+_KINDS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "yes or no"}
+_KINDS |= {"null": "null", "array": "a JSON list"}
 
 
 def label(word: str, width: int = 10) -> list[Part]:
@@ -65,7 +69,60 @@ def lines(message: Message, *, full: bool) -> Iterator[list[Part]]:
         yield call(made, full=full)
 
 
+def pending(call: Pending) -> Iterator[list[Part]]:
+    """Yield a line for the call, and for a question its text and what answers it."""
+    yield [(f"{call.tool} ", "yellow"), value(call.arguments)]
+    if call.from_client:
+        yield [("awaits its result from the client", "dim")]
+    elif call.kind == "answer":
+        if call.question:
+            yield [("asks the user: " if call.from_user else "asks: ", "dim"), brief(call.question)]
+        yield [(f"awaits {expected(call.answer_schema or {})}", "dim")]
+
+
+def expected(schema: Json) -> str:
+    """Say in a few words what fits an answer's JSON Schema."""
+    if not isinstance(schema, dict):
+        return "any value"
+    if "enum" in schema or "const" in schema:
+        choices = schema.get("enum") or [schema.get("const")]
+        return " or ".join(one if isinstance(one, str) else value(one) for one in choices)
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return " or ".join(map(expected, options))
+    if len(fields := schema.get("properties", {})) == 1:
+        return expected(*fields.values())
+    if fields:
+        return "JSON: {" + ", ".join(f"{value(name)}: {expected(it)}" for name, it in fields.items()) + "}"
+    kind = _KINDS.get(str(schema.get("type")), "JSON" if schema else "any value")
+    return f"{kind} ({schema['format']})" if "format" in schema else kind
+
+
+def timer(it: Timer, *, full: bool = False) -> list[Part]:
+    body = "" if it.body is None else f" {value(it.body, full=full)}"
+    rules = f" · every {it.every}" * bool(it.every) + " · unless the user writes" * it.unless_input
+    return [(it.name, "yellow"), body, (f"  at {when(it.at)}{rules} · id {it.id}", "dim")]
+
+
+def _timer_change(made: Change, full: bool) -> list[Part] | None:
+    """A timer is stored with times as numbers, so tell its change in words."""
+    _, *path = made.path
+    if len(path) == 1 and made.op == "remove":
+        return [(f"timer {path[0]}", "magenta"), " removed"]
+    if path[1:] == ["at"]:
+        return [(f"timer {path[0]}", "magenta"), f" moved to {when(datetime.fromtimestamp(made.value, UTC))}"]
+    if len(path) > 1:
+        return [] if path[1] == "version" else None
+    parts: list[Part] = []
+    for each in listed(Work({"timers": {path[0]: made.value} if path else made.value})):
+        parts += [("\ntimer " if parts else "timer ", "magenta"), *timer(each, full=full)]
+    return parts or [("timers", "magenta"), " removed"]
+
+
 def change(made: Change, *, full: bool = False) -> list[Part]:
+    """Return no parts for a change that says nothing to a reader."""
+    is_timer = made.path[0] == "timers" and (made.op == "set" or len(made.path) > 1)
+    if is_timer and (parts := _timer_change(made, full)) is not None:
+        return parts
     path = (one_line(dotted(made.path)), "magenta")
     if made.op == "remove":
         return [path, " removed"]

@@ -38,7 +38,7 @@ def worker(
     store: Store = None,
     name: Name = None,
 ) -> None:
-    """Run the turns that Temporal hands out. Without it, only recover and prune."""
+    """Fire timers, run durable handlers, recover and prune. Also run the turns that Temporal hands out."""
     require_temporal(
         temporal, temporal_namespace=temporal_namespace, task_queue=task_queue, concurrency=concurrency
     )
@@ -83,7 +83,7 @@ def _logging_info() -> Iterator[None]:
 async def _run_recovery(agent: Agent[Any], drain_seconds: float) -> None:
     await agent.sessions.list(limit=1)  # Fail now if the store does not open, instead of logging retries.
     async with agent.lifespan(drain_seconds=drain_seconds):
-        logger.info("Recovering and pruning the sessions of %r.", agent.name)
+        logger.info("Firing timers, delivering events, recovering and pruning for %r.", agent.name)
         await asyncio.Event().wait()
 
 

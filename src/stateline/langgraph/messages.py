@@ -85,6 +85,11 @@ def edits(given: Iterable[Edit], stored: Mapping[str, Message], doc: Doc | None)
             result.append(stored[message.id])
     for key, call in Work(doc).waiting.items() if doc else ():
         if any(_alters_call(message, key, call, stored) for message in result):
+            if call.questions:
+                raise ConflictError(
+                    f"The call {key!r} awaits an answer, and a message can neither change nor answer it."
+                    " Give the answer as `Command(resume=…)`."
+                )
             raise ConflictError(
                 f"The call {key!r} awaits approval, and a message can neither change nor answer it."
                 " Resume with a dict of `approved` and its new `arguments`, or a `reason` for denying it."

@@ -5,24 +5,27 @@ it has changed is written. To tell what that is, the last message returned carri
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
-from pydantic import AfterValidator
+from pydantic import TypeAdapter, WrapValidator
 
+from stateline.agent.agent import Agent
 from stateline.langgraph.messages import Edit, as_message_list, same_message, to_langchain
+from stateline.langgraph.resuming import Approval, decision, is_for
 from stateline.langgraph.thread import Thread, Values, interrupt_value, values
-from stateline.langgraph.turns import Answer, Result, TurnRunner, Verdict
+from stateline.langgraph.turns import Result, TurnRunner
 from stateline.langgraph.writes import KEYS, StateWrite, commit, is_patch, whole_memory
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update, digest, initial_memory
-from stateline.runtime.submissions import checked_arguments
+from stateline.runtime.submissions import checked_answer, checked_arguments
+from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import Turn
 from stateline.sessions.history import entries
 from stateline.state.errors import ConflictError, StateValidationError
@@ -31,9 +34,9 @@ from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
 from stateline.state.values import Json, same
-from stateline.tools.tool import Tool
 from stateline.turns.admission import Ticket
-from stateline.turns.records import reply_of
+from stateline.turns.records import Call, key_of, reply_of
+from stateline.turns.waits import Decision
 from stateline.turns.work import Pending, Work
 
 logger = logging.getLogger("stateline")
@@ -68,28 +71,30 @@ class NodeRun:
         turn = await (self._follow(first) if first else run.start(write, head, self._key))
         sent = {message.id for _, message in first.edits} if first else set()
         made = {message.id for message in turn.messages} - sent
-        asked: set[str] = set()
+        asked: list[Pending] = []
         # Ask only about calls from this run's messages, and not those that earlier input left waiting.
-        while call := next((c for c in turn.pending if reply_of(c.id) in made and c.id not in asked), None):
-            asked.add(call.id)
-            turn = await self._decide(call.id, await _ask_parent(run.thread, self._key, call), turn)
+        while call := next((c for c in turn.pending if reply_of(c.id) in made and c not in asked), None):
+            asked.append(call)
+            decided = await _ask_parent(run.thread, self._key, call, turn.state.version)
+            turn = await self._decide(call, decided, turn)
             made |= {message.id for message in turn.messages}
-        if any(call.id in asked for call in turn.pending):  # The call was closed without a turn, so reread.
+        if any(call in asked for call in turn.pending):  # The call was closed without a turn, so reread.
             turn = replace(turn, state=await run.session.get())
-        return Result(await run.session.ref.read(lambda head: self._output(head, turn, made | asked)))
+        made |= {key_of(call.id) for call in asked}
+        return Result(await run.session.ref.read(lambda head: self._output(head, turn, made)))
 
-    async def _decide(self, call: str, answer: bool | Verdict, asking: Turn[Any]) -> Turn[Any]:
+    async def _decide(self, call: Pending, decided: Decision, asking: Turn[Any]) -> Turn[Any]:
         """If the call was decided elsewhere, cancelled or expired meanwhile, that outcome stands."""
         ref = self._run.session.ref
         try:
-            return await self._run.decide(call, answer)
+            return await self._run.decide(decided)
         except ConflictError as error:
             head = await ref.head()
-            if call in Work(head.doc).waiting:
+            if call in Work(head.doc).pending(call.session_id, call.branch):
                 raise
             logger.warning("Session %r: the parent's answer came too late. %s", ref.session, error)
         async for entry in entries(ref.ledger, head.log, asking.state.version, head.version):
-            if entry.note.get("decision", {}).get("call") == call:
+            if entry.note.get("decision", {}).get("call") == call.id:
                 return await self._follow(entry)
         return asking
 
@@ -198,15 +203,16 @@ def _is_chat_text(message: Message) -> bool:
     return message.role in ("user", "assistant") and bool(message.text) and not message.tool_calls
 
 
-async def _ask_parent(thread: Thread, task: str, call: Pending) -> bool | Verdict:
+async def _ask_parent(thread: Thread, task: str, call: Pending, version: int) -> Decision:
     """Interrupt the parent graph until it gives an answer that is meant for this call.
 
     When a node runs again, LangGraph hands the last `Command(resume=…)` to its next interrupt, whatever that
     asks. So skip any answer that predates the question or names another call, or it could approve this one.
     """
-    key = f"langgraph:{digest(task, call.id)}:asked"
+    key = f"langgraph:{digest(task, call.id)}:{'asked' if call.kind == 'approval' else 'questioned'}"
     shown = await thread.session.ref.read(lambda head: head.log.keyed(key, head.version))
-    answer_type = _answer_type(call, thread.agent.tools.get(call.tool))
+    stored = await thread.session.ref.read(lambda head: Work(head.doc).calls[key_of(call.id)], version)
+    unchecked = TypeAdapter(Approval).json_schema() if call.kind == "approval" else call.answer_schema
     passed = 0
 
     def note_shown(tx: Transaction) -> None:
@@ -215,32 +221,31 @@ async def _ask_parent(thread: Thread, task: str, call: Pending) -> bool | Verdic
 
     while True:
         early = not shown or passed < shown.note["_passed"]
-        schema = Answer if early else answer_type
+        schema: Any = unchecked if early else _checked_type(thread.agent, call, stored)
         try:
-            answer: bool | Verdict = interrupt(interrupt_value(call), response_schema=schema)
+            given = interrupt(interrupt_value(call), response_schema=schema)
         except GraphInterrupt:
             if not shown:
                 await commit(thread, note_shown)
             raise
-        if not early and _is_for(call, answer):
-            return answer
+        if not early and is_for(call, given):
+            return decision(call, given)
         passed += 1
 
 
-def _is_for(call: Pending, answer: bool | Verdict) -> bool:
-    return isinstance(answer, bool) or answer.id in (None, call.id)
-
-
-def _answer_type(call: Pending, tool: Tool | None) -> Any:
+def _checked_type(agent: Agent[Any], call: Pending, stored: Call) -> Any:
     """Validate within the answer's type, because LangGraph stores and replays any answer that fits it."""
+    tool = agent.tools.get(call.tool)
 
-    def check(answer: bool | Verdict) -> bool | Verdict:
-        if isinstance(answer, Verdict) and _is_for(call, answer):
-            check_id(answer.by, "by")
-            if answer.approved:
-                checked_arguments(call.arguments if answer.arguments is None else answer.arguments, tool)
-        elif answer is True:
-            checked_arguments(call.arguments, tool)
-        return answer
+    def check(given: Any, validate: Callable[[Any], Any]) -> Any:
+        if is_for(call, given):
+            made = decision(call, validate(given))
+            check_id(made.by, "by")
+            if made.answer:
+                checked_answer(made.answer[0], answer_type(stored, tool))
+            elif made.approved:
+                checked_arguments(call.arguments if made.arguments is None else made.arguments, tool)
+        return given
 
-    return Annotated[Answer, AfterValidator(check)]
+    accepted = Approval if call.kind == "approval" else Any
+    return Annotated[accepted, WrapValidator(check)]

@@ -83,12 +83,16 @@ def values(state: State[Any]) -> Values:
 
 
 def interrupt_value(call: Pending) -> dict[str, Any]:
-    """Return the value of the interrupt that asks for a call's approval."""
-    return {"id": call.id, "tool": call.tool, "arguments": call.arguments}
+    """Return the value of the interrupt that asks for a call's approval, or for its answer."""
+    asked = {"question": call.question, "answer_schema": call.answer_schema} if call.kind == "answer" else {}
+    return {"id": call.id, "tool": call.tool, "arguments": call.arguments} | asked
 
 
 def interrupts(state: State[Any]) -> tuple[Interrupt, ...]:
-    return tuple(Interrupt(interrupt_value(call), call.id) for call in state.pending)
+    return tuple(
+        Interrupt(interrupt_value(call), call.id, response_schema=call.answer_schema)
+        for call in state.pending
+    )
 
 
 async def get_state(thread: Thread) -> StateSnapshot:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.types import Command, Interrupt
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from stateline.agent.agent import client, send
 from stateline.agent.inputs import RunOptions
 from stateline.langgraph.messages import edits
+from stateline.langgraph.resuming import decision
 from stateline.langgraph.thread import Thread, Values, interrupts, values
 from stateline.langgraph.writes import StateWrite, commit
 from stateline.log.head import Head
@@ -20,24 +20,9 @@ from stateline.runtime.client import Client
 from stateline.runtime.stream import Channel
 from stateline.runtime.turn import Turn
 from stateline.state.errors import ConflictError, StateValidationError
-from stateline.state.values import new_id, plain
+from stateline.state.values import new_id
 from stateline.turns.admission import Input
 from stateline.turns.waits import Decision
-
-
-class Verdict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    approved: bool
-    arguments: dict[str, Any] | None = None
-    reason: str | None = None
-    by: str = "api"
-    id: str | None = None
-    """The id of the call that this answers. If it is set, the answer decides no other call."""
-
-
-Answer: Any = bool | Verdict
-"""What `Command(resume=…)` gives for a call that awaits approval."""
 
 
 @dataclass
@@ -87,12 +72,7 @@ class TurnRunner:
         options |= {"key": key, "deps": self._deps}
         return await send(self.agent, Input(new_id(), said), said.messages, None, options, self._channel)
 
-    async def decide(self, call: str, answer: bool | Verdict) -> Turn[Any]:
-        verdict = Verdict(approved=answer) if isinstance(answer, bool) else answer
-        if verdict.id not in (None, call):
-            raise ConflictError(f"The answer is for the call {verdict.id!r:.100}, but {call!r} is waiting.")
-        arguments = plain(verdict.arguments, ("arguments",))
-        decision = Decision(call, verdict.approved, verdict.by, arguments, plain(verdict.reason, ("reason",)))
+    async def decide(self, decision: Decision) -> Turn[Any]:
         return await submissions.decide(self.client(), decision)
 
     def client(self) -> Client:
@@ -101,30 +81,26 @@ class TurnRunner:
         )
 
     async def _command(self, command: Command[Any]) -> Turn[Any] | None:
-        answers = {} if command.resume is None else await self._answers(command.resume)
+        decisions = [] if command.resume is None else await self._decisions(command.resume)
         write = StateWrite.of(command.update, self.versions.schema)
         if goto := command.goto:
             goto = goto[0] if isinstance(goto, list | tuple) and len(goto) == 1 else goto
             write = replace(write, update=replace(write.update, goto=Update.of(goto=goto).goto))
         if command.update or command.goto:
             await commit(self.thread, lambda tx: write.apply(tx, self.agent.initial))
-        turns = [await self.decide(call, answer) for call, answer in answers.items()]
+        turns = [await self.decide(each) for each in decisions]
         return turns[-1] if turns else await self._continue()
 
-    async def _answers(self, resume: object) -> dict[str, bool | Verdict]:
-        waiting = [call.id for call in (await self.session.get(last=0)).pending]
+    async def _decisions(self, resume: object) -> list[Decision]:
+        waiting = {call.id: call for call in (await self.session.get(last=0)).pending}
         if not waiting:
             raise ConflictError(f"No call of session {self.session.id!r} awaits a decision to resume with.")
         if not (isinstance(resume, Mapping) and resume and resume.keys() <= set(waiting)):
             if len(waiting) > 1:
                 text = f"must map ids to answers, since several calls are waiting: {', '.join(waiting)}"
                 raise StateValidationError.at("resume", text)
-            resume = {waiting[0]: resume}
-        try:
-            return {call: TypeAdapter(Answer).validate_python(answer) for call, answer in resume.items()}
-        except ValidationError:
-            text = "must be True, False, or a dict of `approved` and any of `id`, `arguments`, `reason`, `by`"
-            raise StateValidationError.at("resume", text) from None
+            resume = dict.fromkeys(waiting, resume)
+        return [decision(waiting[id], given) for id, given in resume.items()]
 
     async def _continue(self) -> Turn[Any] | None:
         """Finish an open turn, follow a `goto`, or answer a message that has no reply."""

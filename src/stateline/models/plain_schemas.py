@@ -19,6 +19,8 @@ _ANYTHING = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _MOST_REFERENCES = 200
 """Definitions that each use the next one twice would double the schema with every level."""
+_MOST_PARTS = 5000
+"""So would nested parts that each have properties beside two alternatives. A web page may send those."""
 
 
 def plain_schema(schema: Body, root: Body) -> Body:
@@ -28,9 +30,12 @@ def plain_schema(schema: Body, root: Body) -> Body:
 
 class _Inliner:
     def __init__(self, root: Body) -> None:
-        self._root, self._references_left = root, _MOST_REFERENCES
+        self._root, self._references_left, self._parts_left = root, _MOST_REFERENCES, _MOST_PARTS
 
     def plain(self, part: Any, ancestors: tuple[str, ...]) -> Body:
+        self._parts_left -= 1
+        if self._parts_left < 0:
+            return {"type": "object"}
         schema, ancestors = self._flattened(part, ancestors)
         if "const" in schema:
             schema["enum"] = [schema.pop("const")]

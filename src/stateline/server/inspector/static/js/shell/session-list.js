@@ -25,7 +25,8 @@ export function sessionList() {
   const sessions = h("nav.rows", { "aria-label": "Sessions" }, loading());
   const calls = h("nav.rows", { "aria-label": "Awaiting approval" });
   const callCount = h("span.count");
-  const awaiting = h("section.awaiting", { hidden: true }, h("h2", "Awaiting approval", callCount), calls);
+  const title = h("span");
+  const awaiting = h("section.awaiting", { hidden: true }, h("h2", title, callCount), calls);
   const back = iconButton("left", "Previous page", () => turnTo(cursors.slice(0, -1)));
   const onward = iconButton("right", "Next page", () => turnTo([...cursors, next]));
   const pageNumber = h("span");
@@ -66,6 +67,8 @@ export function sessionList() {
 
   function drawCalls({ items, next }) {
     awaiting.hidden = !items.length;
+    calls.ariaLabel = items.some(({ kind }) => kind === "answer") ? "Awaiting a reply" : "Awaiting approval";
+    fill(title, calls.ariaLabel);
     fill(callCount, `${items.length}${next ? "+" : ""}`);
     arrange(calls, callRows(items));
   }

@@ -8,7 +8,12 @@ const NOTES = {
   merged: ({ branch, version }) => `Merged ${branch} at v${version}`,
   copied: ({ session, version }) => `Copied from ${session} at v${version}`,
   trigger: (name) => `Trigger ${name}`,
-  decision: (decision) => `Decision: ${decision.approved ? "approved" : "denied"}`,
+  timer: (id) => `Timer ${id} fired`,
+  asked: ({ question }) => (question ? `Asked: ${question}` : "Awaits an answer"),
+  decision: (decision) =>
+    "answer" in decision
+      ? `Answer: ${brief(compact(decision.answer))}`
+      : `Decision: ${decision.approved ? "approved" : "denied"}`,
   denied: (calls) => `Denied ${count(calls.length, "pending call")}`,
   dropped: ({ why }) => `Not saved: ${why}`,
   queued: () => "Input queued",
