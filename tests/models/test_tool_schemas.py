@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from stateline import Agent, tool
 from stateline.models import Anthropic, Gemini, Request, ToolSpec
 from stateline.models.dialects import Dialect
+from stateline.models.plain_schemas import plain_schema
 from stateline.models.tool_schemas import tool_schema
 from tests.agent.helpers import results
 from tests.models.helpers import HI, sent
@@ -112,3 +113,10 @@ async def test_names_that_are_refused_have_stand_ins_only_on_the_wire(kind, serv
     assert json.loads(call.arguments) == json.loads(ran) == {"$top": 1, "@top": {"城市": "Oslo"}}
     assert all(map(str.isascii, made)) if kind is Anthropic else made[0][0].isalpha()
     assert all(name in str(server.requests[1]["messages"][1]) for name in made)
+
+
+def test_alternatives_that_double_a_plain_schema_at_each_level_are_cut_off():
+    schema = {"type": "string"}
+    for _ in range(25):
+        schema = {"type": "object", "properties": {"a": schema}, "anyOf": [{}, {}]}
+    assert 1000 < str(plain_schema(schema, schema)).count("'type'") < 6000

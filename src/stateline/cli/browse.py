@@ -169,7 +169,7 @@ def _print_commit(commit: Commit, full: bool) -> None:
     ended = f"  turn {commit.note['ended']}" if "ended" in commit.note else ""
     author = render.label(commit.author, 24)
     output.say((f"v{commit.version:<4} ", "bold"), *author, (render.when(commit.time) + ended, "dim"))
-    for line in filter(None, _commit_lines(commit, full)):
+    for line in _commit_lines(commit, full):
         output.row([" " * 6], *line)
 
 
@@ -179,17 +179,12 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
             yield from render.lines(message, full=full)
         else:
             yield [(f"message {message.id} removed", "dim")]
-    for change in commit.changes:
-        # Skip the empty config and metadata that every new session sets.
-        if commit.version > 1 or change.value != {} or change.path == ("memory",):
-            yield render.change(change, full=full)
+    yield from render.changes(commit, full=full)
     for key, note in commit.note.items():
         if key == "asked":
             text = note["question"]
             yield [("asked: " if text else "awaits an answer", "dim"), text if full else render.brief(text)]
         elif key == "decision" and "answer" in note and not full:
             yield [(f"answered by {note['by']}: ", "dim"), render.value(note["answer"], full=False)]
-        elif key == "timer":
-            yield [(f"timer {note} fired", "dim")]
-        elif key in ("error", "dropped", "decision") or (full and key != "ended"):
+        elif key in ("error", "dropped", "decision") or (full and key not in ("ended", "timer")):
             yield [(f"{key}: {note if isinstance(note, str) else render.value(note)}", "dim")]

@@ -220,9 +220,8 @@ class Chat:
                     output.row(margin, *render.call(call))
             elif isinstance(message, Message) and message.role == "tool":
                 output.row(margin, *next(render.lines(message, full=False)))
-        for change in commit.changes if commit.version > 1 else ():
-            if parts := render.change(change):
-                output.row(margin, *parts)
+        for line in render.changes(commit) if commit.version > 1 else ():
+            output.row(margin, *line)
 
 
 def _objection(type: AnswerType, text: str) -> str:

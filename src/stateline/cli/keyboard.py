@@ -46,10 +46,10 @@ class Keyboard:
     @contextlib.contextmanager
     def above_prompt(self) -> Iterator[None]:
         """Let a chore print, and then show the prompt again with what has been typed so far."""
-        if prompt := self._prompt:
+        if self._prompt:
             output.erase_line()
         yield
-        if prompt:
+        if prompt := self._prompt:  # The line may have been entered meanwhile.
             readline = sys.modules.get("readline")
             # Until a key is pressed, some versions of readline still hold the last line.
             typed = readline.get_line_buffer() if readline else ""

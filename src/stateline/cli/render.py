@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from stateline.cli import output
 from stateline.cli.output import Part
+from stateline.log.commit import Commit
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
 from stateline.state.values import Json, Path, dotted
@@ -127,6 +128,17 @@ def change(made: Change, *, full: bool = False) -> list[Part]:
     if made.op == "remove":
         return [path, " removed"]
     return [path, " = " if made.op == "set" else " += ", value(made.value, full=full)]
+
+
+def changes(commit: Commit, *, full: bool = False) -> Iterator[list[Part]]:
+    """Yield a line for a timer that fired, and for each change that tells a reader something."""
+    if fired := commit.note.get("timer"):
+        yield [(f"timer {fired}", "magenta"), " fired"]
+    for made in commit.changes:
+        # Skip the empty config and metadata that every new session sets.
+        is_blank = commit.version == 1 and made.value == {} and made.path != ("memory",)
+        if not (is_blank or made.path == ("timers", fired)) and (parts := change(made, full=full)):
+            yield parts
 
 
 def tree(values: Mapping[str, Json]) -> None:
