@@ -34,6 +34,18 @@ def test_the_refund_waits_for_the_webhook_and_the_manager():
     ]
 
 
+def test_the_order_waits_for_the_customer_the_webhook_and_a_timer_and_the_crm_hears_of_it():
+    assert run("order_follow_up").splitlines() == [
+        "Jane: I'd like the lamp.",
+        "Agent: By post or by courier?",
+        "Jane: Courier.",
+        "Agent: Please pay now.",
+        "Agent, after the webhook: Thank you!",
+        "Agent, later: How is the lamp?",
+        "The CRM heard: ordered, paid",
+    ]
+
+
 def test_the_call_keeps_the_corrected_words_and_what_was_played():
     assert run("voice_correction").splitlines() == [
         "Spoken: Austin it is. Which day?",

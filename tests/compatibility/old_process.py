@@ -39,5 +39,8 @@ class OldProcess:
     async def approvals(self):
         return [call.session_id for call in (await self._agent.sessions.approvals()).items]
 
+    async def prune(self):
+        return await self._agent.sessions.prune()
+
     async def recover(self):
         return len(await self._agent.recover())
