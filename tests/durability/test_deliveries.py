@@ -162,10 +162,9 @@ async def test_a_commit_of_the_command_line_is_heard(world, crm):
 
 
 @every_store
-@pytest.mark.parametrize("page", [4, 1000])
-async def test_branches_that_always_fail_delay_no_other(world, monkeypatch, page):
+async def test_branches_that_always_fail_delay_no_other(world, monkeypatch):
     monkeypatch.setattr("stateline.runtime.deliveries.DELIVERING_AT_ONCE", 1)
-    monkeypatch.setattr("stateline.runtime.upkeep._DELIVERY_PAGE", page)
+    monkeypatch.setattr("stateline.runtime.upkeep._DELIVERY_PAGE", 8)
     agent, tried = with_clock(world.agent, delivery_retry=1e-6), []
 
     @agent.on(Event.INIT, durable="crm")

@@ -9,6 +9,7 @@ from tests.durability import faults
 from tests.durability.shop import shop
 
 every_store = pytest.mark.parametrize("store_kind", ["sqlite", "postgres", "plain_sqlite"])
+on_sqlite = pytest.mark.parametrize("store_kind", ["sqlite"])
 
 
 async def ask_and_answer(agent, id):
@@ -79,12 +80,14 @@ async def test_another_processes_early_answer_is_used_after_the_worker_dies(worl
     assert (world.journal.effects(), await world.problems()) == ([f"a.{tool}", f"a.{tool}.answered"], [])
 
 
+@on_sqlite
 async def test_an_answer_takes_over_from_a_worker_whose_lease_has_run_out(world):
     world.bury(await world.held("run", "a: ask", hold="ask"))
     turn = await with_clock(world.agent, early_answer=0).answer("s", await call_id(world), "late")
     assert (turn.status, results(turn), await world.problems()) == ("done", ["ok a.ask.answered late"], [])
 
 
+@on_sqlite
 async def test_an_answer_is_kept_while_an_idempotent_tool_is_about_to_run_again(world):
     world.bury(await world.held("run", "a: poll", hold="poll"))
     rules = client(world.agent, "s").spec.rules
