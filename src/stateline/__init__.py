@@ -2,6 +2,7 @@
 
 from stateline.agent.agent import Agent
 from stateline.agent.executor import ToolExecutor, ToolResponse
+from stateline.agent.roles import Role
 from stateline.agent.voice import VoiceSession
 from stateline.blocking import iter_sync, run_sync
 from stateline.flows import Edge, Flow, Node
@@ -18,7 +19,16 @@ from stateline.runtime.events import (
     TriggerEvent,
     TurnEndEvent,
 )
-from stateline.runtime.turn import ReasoningDelta, TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.runtime.guardrails import Blocked
+from stateline.runtime.turn import (
+    ReasoningDelta,
+    RoleChanged,
+    SubAgentEvent,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+    Turn,
+)
 from stateline.sessions.deliveries import Delivery
 from stateline.sessions.draft import Draft
 from stateline.sessions.session import Session
@@ -55,6 +65,7 @@ __all__ = [
     "Add",
     "Agent",
     "Append",
+    "Blocked",
     "Commit",
     "Compaction",
     "ConflictError",
@@ -78,6 +89,8 @@ __all__ = [
     "Reducer",
     "RemoveMessage",
     "Replace",
+    "Role",
+    "RoleChanged",
     "SchemaError",
     "Session",
     "SessionBusyError",
@@ -92,6 +105,7 @@ __all__ = [
     "StatelineError",
     "Store",
     "StoreError",
+    "SubAgentEvent",
     "TextDelta",
     "Timer",
     "Tool",

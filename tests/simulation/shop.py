@@ -27,6 +27,8 @@ class Tool(NamedTuple):
     approval_ttl: float | None = None
     answer_schema: object = None
     acts_on_answer: bool = False
+    hands_over_to: str | None = None
+    sub_agent: object = None
 
 
 def is_large(arguments):

@@ -1,11 +1,15 @@
 """The agent: a model and tools, working on sessions."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property, partial
 from importlib import import_module
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, Unpack, overload
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, Unpack, overload
+from weakref import WeakKeyDictionary
+
+from pydantic import Field
 
 from stateline.agent.inputs import (
     OnBusy,
@@ -16,20 +20,24 @@ from stateline.agent.inputs import (
     trigger_input,
     user_input,
 )
+from stateline.agent.roles import Role, Team
 from stateline.flows import Flow, Flows, Graph
 from stateline.flows.planner import FlowPlanner
-from stateline.log.ledger import Ref
-from stateline.log.update import Patch, as_patch
+from stateline.log.ledger import Ledger, Ref
+from stateline.log.update import MAIN, Patch, as_patch
 from stateline.models import Model, open_model
 from stateline.models.providers import ModelLike
 from stateline.prompts.compaction import Compaction
 from stateline.prompts.output import as_output, as_purpose, described
-from stateline.runtime import deliveries, recovery, submissions
+from stateline.runtime import decisions, deliveries, recovery, submissions
 from stateline.runtime.client import Client
 from stateline.runtime.events import Event, as_event
+from stateline.runtime.guardrails import Guardrails, Kind, as_kind
 from stateline.runtime.handlers import Handlers, Listener
+from stateline.runtime.running import RunningTurn
 from stateline.runtime.spec import Dispatch, Job, Spec
 from stateline.runtime.stream import Channel, streamed
+from stateline.runtime.sub_agents import SubAgentCall
 from stateline.runtime.turn import O, Progress, Turn
 from stateline.runtime.upkeep import Upkeep
 from stateline.sessions.session import Messages, Session
@@ -42,13 +50,15 @@ from stateline.state.values import new_id, plain
 from stateline.stores import Branch, Row, StoreLike
 from stateline.threads import call, each_limited
 from stateline.tools.context import as_cdp
-from stateline.tools.tool import Tool, as_tool
+from stateline.tools.tool import Approval, Tool, by_name, tool
 from stateline.turns.admission import Input
-from stateline.turns.records import ClientTool
+from stateline.turns.records import Call, ClientTool
+from stateline.turns.results import ToolOutput
 from stateline.turns.steps import Rules
 from stateline.turns.waits import Decision
 from stateline.turns.work import OpenWorkRules
 
+G = TypeVar("G", bound=Callable[..., Any])
 H = TypeVar("H", bound=Callable[[Any], Any])
 
 
@@ -64,6 +74,8 @@ class Wiring:
     """The parts of an agent that are not settings. Stateline's own integrations attach here."""
 
     handlers: Handlers
+    team: Team
+    guardrails: Guardrails = field(default_factory=Guardrails)
     requestable: dict[str, Tool] = field(default_factory=dict)
     """The tools that tool executors have registered, so that an approval can run them."""
     other_models: dict[str, Model] = field(default_factory=dict)
@@ -105,6 +117,7 @@ class Agent(Generic[M]):
         cache_bytes: int = CACHE_BYTES,
         max_tokens_per_turn: int | None = None,
         keep_attachments: int | None = 10,
+        roles: Sequence[Role] = (),
     ) -> None:
         if saving not in ("implicit", "explicit"):
             raise SchemaError(f'`saving` is "implicit" or "explicit", not {saving!r:.40}.')
@@ -116,7 +129,7 @@ class Agent(Generic[M]):
             schema, store=store, name=name, migrations=migrations, cache_bytes=cache_bytes
         )
         self.name, self.model, self.instructions = name, open_model(model), instructions
-        self.tools = _by_name(tools)
+        self.tools = by_name(tools)
         self.saving, self.on_busy = saving, check_policy(on_busy)
         self.max_steps = check_count(max_steps, "max_steps", least=1)
         self.history_limit = _limit(history_limit, "history_limit")
@@ -128,11 +141,17 @@ class Agent(Generic[M]):
         self.parse_session_id, self.token = parse_session_id, token
         ledger = self.sessions.ledger
         self.graph = Graph(
-            flows, {name: tool.parameters for name, tool in self.tools.items()}, ledger.versions.schema
+            flows, {name: each.parameters for name, each in self.tools.items()}, ledger.versions.schema
         )
         self.graph.warn_of_unhandled_failures()
-        ledger.rules = OpenWorkRules(self.graph.nodes)
-        self.wiring = Wiring(Handlers(ledger))
+        self.wiring = Wiring(Handlers(ledger), Team(roles, self.tools))
+        if roles and self.graph.nodes:
+            raise SchemaError(
+                "An agent has `roles` or `flows`, not both, since each decides who speaks next."
+                " Make the flow a sub-agent of a role, with `as_tool`."
+            )
+        ledger.rules = OpenWorkRules(self.graph.nodes, [MAIN, *self.roles])
+        ledger.for_sub_agent = partial(_sub_agent_ledger, self.tools, self.roles)
 
     # `initial` and `ttl` are kept in the ledger, so that sessions which are made without a turn get them too.
     @property
@@ -154,6 +173,10 @@ class Agent(Generic[M]):
     @property
     def flows(self) -> list[Flow]:
         return self.graph.flows
+
+    @property
+    def roles(self) -> Mapping[str, Role]:
+        return self.wiring.team.roles
 
     @cached_property
     def compiled_graph(self) -> Any:
@@ -182,6 +205,7 @@ class Agent(Generic[M]):
         goto: object = None,
         config: Patch | None = None,
         metadata: Patch | None = None,
+        role: str | None = None,
         expect: int | None = None,
         key: str | None = None,
         author: str = "api",
@@ -193,6 +217,7 @@ class Agent(Generic[M]):
             goto=goto,
             config=config,
             metadata=metadata,
+            role=role,
             expect=expect,
             key=key,
             author=author,
@@ -243,6 +268,35 @@ class Agent(Generic[M]):
             return handler
 
         return register
+
+    def guardrail(self, kind: Kind) -> Callable[[G], G]:
+        """Decorates a function that returns a replacement, returns None to pass, or raises `Blocked`.
+
+        For "input" and "output" it takes `(ctx, text)`, for "call" `(ctx, name, arguments)`, and for "result"
+        `(ctx, name, text)`. It runs before its subject is stored, streamed or acted on.
+        """
+        checked = as_kind(kind)
+
+        def register(guardrail: G) -> G:
+            self.wiring.guardrails.add(checked, guardrail)
+            return guardrail
+
+        return register
+
+    def as_tool(self, name: str, description: str, *, output: Any = None, approval: Approval = False) -> Tool:
+        """This agent as another's tool. Each call runs a turn in a sub-session, in that agent's store."""
+
+        def delegate(
+            input: Annotated[
+                str, Field(description="The task. The agent sees nothing else of the conversation.")
+            ],
+        ) -> None:
+            raise SchemaError(f"The tool {name!r} is a sub-agent, and runs only within another agent's turn.")
+
+        return replace(
+            tool(delegate, name=name, description=description, approval=approval),
+            sub_agent=_SubAgent(self, output),
+        )
 
     async def deliver(self) -> int:
         """Run the durable handlers on what is due, and return how many events they handled."""
@@ -306,7 +360,7 @@ class Agent(Generic[M]):
         """Run a pending call, with other `arguments` if given, and go on with the conversation."""
         decision = Decision(call_id, True, by or "api", plain(arguments, ("arguments",)))
         decider = client(self, id, branch, deps=deps, output=output, owner=owner, cdp_url=cdp_url)
-        return await submissions.decide(decider, decision)
+        return await decisions.decide(decider, decision)
 
     async def answer(
         self,
@@ -322,7 +376,7 @@ class Agent(Generic[M]):
     ) -> Turn[M]:
         """Give a waiting call its answer, and go on with the conversation."""
         decision = Decision(call_id, True, by or "api", answer=[plain(answer, ("answer",))])
-        return await submissions.decide(
+        return await decisions.decide(
             client(self, id, branch, deps=deps, output=output, owner=owner), decision
         )
 
@@ -339,17 +393,13 @@ class Agent(Generic[M]):
         owner: str | None = None,
     ) -> Turn[M]:
         decision = Decision(call_id, False, by or "api", reason=plain(reason, ("reason",)))
-        return await submissions.decide(
+        return await decisions.decide(
             client(self, id, branch, deps=deps, output=output, owner=owner), decision
         )
 
     async def close(self) -> None:
         """Let go of connections. A later call opens them again."""
-        for model in (
-            self.model,
-            *self.wiring.other_models.values(),
-            self.compaction and self.compaction.model,
-        ):
+        for model in _models(self, []):
             if close := getattr(model, "close", None):
                 await call(close)
         await self.sessions.close()
@@ -364,6 +414,7 @@ class Agent(Generic[M]):
 def spec_of(agent: Agent[Any]) -> Spec:
     """Freeze the agent's settings, which the app may change at any time, for one call."""
     wiring = agent.wiring
+    roles = wiring.team.specs(agent.instructions, agent.model, agent.tools)
     return Spec(
         agent=wiring.original or agent,
         name=agent.name,
@@ -375,6 +426,7 @@ def spec_of(agent: Agent[Any]) -> Spec:
             agent.max_steps,
             not wiring.handlers,
             agent.max_tokens_per_turn,
+            {name: role.tools for name, role in roles.items()},
         ),
         model=agent.model,
         other_models=wiring.other_models,
@@ -390,6 +442,8 @@ def spec_of(agent: Agent[Any]) -> Spec:
         handlers=wiring.handlers,
         lease_seconds=agent.lease_seconds,
         dispatch=wiring.dispatch,
+        roles=roles,
+        guardrails=wiring.guardrails,
     )
 
 
@@ -442,13 +496,15 @@ async def send(
     memory, config = as_patch(options.get("memory"), "memory"), as_patch(options.get("config"), "config")
     if memory is not None or config is not None:
         input = replace(input, update=replace(input.update, memory=memory, config=config))
+    new = partial(agent.sessions.ledger.new_session, id, sender.job.ref.owner, agent.ttl)
     submission = submissions.Submission(
         input,
         None if key is None else check_id(key, "key"),
         agent.initial if initial is None else initial,
         options.get("session_type", "text"),
-        options.get("create", True),
+        new if branch == "main" and options.get("create", True) else None,
     )
+    submission = await submissions.screened(sender, submission)
     policy = check_policy(options.get("on_busy") or agent.on_busy)
     try:
         return await submissions.send(sender, submission, None if callable(policy) else policy)
@@ -463,11 +519,53 @@ def _limit(value: int | None, name: str) -> int | None:
     return None if value is None else check_count(value, name, least=1)
 
 
-def _by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
-    if not isinstance(tools, Iterable) or isinstance(tools, str):
-        raise SchemaError("`tools` is a list of functions.")
-    named: dict[str, Tool] = {}
-    for tool in map(as_tool, tools):
-        if named.setdefault(tool.name, tool) is not tool:
-            raise SchemaError(f"Two tools are named {tool.name!r}. Give one another `name`, or a `prefix`.")
-    return named
+class _SubAgent:
+    """An agent behind a tool. It implements the runtime's `SubAgent`."""
+
+    def __init__(self, agent: Agent[Any], output: Any) -> None:
+        self.agent, self._output = agent, as_output(output)
+        self._ledgers: WeakKeyDictionary[Ledger, Ledger] = WeakKeyDictionary()
+
+    def spec(self, parent: Spec) -> Spec:
+        """The settings of a copy of the agent, whose sessions are in the parent's store and namespace."""
+        agent, ledger = copy(self.agent), self.ledger(parent.ledger)
+        agent.sessions = copy(agent.sessions)
+        agent.sessions.name, agent.sessions.store, agent.sessions.ledger = (
+            ledger.namespace,
+            ledger.store,
+            ledger,
+        )
+        agent.wiring = replace(agent.wiring, handlers=agent.wiring.handlers.on(ledger), dispatch=None)
+        return spec_of(agent)
+
+    def ledger(self, parent: Ledger) -> Ledger:
+        own, found = self.agent.sessions.ledger, self._ledgers.get(parent)
+        if not found or (found.store, found.namespace) != (parent.store, parent.namespace):
+            found = self._ledgers[parent] = parent.beside(own)
+        found.clock, found.initial = parent.clock, own.initial
+        return found
+
+    async def run(self, turn: RunningTurn, key: str, call: Call, input: str) -> ToolOutput:
+        return await SubAgentCall(turn, key, call).run(input, self._output, self.agent.deps)
+
+
+def _sub_agent_ledger(
+    tools: Mapping[str, Tool], roles: Mapping[str, Role], parent: Ledger, name: str
+) -> Ledger | None:
+    found = (each for each in all_tools(tools, roles) if each.name == name and each.sub_agent)
+    return next((each.sub_agent.ledger(parent) for each in found), None)
+
+
+def all_tools(tools: Mapping[str, Tool], roles: Mapping[str, Role]) -> list[Tool]:
+    """The tools of an agent and of its roles."""
+    return [*tools.values(), *(each for role in roles.values() for each in role.tools.values())]
+
+
+def _models(agent: Agent[Any], seen: list[Agent[Any]]) -> Iterator[object]:
+    """The models of an agent, its roles and its sub-agents."""
+    seen.append(agent)
+    yield from (agent.model, *agent.wiring.other_models.values(), agent.compaction and agent.compaction.model)
+    yield from (role.model for role in agent.roles.values())
+    for each in all_tools(agent.tools, agent.roles):
+        if each.sub_agent and each.sub_agent.agent not in seen:
+            yield from _models(each.sub_agent.agent, seen)

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from stateline.agent.agent import Agent, spec_of
@@ -16,6 +17,7 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ref
 from stateline.log.update import digest
 from stateline.runtime.events import Event, ToolResultEvent
+from stateline.runtime.guardrails import Blocked, Screen
 from stateline.runtime.spec import Spec
 from stateline.runtime.tool_steps import run_tool
 from stateline.sessions.rewind import NO_RESULT
@@ -27,7 +29,7 @@ from stateline.state.messages import Message, ToolCall
 from stateline.state.results import Result
 from stateline.state.values import copy, new_id
 from stateline.threads import call, finish
-from stateline.tools.attempt import hide_url
+from stateline.tools.attempt import attempt, hide_url
 from stateline.tools.context import CallContext, as_cdp, resolve_deps
 from stateline.tools.parameters import read_object
 from stateline.tools.tool import Tool, as_tool
@@ -84,14 +86,24 @@ class ToolExecutor:
             ref = replace(self.agent.session(session_id, branch).ref, owner=check_owner(owner))
             head = await ref.head()
             request = Request(check_id(request_id, "request_id"), tool.name, read_object(tool_params or {}))
-            execution = _Execution(spec_of(self.agent), Ref.to(ref.ledger, head.log.branch), tool, request)
-            return await execution.serve(head, as_cdp(cdp_url), self.agent.deps if deps is None else deps)
+            spec, deps = spec_of(self.agent), self.agent.deps if deps is None else deps
+            screen = spec.screen(head, deps)
+            try:
+                request = replace(request, arguments=await screen.arguments(tool.name, request.arguments))
+            except Blocked as blocked:
+                return ToolResponse(error=f"The call was blocked and not run. Reason: {blocked.reason}")
+            except Exception as error:
+                await spec.handlers.report(ref.session, ref.name, error)
+                return ToolResponse(error=f"Not run: a guardrail raised {type(error).__name__}.")
+            execution = _Execution(spec, Ref.to(ref.ledger, head.log.branch), tool, request, screen)
+            return await execution.serve(head, as_cdp(cdp_url), deps)
         except StatelineError as error:
             return ToolResponse(error=str(error), cause=error)
 
 
 class _Execution:
-    def __init__(self, spec: Spec, ref: Ref, tool: Tool, request: Request) -> None:
+    def __init__(self, spec: Spec, ref: Ref, tool: Tool, request: Request, screen: Screen) -> None:
+        self._screen = screen
         self._spec, self._ref, self._tool, self._request = spec, ref, tool, request
         self._arguments = tool.parse(request.arguments)
 
@@ -125,9 +137,9 @@ class _Execution:
             request.require_enabled(Work((head := await self._ref.head()).doc))
         ctx = CallContext(spec.agent, versions, head, deps, key, cdp)
         try:
-            output = await run_tool(
-                tool, ctx if tool.takes_context else None, self._arguments, spec.saving, key, cdp
-            )
+            run = partial(attempt, tool, ctx if tool.takes_context else None, self._arguments, spec.saving)
+            output, failure = await run_tool(tool.name, run, self._arguments, key, cdp, self._screen)
+            output = output._replace(raised=failure or output.raised)
         except asyncio.CancelledError:
             if not tool.idempotent:
                 await finish(asyncio.ensure_future(self._answer(ToolOutput(Result("unknown", ""), _UNKNOWN))))
@@ -162,7 +174,10 @@ class _Execution:
 
     async def _answer(self, output: ToolOutput) -> ToolResponse:
         ref, request = self._ref, self._request
-        head, entries, (first, dropped) = await writer.write(ref, lambda tx: request.answer(tx, output))
+        verdicts = self._screen.verdicts
+        head, entries, (first, dropped) = await writer.write(
+            ref, lambda tx: request.answer(tx, output, verdicts)
+        )
         state = snapshot(head, ref.ledger.versions)
         event = ToolResultEvent(
             ref.session, ref.name, state, request.tool, request.id, output.result.text, output.error

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Unpack
 
-from stateline.agent.agent import Agent, client, send
+from stateline.agent.agent import Agent, client, send, spec_of
 from stateline.agent.inputs import RunOptions, check_options
 from stateline.log import writer
 from stateline.log.commit import Entry
@@ -14,6 +14,7 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
+from stateline.runtime.guardrails import Blocked
 from stateline.runtime.model_calls import may_be_reply_of
 from stateline.runtime.turn import Progress, Turn
 from stateline.sessions.history import started_calls
@@ -74,7 +75,16 @@ class VoiceSession(Generic[M]):
         ref = replace(self.session.ref, owner=check_owner(options.get("owner")))
         ref = Ref.to(ref.ledger, (await ref.row()).branch)
         misheard = await self._user_message(ref, check_id(message_id, "message_id"))
-        corrected = as_message(replace(misheard, content=text))
+        corrected, deps = as_message(replace(misheard, content=text)), options.get("deps")
+        screen = spec_of(self.agent).screen(await ref.head(), self.agent.deps if deps is None else deps)
+        try:
+            corrected = await screen.message(corrected)
+        except Blocked as blocked:  # The misheard message stays as it is.
+            refusal = Input(
+                new_id(), author="voice", purpose=Purpose(blocked=blocked.reply), verdicts=screen.verdicts
+            )
+            own: RunOptions = options | {"memory": None, "config": None}
+            return await send(self.agent, refusal, text, output, self._options(own)) if respond else None
         if corrected == misheard:
             return None
         if respond:
@@ -83,6 +93,8 @@ class VoiceSession(Generic[M]):
 
         def fix(tx: Transaction) -> Input | None:
             tx.author = "voice"
+            if screen.verdicts:
+                tx.note["guardrails"] = screen.verdicts
             if not tx.find([message_id])[message_id]:
                 raise _unknown(message_id, "user")
             for turn in {entry.turn for entry in _since(tx.head, message_id) if entry.turn}:
@@ -161,14 +173,15 @@ def _answer_again(tx: Transaction, corrected: Message) -> Input:
     senders = [entry.author for entry in since for _, path, _ in entry.changes if path[0] == "goto"]
     if senders and senders[-1].startswith("tool:"):  # A tool set this `goto` for the misheard words.
         tx.doc.pop("goto", None)
-    purpose = Purpose(restart=_restart(head, since))
+    purpose, role = Purpose(restart=_restart(head, since)), Work(head.at(since[0].version).doc).role
+    role_then = None if role == Work(head.doc).role else role
     # Remove the answers to the misheard words, unless the conversation has already built on them.
     later = head.messages_since(head.locate([corrected.id])[corrected.id][0] + 1)
     if any(message.role == "user" for message in later):
         note = Message("user", f"[Correction: what I said earlier was: {corrected.text}]")
-        return Input(new_id(), Update(messages=[corrected, note]), "voice", purpose)
+        return Input(new_id(), Update(messages=[corrected, note], role=role_then), "voice", purpose)
     tx.put([RemoveMessage(m.id) for m in later if m.role == "assistant" and not m.tool_calls])
-    return Input(new_id(), Update(messages=[corrected]), "voice", purpose)
+    return Input(new_id(), Update(messages=[corrected], role=role_then), "voice", purpose)
 
 
 def _restart(head: Head, since: list[Entry]) -> Restart | None:

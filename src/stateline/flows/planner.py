@@ -205,6 +205,7 @@ class CallPrepared(_FlowOutcome):
     message: Message
     invalid: str | None
     """What is wrong with the call's arguments."""
+    denial: str | None = None
 
     def _apply(self, t: Transition, rules: Rules, planner: FlowPlanner) -> None:
         [(key, call)] = calls.new_calls(self.message)
@@ -216,7 +217,7 @@ class CallPrepared(_FlowOutcome):
                 position, already_made=[m for m in position.already_made or () if m != made[0]]
             )
         t.tx.add(self.message)
-        t.put_call(key, replace(call, invalid=self.invalid))
+        t.put_call(key, replace(call, invalid=self.invalid, denial=self.denial))
         t.tx.note["called"] = {self.node.name: key}
         calls.advance(t, rules)
 

@@ -24,7 +24,7 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update, digest, initial_memory
-from stateline.runtime.submissions import checked_answer, checked_arguments
+from stateline.runtime.decisions import checked_answer, checked_arguments
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import Turn
 from stateline.sessions.history import entries

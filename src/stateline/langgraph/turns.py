@@ -15,7 +15,7 @@ from stateline.langgraph.writes import StateWrite, commit
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
-from stateline.runtime import submissions
+from stateline.runtime import decisions, submissions
 from stateline.runtime.client import Client
 from stateline.runtime.stream import Channel
 from stateline.runtime.turn import Turn
@@ -73,7 +73,7 @@ class TurnRunner:
         return await send(self.agent, Input(new_id(), said), said.messages, None, options, self._channel)
 
     async def decide(self, decision: Decision) -> Turn[Any]:
-        return await submissions.decide(self.client(), decision)
+        return await decisions.decide(self.client(), decision)
 
     def client(self) -> Client:
         return client(

@@ -22,7 +22,7 @@ Doc = dict[str, Any]
 """A branch's state apart from its messages, as JSON. docs/architecture.md lists its keys."""
 
 # The rest of the document is the runtime's bookkeeping.
-_PUBLIC = ("memory", "config", "metadata", "goto", "node", "summary", "timers")
+_PUBLIC = ("memory", "config", "metadata", "goto", "node", "summary", "timers", "role")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Commit:
     author: str
     turn: str | None
     changes: list[Change]
-    """Paths start with `memory`, `config`, `metadata`, `goto`, `node`, `summary` or `timers`."""
+    """Paths start with `memory`, `config`, `metadata`, `goto`, `node`, `summary`, `timers` or `role`."""
     messages: list[Message | RemoveMessage]
     key: str | None = None
     note: dict[str, Any] = field(default_factory=dict)

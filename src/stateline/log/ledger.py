@@ -20,6 +20,7 @@ from stateline.log.migrations import Versions
 from stateline.log.reader import Log, not_found
 from stateline.log.scope_reader import with_scopes
 from stateline.log.scopes import HIDDEN, new_branch_id
+from stateline.log.sharing import SessionVersions
 from stateline.log.subscriptions import Subscriptions
 from stateline.log.transaction import WorkRules
 from stateline.state.errors import SessionNotFoundError, StoreError, suggest
@@ -44,6 +45,8 @@ class Ledger:
         self.initial: object = None
         """The memory that a new session starts with, unless its creator gives another."""
         self.ttl: float | None = None
+        self.for_sub_agent: Callable[[Ledger, str], Ledger | None] = lambda parent, tool: None
+        """Gives the ledger that has the schema of the sub-agent behind a tool, if this process knows it."""
         self._cache_bytes = cache_bytes
         self._start_afresh()
         _ledgers.add(self)
@@ -69,7 +72,22 @@ class Ledger:
         """The branches that this process wrote to lately, by session and name."""
         self._distrust = 0
         """How many more writes read the row first, because another process was seen to write too."""
+        self._plain: Ledger | None = None
         self._retries: set[asyncio.Task[None]] = set()
+
+    @property
+    def without_schema(self) -> "Ledger":
+        """The same namespace, with each memory as it is stored."""
+        if not self._plain:
+            self._plain = Ledger(self.store, self.namespace, SessionVersions(None, ()), self.rules, 0)
+        return self._plain
+
+    def beside(self, other: "Ledger") -> "Ledger":
+        """A ledger on this store and namespace, with another's schema. It serves a sub-agent."""
+        versions = SessionVersions(other.versions.schema, other.versions.migrations)
+        ledger = Ledger(self.store, self.namespace, versions, other.rules, self._cache_bytes)
+        ledger.for_sub_agent = other.for_sub_agent
+        return ledger
 
     def new_session(self, id: str, owner: str | None, ttl: float | None) -> Head:
         """The empty head of a session that is not stored yet."""

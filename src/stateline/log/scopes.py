@@ -41,6 +41,11 @@ def kind_of(branch: Branch) -> str | None:
     return _KINDS.get(branch.name)
 
 
+def is_sub_session(branch: Branch) -> bool:
+    """A sub-agent's session is a hidden branch that has a parent, and shares none of its commits."""
+    return branch.name[0] == HIDDEN and branch.parent is not None
+
+
 def new_branch_id() -> int:
     return secrets.randbits(63)
 

@@ -14,7 +14,7 @@ from stateline.log.commit import Doc, Entry
 from stateline.log.config import check_config
 from stateline.log.head import Head
 from stateline.log.migrations import SchemaMismatch, Versions
-from stateline.log.update import NO_UPDATE, Update
+from stateline.log.update import MAIN, NO_UPDATE, Update
 from stateline.state import limits
 from stateline.state.changes import diff
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
@@ -31,8 +31,8 @@ LARGE_BYTES = 64 * 1024
 class WorkRules(Protocol):
     """What the log must know about the open work in a document, which belongs to the layer above."""
 
-    def check(self, doc: Doc, goto: object, new_messages: Sequence[Message]) -> None:
-        """Raise `StateValidationError` if an update's `goto` or new messages do not fit the open work."""
+    def check(self, doc: Doc, update: Update, new_messages: Sequence[Message]) -> None:
+        """Raise `StateValidationError` if an update's `goto`, `role` or new messages do not fit."""
 
     def attention(self, doc: Doc) -> tuple[bool, float | None]:
         """Whether a call is waiting, and the time at which the branch next needs a worker, if any."""
@@ -148,7 +148,7 @@ class Transaction:
             check_config(values["config"])
         if update.fresh:
             self._known |= {message.id: None for message in update.messages}
-        self.rules.check(self.head.doc, update.goto, self._new_among(update.messages))
+        self.rules.check(self.head.doc, update, self._new_among(update.messages))
         return values
 
     def update(self, update: Update) -> None:
@@ -160,8 +160,17 @@ class Transaction:
             self.doc.pop("goto", None)
         elif update.goto is not None:
             self.doc["goto"] = update.goto
+        if update.role:
+            self.set_role(update.role)
         self.put(update.messages)
         self.mismatch = None if update.memory else self.mismatch
+
+    def set_role(self, role: str) -> None:
+        if role == MAIN:
+            self.doc.pop("role", None)
+        else:
+            self.require_format_2()
+            self.doc["role"] = role
 
     def set_memory(self, memory: Json) -> None:
         self.doc.update(self._validated(memory))

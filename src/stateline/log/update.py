@@ -36,6 +36,7 @@ class Update:
     metadata: Patch | None = None
     fresh: bool = False
     """The messages' ids were generated just now, so the log need not be searched for them."""
+    role: str | None = None
 
     @classmethod
     def of(
@@ -45,6 +46,7 @@ class Update:
         goto: object = None,
         config: object = None,
         metadata: object = None,
+        role: object = None,
     ) -> "Update":
         """Check a caller's arguments, and make an update of them."""
         if goto is not None and goto is not DELETE:
@@ -56,12 +58,15 @@ class Update:
             goto,
             as_patch(config, "config"),
             as_patch(metadata, "metadata"),
+            role=None if role is None else limits.check_id(role, "role"),
         )
 
     def to_json(self) -> dict[str, Json]:
         parts = {name: _pack(patch, (name,)) for name in _PATCHES if (patch := getattr(self, name))}
         if self.messages:
             parts["messages"] = [m.pack() if isinstance(m, Message) else m.id for m in self.messages]
+        if self.role:
+            parts["role"] = [self.role]
         return parts if self.goto is None else parts | {"goto": _pack(self.goto, ("goto",))}
 
     @classmethod
@@ -82,6 +87,8 @@ class Update:
 
 
 NO_UPDATE = Update()
+MAIN = "main"
+"""The role of the agent itself. A document with no `role` has this one."""
 _PATCHES = ("memory", "config", "metadata")
 
 

@@ -8,6 +8,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
@@ -140,6 +141,19 @@ async def _is_first(ledger: Ledger, places: list[Place], parts: Sequence[Prepare
 def _leave(places: Sequence[Place]) -> None:
     for place in places:
         place.leave()
+
+
+async def preview(ref: Ref, new: Callable[[], Head] | None, first_commits: Intent[object]) -> Head:
+    """The branch's head. For a missing one, the head that these commits would give it, which has no `tip`."""
+
+    def read() -> Head:
+        if not new or ref.find_row():
+            return ref.load_head()
+        tx = _begin(ref.ledger, _unstored(head := new()), ref.ledger.with_scopes(head))
+        first_commits(tx)
+        return replace(prepare(tx, create=True).head(), tip="")
+
+    return await ref.ledger.readers.run(read)
 
 
 async def create(ledger: Ledger, head: Head, intent: Intent[T]) -> Written[T]:

@@ -32,6 +32,8 @@ class Audience(NamedTuple):
     models: tuple[str, ...]
     keep_attachments: int | None = None
     """For how many replies an attachment is sent at least. It is dropped within as many again."""
+    roles: Collection[str] = ()
+    """A reply's `name` is not sent if it is one of these. Some servers could only have it in the text."""
 
 
 class Window:
@@ -64,6 +66,7 @@ class Window:
             if message.metadata:
                 message = amended(message, metadata=EMPTY)
             if message.role == "assistant":
+                message = replace(message, name=None) if message.name in self.audience.roles else message
                 place = self._add_reply(message)
             elif message.role == "tool":
                 place = self._add_result(message)

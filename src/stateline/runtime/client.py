@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from stateline.log import writer
@@ -20,14 +21,14 @@ from stateline.runtime.driver import Driver, held_leases, log_warnings
 from stateline.runtime.handlers import reset_handler_guard
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import Turn
-from stateline.sessions import timers
+from stateline.sessions import subsessions, timers
 from stateline.sessions.history import require_version
 from stateline.state.errors import SessionBusyError, StoreError
 from stateline.state.values import new_id
 from stateline.threads import shared_lock
 from stateline.turns import admission, waits
-from stateline.turns.admission import Ticket
-from stateline.turns.records import StopReason
+from stateline.turns.admission import Input, Ticket
+from stateline.turns.records import Delegation, StopReason
 from stateline.turns.steps import Worker
 from stateline.turns.work import Transition, Work
 
@@ -114,6 +115,7 @@ class Client:
         with self._ledger.subscriptions.follow(head) as commits:
             while running and not (await self.write(force)).result:
                 await commits.wait(self._ledger.clock.lapse_check)
+        await self._close_sub_sessions(head)
         return cancelled
 
     async def expire_waits(self, *, fire_timers: bool = False) -> Written[bool]:
@@ -127,7 +129,14 @@ class Client:
                 timers.fire_due(t)
             return t.tx.row.lapsed or bool(t.handed_over)
 
-        return await self.write(expire)
+        written = await self.write(expire)
+        if any("denied" in entry.note for entry in written.entries):
+            await self._close_sub_sessions(written.head)
+        return written
+
+    async def _close_sub_sessions(self, head: Head) -> None:
+        if "format" in head.doc:  # A branch that has called a sub-agent is of format 2.
+            await subsessions.close_abandoned(self._ledger, self.job.ref.session)
 
     async def claim(self, wanted: str | None) -> Claim:
         """Run the next turn, if its lease can be had. With `wanted`, do so only while that turn is open."""
@@ -148,6 +157,19 @@ class Client:
         return from_log.as_turn(
             ticket.turn, driver.entries, driver.ended_at, self._ledger.versions, self.job.output
         )
+
+    def with_client_tools(self, input: Input) -> Input:
+        tools = self.job.client_tools
+        return replace(input, purpose=replace(input.purpose, client_tools=tools)) if tools else input
+
+    def below(self, via: Delegation) -> "Client | None":
+        """A client of the sub-session that a call runs, or None if this agent has no such sub-agent."""
+        tool = self.spec.tool(via["tool"], via["role"])
+        if not (tool and tool.sub_agent):
+            return None
+        spec: Spec = tool.sub_agent.spec(self.spec)
+        name = subsessions.name_for(via["tool"], via["key"])
+        return Client(spec, Job(Ref(spec.ledger, self.job.ref.session, name), self.job.deps))
 
     def check_version(self, t: Transition) -> None:
         require_version(t.tx.head, self.job.expect)

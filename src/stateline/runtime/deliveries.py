@@ -8,6 +8,7 @@ from dataclasses import replace
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.reader import Log
+from stateline.log.scopes import is_sub_session
 from stateline.log.update import digest
 from stateline.runtime.events import Event, SessionEvent, ToolResultEvent, TurnEndEvent, events_of
 from stateline.runtime.handlers import Listener
@@ -74,6 +75,10 @@ class _Delivery:
 
     async def _hear_all(self) -> None:
         ledger, (_, branch, delivered, newest, *_) = self._ledger, self._reached
+
+        if is_sub_session(branch):  # Its memory has another agent's schema. Its call's result is heard.
+            self._reached = self._reached._replace(delivered=newest)
+            return
 
         def load() -> Head:
             log = Log.of(ledger.store, branch)

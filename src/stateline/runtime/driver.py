@@ -33,7 +33,7 @@ from stateline.threads import finish
 from stateline.turns import machine
 from stateline.turns.admission import Ticket
 from stateline.turns.machine import LeaseLost
-from stateline.turns.outcomes import ModelReplied, ToolReturned, TurnCutShort, WorkerLeft
+from stateline.turns.outcomes import EndTurn, ModelReplied, ToolReturned, TurnCutShort, WorkerLeft
 from stateline.turns.records import Running, StopReason
 from stateline.turns.steps import Announce, Effect, Outcome, RunTool, ScreenTrigger, Stop, Worker
 from stateline.turns.work import Transition, Work
@@ -98,7 +98,10 @@ class Driver:
             if self._error:
                 raise self._error
             if outcomes:
+                outcome = outcomes[0][0]
                 await self._commit_next()
+                if isinstance(outcome, ToolReturned) and outcome.failure:
+                    raise outcome.failure
                 continue
             steps = (
                 [] if self.ended_at else machine.next_steps(self._catch_up(), self._rules, self._in_flight)
@@ -163,7 +166,7 @@ class Driver:
             self._turn.head, model.spent = head, None
             if dequeue:
                 self._turn.outcomes.popleft()
-            if isinstance(outcome, ModelReplied):
+            if isinstance(outcome, ModelReplied | EndTurn):
                 model.streaming = None
             if not transition.turn_id:
                 self.ended_at = head

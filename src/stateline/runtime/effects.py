@@ -1,8 +1,10 @@
 """Performing the effects that the state machine asks for. Each ends in an outcome to commit."""
 
 from stateline.flows.planner import ChooseEdge, PrepareCall, RecallCall
+from stateline.log.update import MAIN
 from stateline.runtime.events import Event, TriggerEvent
 from stateline.runtime.flow_steps import FlowSteps
+from stateline.runtime.guardrails import Blocked, Screen
 from stateline.runtime.model_calls import TokenLimit
 from stateline.runtime.model_step import ModelStep
 from stateline.runtime.running import RunningTurn
@@ -21,25 +23,31 @@ class Effects:
         self._flow = FlowSteps(turn, self.model, self.tools)
 
     async def perform(self, effect: Effect) -> Outcome:
+        screen = self._turn.screen()
         try:
-            return await self._perform(effect)
+            outcome = await self._perform(effect, screen)
         except TokenLimit:
-            return EndTurn("token_limit")
+            outcome = EndTurn("token_limit")
+        except Blocked as blocked:
+            outcome = EndTurn("blocked", blocked.reply)
+        if screen.verdicts:
+            outcome.verdicts = screen.verdicts
+        return outcome
 
-    async def _perform(self, effect: Effect) -> Outcome:
+    async def _perform(self, effect: Effect, screen: Screen) -> Outcome:
         match effect:
             case AskModel():
-                return await self._ask_model(effect)
+                return await self._ask_model(effect, screen)
             case RunTool(key):
                 return await self.tools.run(key)
             case CheckApproval(key):
                 return await self.tools.check_approval(key)
             case ScreenTrigger():
-                return await self._screen_trigger()
+                return await self._screen_trigger(screen)
             case ChooseEdge(node):
                 return await self._flow.choose_edge(node)
             case PrepareCall(node):
-                return await self._flow.prepare_call(node)
+                return await self._flow.prepare_call(node, screen)
             case RecallCall(node, key):
                 return await self._flow.recall_call(node, key)
             case GiveUp():
@@ -50,17 +58,20 @@ class Effects:
                 )
         raise NotImplementedError(effect)
 
-    async def _ask_model(self, asked: AskModel) -> Outcome:
+    async def _ask_model(self, asked: AskModel, screen: Screen) -> Outcome:
         prompt = await self._flow.prompt(asked.node and self._turn.spec.graph.nodes[asked.node].prompt)
-        message = await self.model.reply(asked, prompt)
-        return ModelReplied(
-            asked, message, await self.tools.invalid(dict(new_calls(message))) if message else {}
-        )
+        rules = self._turn.spec.rules
+        role = rules.role_of(self._turn.work)
+        answer = await self.model.reply(asked, prompt, role, screen)
+        message = answer.message((role or MAIN) if rules.roles else None)
+        invalid = await self.tools.invalid(dict(new_calls(message, role))) if message else {}
+        return ModelReplied(asked, message, invalid, role, answer.blocked)
 
-    async def _screen_trigger(self) -> Outcome:
-        turn, trigger = self._turn, self._turn.work.running.trigger
-        assert trigger
-        event = TriggerEvent(
-            turn.job.ref.session, turn.job.ref.name, turn.state, trigger.name, copy(trigger.body)
-        )
-        return TriggerScreened(await turn.spec.handlers.fire(Event.TRIGGER, event), new_id())
+    async def _screen_trigger(self, screen: Screen) -> Outcome:
+        turn, purpose = self._turn, self._turn.work.running
+        assert purpose.trigger
+        name, body = purpose.trigger.name, purpose.trigger.body
+        if purpose.timer and "input" in turn.spec.guardrails:  # Any other trigger passed them at its caller.
+            body = await screen.strings(body)
+        event = TriggerEvent(turn.job.ref.session, turn.job.ref.name, turn.state, name, copy(body))
+        return TriggerScreened(await turn.spec.handlers.fire(Event.TRIGGER, event), new_id(), body)

@@ -8,6 +8,7 @@ from stateline.flows.scope import for_condition, for_prompt
 from stateline.log.config import allows
 from stateline.log.head import Head
 from stateline.prompts.questions import as_declared, which_arguments, which_edge
+from stateline.runtime.guardrails import Screen
 from stateline.runtime.model_step import ModelStep
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.tool_steps import ToolSteps
@@ -37,7 +38,7 @@ class FlowSteps:
         cases = [(edge.target, await self.prompt(edge.prompt)) for edge in edges if edge.prompt]
         return Move(await self._model.query(*which_edge(cases, otherwise)))
 
-    async def prepare_call(self, node: Node) -> CallPrepared:
+    async def prepare_call(self, node: Node, screen: Screen) -> CallPrepared:
         tool = self._turn.spec.tools[node.tool_name or ""]
         inputs = tool.parameters.get("properties", {})
         if left_open := inputs.keys() - node.parameters.keys():
@@ -48,9 +49,10 @@ class FlowSteps:
             arguments = await self._model.query(
                 *which_arguments(tool, arguments, await self.prompt(node.prompt))
             )
-        message = Message("assistant", None, (ToolCall(tool.name, arguments),))
+        made, refusal = await screen.call(ToolCall(tool.name, arguments))
+        message = Message("assistant", None, (made,))
         problems = await self._tools.invalid(dict(new_calls(message)))
-        return CallPrepared(node, message, next(iter(problems.values()), None))
+        return CallPrepared(node, message, next(iter(problems.values()), None), refusal)
 
     async def recall_call(self, node: Node, key: str) -> CallRecalled:
         return CallRecalled(node, key, await self._ledger.readers.run(_goto_after, self._turn.head, key))

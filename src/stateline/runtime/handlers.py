@@ -58,6 +58,14 @@ class Handlers:
     def __bool__(self) -> bool:
         return bool(self._by_event)
 
+    def on(self, ledger: Ledger) -> "Handlers":
+        """The same ordinary handlers, for the commits that another ledger makes."""
+        moved = Handlers(ledger)
+        for listeners in self._by_event.values():
+            for listener in listeners:
+                moved.add(listener)
+        return moved
+
     def add(self, listener: Listener, durable: str | None = None) -> None:
         event, handler, path = listener
         if not callable(handler):

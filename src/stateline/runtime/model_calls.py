@@ -1,6 +1,6 @@
 """A turn's requests to models: streaming each answer, asking again for a valid one, and counting tokens."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -33,23 +33,28 @@ class Answer:
     model: str
     pieces: list[str] = field(default_factory=list)
     reply: Reply = field(default=Reply(truncated=True))
+    blocked: dict[int, str] = field(default_factory=dict)
+    """The results of the calls that a guardrail has blocked, by their index."""
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
 
-    def message(self) -> Message | None:
+    def message(self, role: str | None = None) -> Message | None:
         """The message to store, if the model said anything."""
         text, reply = self.text, self.reply
         if not text and not reply.tool_calls:
             return None
-        if not reply.tool_calls and reply.opaque is None and not reply.truncated:
+        if not reply.tool_calls and reply.opaque is None and not reply.truncated and not role:
             return text_message("assistant", text, ("message",), self.id)
         opaque = None if reply.opaque is None else {"model": self.model, "data": reply.opaque}
         calls, cut = tuple(reply.tool_calls), reply.truncated
         return as_message(
-            Message("assistant", text or None, calls, id=self.id, interrupted=cut, opaque=opaque)
+            Message("assistant", text or None, calls, name=role, id=self.id, interrupted=cut, opaque=opaque)
         )
+
+
+Accept = Callable[[Answer], Awaitable[None]]
 
 
 class ModelCalls:
@@ -64,25 +69,35 @@ class ModelCalls:
         """The text of a reply that will not be finished, marked as interrupted."""
         return Answer(self.streaming.id, "", self.streaming.pieces).message() if self.streaming else None
 
-    async def ask(self, model: Model, request: Request, *, stream: bool = False) -> Answer:
+    async def ask(self, model: Model, request: Request, accept: Accept | None = None) -> Answer:
+        """`accept` is given for the turn's own reply, which is streamed. It may change the answer."""
         if limit := self._spec.rules.max_tokens:
             unrecorded = self.spent[0].total_tokens if self.spent else 0
             if self._turn.work.running.tokens + unrecorded >= limit:
                 raise TokenLimit
         answer = Answer(reply_id(self._turn.id), model.name)
-        self.streaming = answer if stream else None
+        held_back = "output" in self._spec.guardrails
+        self.streaming = answer if accept and not held_back else None
         with spans.chat_span(model, request, self._turn.job.ref.session) as span:
             spans.note_request(span, request)
             await self._receive(model, request, answer)
-            spans.note_reply(span, answer.text, answer.reply)
+            if accept:
+                await accept(answer)
+            # No guardrail has seen what a flow or a summary asked for, so that is left out of the span.
+            spans.note_reply(
+                span, answer.text, answer.reply, with_content=bool(accept or not self._spec.guardrails)
+            )
+        if accept and held_back and answer.text:
+            self.streaming = answer
+            self._turn.emit(TextDelta(answer.id, answer.text))
         return answer
 
     async def ask_until_valid(
-        self, model: Model, request: Request, read: Callable[[Answer], T], *, stream: bool = False
+        self, model: Model, request: Request, read: Callable[[Answer], T], accept: Accept | None = None
     ) -> T:
         """Send an invalid answer back to the model, with what is wrong with it. Neither is stored."""
         for tries_left in reversed(range(_TRIES)):
-            answer = await self.ask(model, request, stream=stream)
+            answer = await self.ask(model, request, accept)
             try:
                 return read(answer)
             except ArgumentError as error:

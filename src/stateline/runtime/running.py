@@ -4,12 +4,15 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from stateline.log.head import Head
+from stateline.runtime.guardrails import Screen
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import Progress
 from stateline.sessions.state import State, snapshot
+from stateline.turns.records import Call
+from stateline.turns.results import ToolOutput
 from stateline.turns.steps import Outcome
 from stateline.turns.work import Work
 
@@ -33,6 +36,9 @@ class RunningTurn:
     def state(self) -> State[Any]:
         return snapshot(self.head, self.spec.ledger.versions)
 
+    def screen(self) -> Screen:
+        return self.spec.screen(self.head, self.job.deps)
+
     async def commit(self, outcome: Outcome) -> None:
         """Have the driver commit an outcome in the middle of an effect."""
         committed = asyncio.get_running_loop().create_future()
@@ -46,3 +52,12 @@ class RunningTurn:
 
     async def report(self, error: Exception) -> None:
         await self.spec.handlers.report(self.job.ref.session, self.job.ref.name, error)
+
+
+class SubAgent(Protocol):
+    """An agent that serves as a tool. `agent/sub_agent.py` implements this."""
+
+    def spec(self, parent: Spec) -> Spec:
+        """Its settings, on the parent's store."""
+
+    async def run(self, turn: RunningTurn, key: str, call: Call, input: str) -> ToolOutput: ...

@@ -70,7 +70,7 @@ def note_request(current: Span, request: Request) -> None:
     current.content(content)
 
 
-def note_reply(current: Span, text: str, reply: Reply) -> None:
+def note_reply(current: Span, text: str, reply: Reply, *, with_content: bool = True) -> None:
     reason = "length" if reply.truncated else "tool_call" if reply.tool_calls else "stop"
     current.set(
         lambda: {
@@ -84,7 +84,8 @@ def note_reply(current: Span, text: str, reply: Reply) -> None:
         message = Message("assistant", text, tuple(reply.tool_calls))
         return {"gen_ai.output.messages": messages_json([message], finish_reason=reason)}
 
-    current.content(content)
+    if with_content:
+        current.content(content)
 
 
 def tool_span(name: str, call: str) -> AbstractContextManager[Span]:

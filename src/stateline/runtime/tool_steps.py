@@ -1,16 +1,20 @@
 """The effects that run the user's tools and approval functions."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from stateline.runtime import spans
-from stateline.runtime.running import RunningTurn
+from stateline.runtime.guardrails import Screen, withheld
+from stateline.runtime.running import RunningTurn, SubAgent
 from stateline.runtime.turn import ToolStarted
 from stateline.sessions.state import CDP
-from stateline.state.errors import StateValidationError
+from stateline.state.errors import SessionNotFoundError, StateValidationError
 from stateline.threads import call as call_user
 from stateline.tools.attempt import attempt, without_url
-from stateline.tools.context import CallContext, resolve_deps
+from stateline.tools.context import CallContext
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool
 from stateline.tools.waiting import AnswerType, Reply
@@ -32,7 +36,7 @@ class ToolSteps:
         problems = {}
         for key, call in calls.items():
             try:
-                if key not in self._arguments and (tool := self._turn.spec.tool(call.tool)):
+                if key not in self._arguments and (tool := self._turn.spec.tool(call.tool, call.role)):
                     if tool.parsing_may_block:
                         self._arguments[key] = await call_user(tool.parse, call.arguments)
                     else:
@@ -72,28 +76,42 @@ class ToolSteps:
             if not tool.relay:
                 return CallRefused(key, "Error: the tool has changed since it asked its question.")
             answer = [Reply(call.relayed, answer)]
-        ctx = await self._context(key, call) if tool.takes_context else None
-        if self._turn.job.channel and key not in self.started:
-            self._turn.emit(ToolStarted(key, tool.name, read_object(call.arguments)))
+        turn, ctx = self._turn, await self._context(key, call) if tool.takes_context else None
+        if turn.job.parents:
+            await self._require_parents()
+        if turn.job.channel and key not in self.started:
+            turn.emit(ToolStarted(key, tool.name, read_object(call.arguments)))
         self.started.add(key)
-        arguments, saving = self._arguments.pop(key), self._turn.spec.saving
-        output = await run_tool(tool, ctx, arguments, saving, key, self._cdp(key), answer)
-        return ToolReturned(key, output, call.questions)
+        arguments, screen = self._arguments.pop(key), turn.screen() if turn.spec.guardrails else None
+        sub_agent: SubAgent | None = tool.sub_agent
+        if sub_agent:
+            run = partial(sub_agent.run, turn, key, call, arguments["input"])
+        else:
+            run = partial(attempt, tool, ctx, arguments, turn.spec.saving, answer)
+        output, failure = await run_tool(tool.name, run, arguments, key, self._cdp(key), screen)
+        outcome = ToolReturned(key, output, call.questions, failure)
+        outcome.verdicts = screen.verdicts if screen else ()
+        return outcome
+
+    async def _require_parents(self) -> None:
+        """Start no call once a turn above has been stopped, even if its worker has yet to hear of that."""
+        for parent in self._turn.job.parents:
+            with contextlib.suppress(SessionNotFoundError):
+                if parent.is_running(await parent.ref.head()):
+                    continue
+            await asyncio.Event().wait()  # That worker is about to cancel this task.
 
     def _call(self, key: str) -> tuple[Call, Tool]:
         call = self._turn.work.calls[key]
-        tool = self._turn.spec.tool(call.tool)
+        tool = self._turn.spec.tool(call.tool, call.role)
         assert tool  # The machine refuses a call of an unknown tool.
         return call, tool
 
     async def _context(self, key: str, call: Call) -> CallContext:
-        turn, head = self._turn, self._turn.head
-        deps, versions = turn.job.deps, turn.spec.ledger.versions
-        deps = await resolve_deps(deps, turn.state) if callable(deps) else deps
         # Acting on an answer is another effect than asking, so it has an idempotency key of its own.
         stage = call.questions + 1
         effect, id = wait_id(call.repeats or key, stage), wait_id(key, stage)
-        return CallContext(turn.spec.agent, versions, head, deps, effect, self._cdp(key), id)
+        return await self._turn.spec.context(self._turn.head, self._turn.job.deps, effect, self._cdp(key), id)
 
     def _cdp(self, key: str) -> CDP | None:
         """An approver lends a browser to the call that they decided, and not to the rest of the turn."""
@@ -110,22 +128,23 @@ def answer_type(call: Call, tool: Tool | None) -> AnswerType:
 
 
 async def run_tool(
-    tool: Tool,
-    ctx: CallContext | None,
+    name: str,
+    run: Callable[[], Awaitable[ToolOutput]],
     arguments: Mapping[str, Any],
-    saving: str,
     key: str,
     cdp: CDP | None,
-    answer: Sequence[Any] = (),
-) -> ToolOutput:
-    """Run a tool within its span, for a turn or for the tool executor."""
-    with spans.tool_span(tool.name, key) as span:
-        output = await attempt(tool, ctx, arguments, saving, answer)
-        kind, output = (
-            type(output.raised).__name__ if output.raised else "ToolError",
-            without_url(output, cdp),
-        )
+    screen: Screen | None,
+) -> tuple[ToolOutput, Exception | None]:
+    """Run a tool within its span, for a turn or for the executor. Also return what a guardrail raised."""
+    with spans.tool_span(name, key) as span:
+        output, failure = await run(), None
+        kind = type(output.raised).__name__ if output.raised else "ToolError"
+        output = without_url(output, cdp)
+        try:
+            output = await screen.tool_output(name, output) if screen else output
+        except Exception as error:
+            output, failure = withheld(output, f"A guardrail raised {type(error).__name__}."), error
         spans.note_call(span, arguments, output.result.text)
         if output.error is not None:
             span.fail(kind, output.error)
-    return output
+    return output, failure

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from stateline.log.commit import Commit, Entry
+from stateline.log.update import MAIN
 from stateline.sessions.state import M, State
 from stateline.state.messages import Message
 from stateline.state.results import Result
@@ -15,7 +16,7 @@ from stateline.state.values import plain
 from stateline.turns.work import Pending
 
 O = TypeVar("O", default=Any)  # noqa: E741
-TurnStatus = Literal["done", "waiting", "cancelled", "step_limit", "token_limit", "ignored"]
+TurnStatus = Literal["done", "waiting", "cancelled", "step_limit", "token_limit", "ignored", "blocked"]
 
 
 @dataclass
@@ -63,6 +64,8 @@ def assemble(id: str, entries: Iterable[Entry], state: State[M]) -> Turn[M, Any]
             turn.status = entry.note.get("ended", turn.status)
             if usage := noted_usage(entry.note):
                 turn.usage += usage
+            if "usage_below" in entry.note:
+                turn.usage += Usage(*entry.note["usage_below"])
     turn.messages = [message for message in messages.values() if isinstance(message, Message)]
     return turn
 
@@ -105,7 +108,21 @@ class ToolFinished:
         return self.tool
 
 
-Progress = TextDelta | ReasoningDelta | ToolStarted | ToolFinished | Commit
+@dataclass(frozen=True)
+class RoleChanged:
+    role: str
+
+
+@dataclass(frozen=True)
+class SubAgentEvent:
+    """An event of the sub-agent that runs this call. Those of its own sub-agents are nested in it."""
+
+    call_id: str
+    tool: str
+    event: "Progress"
+
+
+Progress = TextDelta | ReasoningDelta | ToolStarted | ToolFinished | Commit | RoleChanged | SubAgentEvent
 
 
 def progress_of(entry: Entry, started: Collection[str]) -> Iterator[Progress]:
@@ -113,6 +130,7 @@ def progress_of(entry: Entry, started: Collection[str]) -> Iterator[Progress]:
     if "said" in entry.note:
         yield TextDelta(entry.added[-1].id, entry.added[-1].text)
     yield entry.commit()
+    yield from (RoleChanged(value or MAIN) for _, path, value in entry.changes if path[0] == "role")
     for message in entry.added:
         if message.id in started:
             own = entry.author.startswith("tool:") and entry.note.get("error")

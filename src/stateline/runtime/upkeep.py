@@ -9,9 +9,11 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable
 from functools import partial
 from typing import Self
 
+from stateline.log.scopes import is_sub_session
 from stateline.runtime import deliveries, recovery
 from stateline.runtime.client import Client
 from stateline.runtime.spec import Dispatch, Spec
+from stateline.sessions import subsessions
 from stateline.sessions.pruning import prune
 from stateline.state.errors import StatelineError
 from stateline.stores import Branch
@@ -114,10 +116,13 @@ class Upkeep:
 
     async def _recover_one(self, key: tuple[int, int], branch: Branch, dispatch: Dispatch | None) -> None:
         now = time.monotonic()
-        if dispatch:
+        # A sub-session is resumed only through its parent's call.
+        if dispatch and not is_sub_session(branch):
             await dispatch(branch.session, branch.name)
         self._tried[key] = self._tried.get(key, (now, now))[0], now
-        if not dispatch:
+        if is_sub_session(branch):
+            await subsessions.close_abandoned(self._ledger, branch.session)
+        elif not dispatch:
             await recovery.recover(self._client_for(branch.session, branch.name))
 
     async def _deliver(self) -> None:

@@ -58,6 +58,7 @@ class Pending(BaseModel):
     question: str | None
     answer_schema: Object | None
     from_user: bool
+    via: list[str]
     from_client: bool
 
 
@@ -109,6 +110,7 @@ class TurnState(BaseModel):
     metadata: Object
     goto: str | None
     node: str | None
+    role: str
     status: Status
     pending: list[Pending]
     timers: list[Timer]

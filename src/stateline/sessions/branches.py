@@ -7,8 +7,9 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.migrations import is_blank
 from stateline.log.reader import Log, not_found
-from stateline.log.scopes import new_branch_id
+from stateline.log.scopes import is_sub_session, new_branch_id
 from stateline.log.transaction import Transaction
+from stateline.sessions import subsessions
 from stateline.sessions.history import started_calls
 from stateline.sessions.merging import merge
 from stateline.sessions.rewind import POSITION
@@ -28,15 +29,20 @@ _CERTAINTY = {"not_run": 0, "unknown": 1, "unanswered": 1}
 async def names(ledger: Ledger, session: str) -> list[str]:
     if not (rows := await ledger.rows(Query(ledger.namespace, session))):
         raise not_found(session)
-    return sorted((row.branch.name for row in rows), key=lambda name: (name != "main", name))
+    return sorted(
+        (row.branch.name for row in rows if not is_sub_session(row.branch)),
+        key=lambda name: (name != "main", name),
+    )
 
 
 async def delete(ref: Ref) -> None:
     if ref.name == "main":
         raise ConflictError("The branch 'main' goes only with its session: use `sessions.delete`.")
-    while not await ref.ledger.erase([doomed := await ref.row()]):
-        family = await ref.ledger.rows(Query(ref.ledger.namespace, ref.session))
-        if children := sorted(row.branch.name for row in family if row.branch.parent == doomed.branch.id):
+    doomed = await ref.row()
+    while not await ref.ledger.erase([doomed, *await subsessions.descendants(ref.ledger, doomed.branch)]):
+        doomed, family = await ref.row(), await ref.ledger.rows(Query(ref.ledger.namespace, ref.session))
+        forks = (row.branch for row in family if not is_sub_session(row.branch))
+        if children := sorted(fork.name for fork in forks if fork.parent == doomed.branch.id):
             raise ConflictError(
                 f"Other branches grew from {ref.name!r}. Delete them first: {', '.join(children)}."
             )
@@ -73,6 +79,7 @@ async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
                 stamp  # Keep the stamp, or code that has the schema would migrate the copy again.
             )
         tx.doc |= {key: doc[key] for key in ("config", "metadata", *POSITION) if key in doc}
+        tx.set_role(Work(doc).role)
         for message in source.messages():
             tx.add(message)
         _close_calls(tx, ref, source, "the session was copied")

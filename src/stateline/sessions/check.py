@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from stateline.log.commit import Doc, Entry, unpack
 from stateline.log.reader import PAGE
-from stateline.log.scopes import HIDDEN
+from stateline.log.scopes import HIDDEN, is_sub_session
 from stateline.state.changes import apply
 from stateline.state.messages import Role
 from stateline.state.values import Json, dotted, same
@@ -112,6 +112,7 @@ class _Doc(TypedDict):
     turn: NotRequired[_Turn]
     timers: NotRequired[dict[str, _Timer]]
     shared: NotRequired[dict[Literal["owner", "app"], _Seen]]
+    role: NotRequired[str]
     merged: NotRequired[dict[str, Count]]
     gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
 
@@ -215,7 +216,7 @@ def _ancestry(row: Row, by_id: Mapping[int, Row], checked: Container[object]) ->
         yield branch.base, "its parent is missing"
     elif branch.parent not in checked:
         yield branch.base, "its ancestors do not lead to main"
-    elif not 0 < branch.base <= parent.version:
+    elif not (branch.base == 0 if is_sub_session(branch) else 0 < branch.base <= parent.version):
         yield branch.base, f"its parent {parent.branch.name!r} has no such version"
 
 

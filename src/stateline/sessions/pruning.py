@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stateline.log.ledger import Ledger
+from stateline.log.scopes import is_sub_session
 from stateline.sessions import deliveries, timers
 from stateline.state.errors import DamageError, SessionNotFoundError
 from stateline.stores import Query, Row
@@ -52,7 +53,11 @@ def _expired_families(ledger: Ledger, mains: Sequence[Row]) -> list[list[Row]]:
         with contextlib.suppress(SessionNotFoundError):
             if (
                 family
-                and all(_has_expired(ledger, row, row in expired) for row in family)
+                and all(
+                    _has_expired(ledger, row, row in expired)
+                    for row in family
+                    if not is_sub_session(row.branch)
+                )
                 and not any(
                     ledger.backlog.lags(ledger.namespace, name, session=query.session) for name in handlers
                 )

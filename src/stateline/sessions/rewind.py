@@ -15,8 +15,8 @@ from stateline.turns.calls import abandoned, result_message
 from stateline.turns.records import Call, Running
 from stateline.turns.work import Transition, Work
 
-POSITION = ("goto", "node", "flow")
-"""The keys of a document that say where a flow stands."""
+POSITION = ("goto", "node", "flow", "role")
+"""The keys of a document that say where a flow stands, and which role answers."""
 
 NO_RESULT = "Error: outcome unknown, because the session was rewound while the call was open."
 

@@ -12,11 +12,11 @@ from stateline.log.config import switched, tool_names
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.reader import Log
-from stateline.log.scopes import ReadVersion
+from stateline.log.scopes import HIDDEN, ReadVersion
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
 from stateline.log.writer import Intent
-from stateline.sessions import branches, history, merging, owners
+from stateline.sessions import branches, history, merging, owners, subsessions
 from stateline.sessions.draft import Draft, replacement
 from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.rewind import rewind
@@ -51,6 +51,13 @@ class Session(Generic[M]):
         self.branch = check_id(branch, "branch")
         self.ref = Ref(ledger, id, branch)
 
+    @classmethod
+    def of(cls, ref: Ref) -> "Session[Any]":
+        """A handle on any branch, even one that a caller cannot name."""
+        session: Session[Any] = Session(ref.ledger, ref.session)
+        session.ref, session.branch = ref, ref.name.removeprefix(HIDDEN)
+        return session
+
     def __repr__(self) -> str:
         return f"Session({self.id!r}, branch={self.branch!r})"
 
@@ -73,12 +80,13 @@ class Session(Generic[M]):
         goto: object = None,
         config: Patch | None = None,
         metadata: Patch | None = None,
+        role: str | None = None,
         expect: int | None = None,
         key: str | None = None,
         author: str = "api",
     ) -> State[M]:
         """One commit. With `expect` it needs that version; with `key` a repeat returns the first outcome."""
-        update = Update.of(memory, messages, goto, config, metadata)
+        update = Update.of(memory, messages, goto, config, metadata, role)
         digest = "" if key is None else update.digest()
         return await self._write(lambda tx: tx.update(update), author, expect, key, digest, quick=True)
 
@@ -191,9 +199,10 @@ class Session(Generic[M]):
     async def rewind(self, version: int, *, author: str = "api") -> State[M]:
         """Restore the memory and messages of then, as a new commit. The config stays as it is."""
         check_count(version, "version")
-        return await self._write(
-            lambda tx: rewind(Transition(tx, self._ledger.clock.handover), version), author
-        )
+        handover = self._ledger.clock.handover
+        state = await self._write(lambda tx: rewind(Transition(tx, handover), version), author)
+        await subsessions.close_abandoned(self._ledger, self.id)
+        return state
 
     async def reset(self, *, author: str = "api") -> State[M]:
         return await self.rewind(1, author=author)
@@ -220,6 +229,23 @@ class Session(Generic[M]):
     async def branches(self) -> list[str]:
         """The names of the session's branches: `main`, then the others in alphabetical order."""
         return await branches.names(self._ledger, self.id)
+
+    async def children(self) -> list["Session[Any]"]:
+        """Handles on the sessions of the sub-agents that this branch has called, least recently active first.
+
+        The `branch` of each is the tool's name and the call's id, with a colon between them.
+        """
+        ledger, own = self._ledger, (await self.ref.row()).branch
+        return [
+            Session.of(
+                Ref.to(
+                    ledger.for_sub_agent(ledger, subsessions.call_of(branch)[0]) or ledger.without_schema,
+                    branch,
+                )
+            )
+            for branch, *_ in await subsessions.descendants(ledger, own)
+            if branch.parent == own.id
+        ]
 
     async def delete_branch(self, name: str) -> None:
         """Erase a branch that no other grew from."""

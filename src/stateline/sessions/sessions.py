@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar, get_args
 
 from stateline.log import writer
 from stateline.log.ledger import Ledger, Ref
+from stateline.log.scopes import is_sub_session
 from stateline.log.sharing import SessionVersions
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update, initial_memory
@@ -158,6 +159,8 @@ class Sessions(Generic[M]):
         return Page([call for call, _ in found[:limit]], found[limit - 1][1] if len(found) > limit else None)
 
     def _pending(self, row: Row) -> builtins.list[Pending]:
+        if is_sub_session(row.branch):  # Its parent lists its calls.
+            return []
         try:
             return Work(self.ledger.cache.current(row).doc).pending(row.branch.session, row.branch.name)
         except SessionNotFoundError:  # It was erased after it was listed.

@@ -9,6 +9,7 @@ from stateline.log import scopes
 from stateline.log.config import Config
 from stateline.log.head import Head
 from stateline.log.migrations import Versions
+from stateline.log.update import MAIN
 from stateline.state.messages import Message
 from stateline.state.values import copy, plain
 from stateline.stores.base import Status
@@ -47,6 +48,7 @@ class State(Generic[M]):
     pending: list[Pending]
     cdp: CDP | None = None
     timers: list[Timer] = field(default_factory=list)
+    role: str = MAIN
 
     def to_json(self) -> dict[str, Any]:
         """Everything but `cdp`, as JSON. Secrets in the memory are in the clear, as they are stored."""
@@ -90,12 +92,13 @@ def snapshot(head: Head, versions: Versions) -> State[Any]:
     vars(state).update(
         _source=(head, versions),
         session_id="" if kind else branch.session,
-        branch=kind or branch.name,
+        branch=branch.name.removeprefix(scopes.HIDDEN),
         version=scopes.version_of(head),
         owner=branch.owner,
         session_type=head.doc["type"],
         goto=work.goto,
         node=work.node,
+        role=work.role,
         status=work.status,
         pending=work.pending(branch.session, branch.name),
         timers=listed(work) if "timers" in head.doc else [],

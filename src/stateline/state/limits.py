@@ -9,6 +9,7 @@ MESSAGE_BYTES = 16 * 2**20
 MEMORY_BYTES = 16 * 2**20
 SETTINGS_BYTES = 2**20  # This applies to config and to metadata separately.
 QUEUED_INPUTS = 1000
+SUB_AGENT_DEPTH = 5
 TIMERS = 100
 SHORTEST_PERIOD_SECONDS = 1
 DEPTH = 64

@@ -94,8 +94,13 @@ def _with_changes(output: ToolOutput, given: ToolResult, ctx: CallContext | None
     try:
         if goto is not None:  # The `goto` holds even if the other changes are refused.
             update = Update.of(goto=goto)
-        if given.memory is not None or given.messages != () or given.config is not None:
-            update = Update.of(given.memory, given.messages, goto, given.config)
+        if (
+            given.memory is not None
+            or given.messages != ()
+            or given.config is not None
+            or given.role is not None
+        ):
+            update = Update.of(given.memory, given.messages, goto, given.config, role=given.role)
         return output._replace(update=update, draft=ctx.draft() if ctx else None)
     except REFUSALS as error:
         return output._replace(update=update, unreadable=error)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from typing_extensions import TypeVar
 
 from stateline.log.head import Head
+from stateline.log.ledger import Ref
 from stateline.log.migrations import Versions
 from stateline.log.transaction import LARGE_BYTES
 from stateline.sessions.session import Session
@@ -69,7 +70,7 @@ class Context(Generic[M, D]):
     @cached_property
     def session(self) -> Session[M]:
         branch = self._head.log.branch
-        session: Session[M] = self.agent.session(branch.session, branch.name)
+        session: Session[M] = Session.of(Ref(self.agent.sessions.ledger, branch.session, branch.name))
         return session
 
     def goto(self, node: str) -> None:

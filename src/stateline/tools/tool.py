@@ -5,7 +5,7 @@ import copy
 import json
 import math
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from types import MethodType
@@ -50,6 +50,10 @@ class Tool(Generic[P, R]):
     """The type of the answer, if the tool may wait for one."""
     relay: Callable[[Mapping[str, Any], Reply], Awaitable[Any]] | None = field(default=None, repr=False)
     """Takes the arguments and a reply, if the tool may return a `Relayed` question."""
+    hands_over_to: str | None = field(default=None, repr=False)
+    """The role that a call of this tool hands the conversation to. Its function is never run."""
+    sub_agent: Any = field(default=None, repr=False)
+    """The `SubAgent` that runs a call of this tool, in place of its function."""
     if TYPE_CHECKING:
         _on_answer: OnAnswer | None = field(init=False)
         parsing_may_block: bool = field(init=False)
@@ -229,6 +233,16 @@ def as_tool(value: Callable[..., Any]) -> Tool:
     return declared
 
 
+def by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool]:
+    if not isinstance(tools, Iterable) or isinstance(tools, str):
+        raise SchemaError("`tools` is a list of functions.")
+    named: dict[str, Tool] = {}
+    for each in map(as_tool, tools):
+        if named.setdefault(each.name, each) is not each:
+            raise SchemaError(f"Two tools are named {each.name!r}. Give one another `name`, or a `prefix`.")
+    return named
+
+
 def _check_options(name: object, description: object, approval: object) -> None:
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise SchemaError("providers take a name of 1 to 64 ASCII letters, digits, _ or -. Pass `name=`.")
@@ -268,6 +282,8 @@ class ToolResult:
     error: str | None = None
     end_turn: bool = False
     """The result is the turn's response, and the model is not asked again."""
+    role: str | None = None
+    """The role that answers from now on."""
 
 
 def result_text(value: object) -> str:

@@ -1,5 +1,6 @@
 """How a turn begins and ends: input is admitted or queued, and a worker takes the lease or passes it on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -28,6 +29,8 @@ class Input:
     update: Update = NO_UPDATE
     author: str = "user"
     purpose: Purpose = NO_PURPOSE
+    verdicts: Sequence[Json] = ()
+    """What guardrails did to it."""
 
     @property
     def is_from_user(self) -> bool:
@@ -52,6 +55,11 @@ def admit(t: Transition, input: Input, policy: Policy, worker: Worker | None) ->
     """Begin the input's turn, or follow the policy if the branch is busy. With no worker, always queue it."""
     tx, session = t.tx, t.tx.row.branch.session
     ticket = Ticket(input.id, tx.head.version)
+    if input.verdicts:
+        tx.note["guardrails"] = list(input.verdicts)
+    if input.purpose.blocked is not None:
+        tx.require_format_2()
+        policy = "reject" if policy == "reject" else "queue"  # What was blocked interrupts nothing.
     if "timers" in t.doc and input.is_from_user:
         timers.drop(tx, lambda timer: timer.unless_input)
     if worker and not tx.row.holder:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
-from stateline.log.config import allows
 from stateline.state.errors import suggest
 from stateline.state.messages import Message
 from stateline.state.results import Result, Status
@@ -22,10 +21,13 @@ _CLIENT_RESULT = Question("", {}, own_schema=True, timeout=24 * 3600)
 """What a call of a client's tool waits for. It expires, since a page that was closed never answers."""
 
 
-def new_calls(message: Message) -> Iterator[tuple[str, New]]:
+def new_calls(message: Message, role: str | None = None) -> Iterator[tuple[str, New]]:
     """The calls that an assistant message makes, each with its key."""
     for index, made in enumerate(message.tool_calls):
-        yield f"{message.id}.{index}", New(tool=made.name, provider_id=made.id, arguments=made.arguments)
+        yield (
+            f"{message.id}.{index}",
+            New(tool=made.name, provider_id=made.id, arguments=made.arguments, role=role),
+        )
 
 
 def due(work: Work, rules: Rules) -> Iterator[tuple[str, Call]]:
@@ -41,7 +43,8 @@ def due(work: Work, rules: Rules) -> Iterator[tuple[str, Call]]:
             yield key, call
             is_first = several and in_order and not held_back
             if is_first and isinstance(work.calls.get(key), New | Ready | Running):
-                held_back |= {call.tool, *(name for name, tool in rules.tools.items() if tool.takes_context)}
+                tools = rules.tools_of(call.role).items()
+                held_back |= {call.tool, *(name for name, tool in tools if tool.takes_context)}
 
 
 def needs_check(work: Work, rules: Rules, key: str, call: Call) -> bool:
@@ -68,6 +71,10 @@ def advance(t: Transition, rules: Rules, checked: Mapping[str, bool] = {}) -> No
         if call.answer and not tool.acts_on_answer:
             close(t, key, Result("ok", _as_text(call.answer[0])))
             continue
+        if role := tool.hands_over_to:
+            t.tx.set_role(role)
+            close(t, key, Result("ok", f"The conversation is now with the role {role}."))
+            continue
         if call.from_client:
             ask(t, key, _CLIENT_RESULT)
             continue
@@ -77,6 +84,8 @@ def advance(t: Transition, rules: Rules, checked: Mapping[str, bool] = {}) -> No
             t.put_call(key, waiting(call, tool, t.running.id, t.tx.now))
         elif must_wait is not None:
             t.move_call(key, Running)
+            if tool.sub_agent:
+                t.tx.require_format_2()
 
 
 def waiting(call: Call, tool: ToolRules, turn: str, now: float) -> Waiting:
@@ -101,6 +110,8 @@ def ask(t: Transition, key: str, question: Question) -> None:
         own_schema=question.own_schema,
         from_user=question.from_user,
         relayed=question.relayed,
+        below=question.below,
+        forward=None,
         said=False,
         expires=question.timeout and t.tx.now + question.timeout,
     )
@@ -118,10 +129,14 @@ def refusal(work: Work, rules: Rules, key: str, call: Call) -> str | None:
     if text := call.denial or rules.planner.refusal(work, key, call):
         return text
     if not rules.tool_of(call):
-        offered = [name for name in (*rules.tools, *rules.client_tools(work)) if allows(work.config, name)]
+        offered = [
+            name
+            for name in (*rules.tools_of(call.role), *rules.client_tools(work))
+            if rules.allows(work, call.role, name)
+        ]
         hint = suggest(call.tool, offered)
         return f"Error: unknown tool {call.tool!r:.100}{hint}. Tools: {', '.join(offered) or 'none'}."
-    if not allows(work.config, call.tool):
+    if not rules.allows(work, call.role, call.tool):
         outcome = "Its answer was not acted on" if call.questions else "It was not run"
         return f"Error: the tool {call.tool!r} is not enabled for this session. {outcome}."
     return f"Error: {call.invalid}" if call.invalid else None
@@ -171,12 +186,20 @@ def inherit(t: Transition, rules: Rules) -> None:
         tool, attempts = rules.tool_of(call), call.attempts + 1
         may_repeat = tool and tool.idempotent and attempts < MAX_ATTEMPTS and not call.early_answer
         may_have_asked = tool and tool.answer_schema is not None and (call.early_answer or not call.questions)
-        if isinstance(call, Running) and may_repeat:
+        if isinstance(call, Running) and (may_repeat or (tool and tool.sub_agent)):
             t.put_call(key, replace(Ready.from_json(call.to_json()), attempts=attempts))
         elif isinstance(call, Running) and tool and may_have_asked:
             ask(t, key, Question("", tool.answer_schema))  # An outside service may have the call's id.
         elif isinstance(call, Running) or (isinstance(call, New) and t.running.orphaned):
             abandon(t, key, "its worker stopped")
+
+
+def keep_sub_agents(t: Transition, rules: Rules) -> None:
+    """As a turn fails, leave its sub-agents' calls for its next try, which resumes their sub-sessions."""
+    for key, call in t.turn_calls.items():
+        if isinstance(call, Running) and (tool := rules.tool_of(call)) and tool.sub_agent:
+            ready = Ready.from_json(call.to_json())
+            t.put_call(key, replace(ready, attempts=call.attempts + 1, turn=t.turn_id, asked_in=t.turn_id))
 
 
 def unmark(t: Transition, started: frozenset[str]) -> None:

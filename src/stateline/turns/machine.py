@@ -4,7 +4,6 @@ Both read only the branch's document, so any worker can carry a turn on from any
 """
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from stateline.state.usage import Usage, usage_note
 from stateline.stores.base import Lease
@@ -48,6 +47,8 @@ def next_steps(work: Work, rules: Rules, in_flight: Collection[Effect] = ()) -> 
             return [step for step in _call_steps(work, rules, due) if step not in in_flight]
         if waits.must_wait(work):
             return [EndTurn("waiting")]
+    if turn.blocked is not None:
+        return [EndTurn("blocked", turn.blocked)]
     if turn.trigger and not turn.admitted:
         return [ScreenTrigger()]
     if turn.orphaned:
@@ -85,8 +86,9 @@ def apply(
     t.tx.lease = Lease(worker.token, worker.token, worker.lease_seconds)
     if spent:
         t.tx.note |= usage_note(*spent)
-        if rules.max_tokens:
-            t.turn = replace(t.running, tokens=t.running.tokens + spent[0].total_tokens)
+        t.count_tokens(spent[0], rules.max_tokens)
+    if outcome.verdicts:
+        t.tx.note["guardrails"] = list(outcome.verdicts)
     outcome.apply(t, rules)
 
 

@@ -1,12 +1,12 @@
 """The things that can happen in a turn. The `apply` of each says what its commit holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic_core import to_json
 
 from stateline.state.messages import Message, text_message
-from stateline.state.values import clean_text
+from stateline.state.values import Json, clean_text
 from stateline.turns import admission, calls, waits
 from stateline.turns.records import Call, StopReason, Summary
 from stateline.turns.results import Question, ToolOutput, explain
@@ -20,6 +20,9 @@ class ModelReplied(Outcome):
     message: Message | None
     invalid: Mapping[str, str]
     """What is wrong with the arguments of its calls, by key."""
+    role: str | None = None
+    blocked: Mapping[int, str] = field(default_factory=dict)
+    """The results of the calls that a guardrail has blocked, by their index."""
 
     def apply(self, t: Transition, rules: Rules) -> None:
         t.tx.author = "model"
@@ -33,13 +36,19 @@ class ModelReplied(Outcome):
 
     def _open_calls(self, t: Transition, rules: Rules, message: Message) -> None:
         offered, client_tools = self.asked.tools, rules.client_tools(t)
-        for key, call in calls.new_calls(message):
+        has_transfer = False
+        for index, (key, call) in enumerate(calls.new_calls(message, self.role)):
             call, denial = replace(call, from_client=True) if call.tool in client_tools else call, None
-            if offered is not None and rules.tool_of(call) and call.tool not in offered:
+            is_transfer = bool(rules.roles and (tool := rules.tool_of(call)) and tool.hands_over_to)
+            if index in self.blocked:
+                denial = self.blocked[index]
+            elif is_transfer and has_transfer:
+                denial = "Error: an earlier call of this reply hands the conversation over. It was not run."
+            elif offered is not None and rules.tool_of(call) and call.tool not in offered:
                 denial = f"Error: the tool {call.tool!r} is not offered at this step. It was not run."
             elif message.interrupted and not call.arguments.strip():  # It must not run on its defaults.
                 denial = "Error: the reply was cut off before this call's arguments. It was not run."
-            invalid = self.invalid.get(key)
+            invalid, has_transfer = self.invalid.get(key), has_transfer or (is_transfer and not denial)
             t.put_call(key, replace(call, denial=denial, invalid=invalid) if denial or invalid else call)
         calls.advance(t, rules)
 
@@ -50,6 +59,8 @@ class ToolReturned(Outcome):
     output: ToolOutput
     questions: int = 0
     """How many questions the call had asked when this run of its tool began."""
+    failure: Exception | None = None
+    """An error that fails the turn once this is committed."""
 
     def apply(self, t: Transition, rules: Rules) -> None:
         """The effect has happened, so the result is kept whatever becomes of the tool's changes."""
@@ -57,11 +68,18 @@ class ToolReturned(Outcome):
             return  # An earlier try at this commit raised, but was stored.
         tx, output = t.tx, self.output
         tx.author = f"tool:{call.tool}"
+        if output.spent_below:
+            usage, version = output.spent_below
+            t.put_call(self.key, call := replace(call, counted=version))
+            tx.note["usage_below"] = list(vars(usage).values())
+            t.count_tokens(usage, rules.max_tokens)
+        if output.blocked is not None:
+            t.turn = replace(t.running, blocked=output.blocked)
         dropped = self._ask(t, call, output.question) if output.question else self._close(t, call)
         t.errors += filter(None, (output.raised, dropped))
         # Only a call that takes the context holds others back. After a mismatch, newer code starts them.
         tool = rules.tool_of(call)
-        if rules.advance_with_result and tool and tool.takes_context and not tx.mismatch:
+        if rules.advance_with_result and tool and tool.takes_context and not (tx.mismatch or self.failure):
             calls.advance(t, rules)
 
     def _close(self, t: Transition, call: Call) -> Exception | None:
@@ -123,16 +141,17 @@ class AdmitSteering(Outcome):
 class TriggerScreened(Outcome):
     wanted: bool
     message_id: str
+    body: Json
 
     def apply(self, t: Transition, rules: Rules) -> None:
         turn = t.running
         assert turn.trigger
-        name, body = turn.trigger.name, turn.trigger.body
+        name, body = turn.trigger.name, self.body
         t.tx.author, t.tx.note["trigger"] = f"trigger:{name}", name
         if not self.wanted:
             admission.end_turn(t, "ignored")
             return
-        t.turn = replace(turn, admitted=True)
+        t.turn = replace(turn, admitted=True, trigger=replace(turn.trigger, body=body))
         text = body if isinstance(body, str) else to_json(body).decode()
         t.tx.add(Message("user", f"[Trigger {name}] {text}", id=self.message_id))
         if turn.superseded:
@@ -153,11 +172,14 @@ class Summarised(Outcome):
 @dataclass(eq=False, repr=False)
 class EndTurn(Outcome):
     status: str
+    reply: str = ""
 
     def apply(self, t: Transition, rules: Rules) -> None:
         if self.status == "step_limit":
             t.warnings.append(f"the turn reached max_steps ({rules.max_steps}).")
             rules.planner.start_over(t)
+        elif self.status == "blocked":
+            say(t, self.reply)
         elif self.status == "token_limit":
             t.warnings.append(f"the turn reached max_tokens_per_turn ({rules.max_tokens}).")
         else:
@@ -191,6 +213,7 @@ class TurnCutShort(Outcome):
             t.tx.add(reply)
         calls.unmark(t, self.started)
         if isinstance(self.cause, Exception):
+            calls.keep_sub_agents(t, rules)
             t.tx.note["error"] = clean_text(f"{type(self.cause).__name__}: {self.cause}")[:2000]
             admission.end_turn(t, "failed", "the turn failed")
             return

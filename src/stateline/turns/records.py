@@ -70,6 +70,21 @@ class _Layouts(dict[type[Record], _Layout]):
 _LAYOUTS = _Layouts()
 
 
+class Delegation(TypedDict):
+    """A call of a sub-agent."""
+
+    key: str
+    tool: str
+    role: str | None
+
+
+class WaitBelow(TypedDict):
+    """A copy of a call that waits in a sub-session, and the calls that lead there."""
+
+    via: Sequence[Delegation]
+    call: Mapping[str, Json]
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Call(Record):
     """A tool call that has no result yet. Its class is its state.
@@ -110,6 +125,14 @@ class Call(Record):
     """Its tool is one that the turn's client declared. Nothing runs here, and the answer is its result."""
     relayed: Json = None
     """If its question is another system's, what the tool needs to pass the answer or a refusal back."""
+    role: str | None = None
+    """The role that made it, unless that is `main`. Its tool is that role's, even after a handoff."""
+    below: Mapping[str, WaitBelow] | None = None
+    """For a sub-agent's call, what its sub-session waits for, by id."""
+    forward: Mapping[str, Json] | None = None
+    """A decision on one of those waits, to pass on to the sub-session."""
+    counted: int = 0
+    """The sub-session's version up to which its tokens are counted in this branch's turns."""
 
     def to_json(self) -> dict[str, Json]:
         return super().to_json() | {"state": self.STATE}
@@ -161,6 +184,10 @@ _CALLS = {kind.STATE: kind for kind in (New, Waiting, Asking, Ready, Running)}
 
 def read_call(source: Mapping[str, Json]) -> Call:
     return _CALLS[source["state"]].from_json(source)
+
+
+def read_waiting(source: Mapping[str, Json]) -> Waiting:
+    return (Asking if source["state"] == Asking.STATE else Waiting).from_json(source)
 
 
 def wait_id(key: str, question: int) -> str:
@@ -239,6 +266,8 @@ class Purpose(Record):
     """The caller passed `output=str`, which has no schema."""
     client_tools: Mapping[str, ClientTool] | None = None
     """The tools that the caller declared for this turn, by name."""
+    blocked: str | None = None
+    """If a guardrail has blocked the turn, the reply that it ends with."""
     stop: StopReason | None = None
     """Set to ask the turn's worker to end it."""
     superseded: bool = False

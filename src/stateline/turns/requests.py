@@ -4,6 +4,7 @@ A request takes no lease, since the browser agent that sends it is often started
 Instead each commit has an idempotency key, which is how a repeated request is recognised.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from stateline.log.commit import Entry
@@ -56,11 +57,15 @@ class Request:
             t.tx.note["request"]["call"] = key
         return None
 
-    def answer(self, tx: Transaction, output: ToolOutput) -> tuple[Entry | None, Exception | None]:
+    def answer(
+        self, tx: Transaction, output: ToolOutput, verdicts: Sequence[Json] = ()
+    ) -> tuple[Entry | None, Exception | None]:
         """Record the answer. Return the commit that already did, or else why a change was dropped."""
         if first := tx.repeats(self.answer_key, ""):
             return first, None
         tx.author = f"tool:{self.tool}"
+        if verdicts:
+            tx.note["guardrails"] = list(verdicts)
         return None, output.answer(tx)
 
     def require_enabled(self, work: Work) -> None:

@@ -12,9 +12,10 @@ from stateline.log.update import NO_UPDATE, Update
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
 from stateline.state.results import UNSAVED, Result, result_value
 from stateline.state.schema import describe
+from stateline.state.usage import Usage
 from stateline.state.values import Json, clean_text, plain
 from stateline.turns import timers
-from stateline.turns.records import Scheduled
+from stateline.turns.records import Scheduled, WaitBelow
 
 REFUSALS = (StateValidationError, SchemaError)
 
@@ -28,6 +29,7 @@ class Question(NamedTuple):
     from_user: bool = False
     timeout: float | None = None
     relayed: Json = None
+    below: Mapping[str, WaitBelow] | None = None
 
 
 class ToolOutput(NamedTuple):
@@ -47,6 +49,10 @@ class ToolOutput(NamedTuple):
     question: Question | None = None
     timers: Mapping[str, Scheduled | None] = {}
     """The timers that the tool set, or with None removed, by id."""
+    blocked: str | None = None
+    """If an output guardrail has blocked what the tool was to tell the user, the turn's reply."""
+    spent_below: tuple[Usage, int] | None = None
+    """What a sub-agent has spent, and its sub-session's version after that."""
 
     def save(self, tx: Transaction) -> Exception | None:
         """Make the tool's changes. If they cannot be made, note why on the commit, and return the error."""

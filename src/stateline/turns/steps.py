@@ -1,10 +1,13 @@
 """The vocabulary of the state machine: effects, outcomes, and the rules that it decides by."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
+from stateline.log.config import allows
+from stateline.log.update import MAIN
+from stateline.state.values import Json
 from stateline.turns.records import NO_PURPOSE, Call, ClientTool, Purpose, StopReason
 from stateline.turns.work import Transition, Work
 
@@ -18,6 +21,9 @@ class Step:
 
 class Outcome(Step, ABC):
     """Something that happened in a turn, and how to record it."""
+
+    verdicts: Sequence[Json] = ()
+    """What guardrails did to it, for the note of its commit."""
 
     @abstractmethod
     def apply(self, t: Transition, rules: "Rules") -> None: ...
@@ -87,13 +93,17 @@ class ToolRules(Protocol):
     def answer_schema(self) -> Mapping[str, Any] | None: ...
     @property
     def acts_on_answer(self) -> bool: ...
+    @property
+    def hands_over_to(self) -> str | None: ...
+    @property
+    def sub_agent(self) -> object: ...
 
 
 class _RunByClient:
     """The `ToolRules` of every tool that a client declared."""
 
     takes_context = idempotent = approval = acts_on_answer = False
-    approval_ttl = answer_schema = None
+    approval_ttl = answer_schema = hands_over_to = sub_agent = None
 
 
 class Planner(Protocol):
@@ -126,16 +136,34 @@ class Rules:
     advance_with_result: bool = True
     """Whether a result's commit also starts the next call. It must not if handlers are to run between."""
     max_tokens: int | None = None
+    roles: Mapping[str, Mapping[str, ToolRules]] = field(default_factory=dict)
+    """If the agent has roles, the tools of each, transfers included."""
+
+    def role_of(self, work: Work) -> str | None:
+        """The role that answers now, or None for `main`, which also stands in for one that was removed."""
+        return work.doc.get("role") if work.doc.get("role") in self.roles else None
+
+    def tools_of(self, role: str | None) -> Mapping[str, ToolRules]:
+        return self.roles.get(role or MAIN, {} if role else self.tools)
+
+    def allows(self, work: Work, role: str | None, name: str) -> bool:
+        """The session's permissions. A list of enabled tools does not hold back a transfer."""
+        if self.roles and (tool := self.tools_of(role).get(name)) and tool.hands_over_to:
+            return name not in (work.config.get("disabled_tools") or ())
+        return allows(work.config, name)
 
     def tool_of(self, call: Call) -> ToolRules | None:
         if call.from_client:
             return _RunByClient()
-        return self.tools.get(call.tool) or (self.requestable.get(call.tool) if call.request else None)
+        return self.tools_of(call.role).get(call.tool) or (
+            self.requestable.get(call.tool) if call.request else None
+        )
 
     def client_tools(self, work: Work) -> dict[str, ClientTool]:
         """The tools that the running turn's client declared. None can stand in for one of the agent's."""
         declared = work.doc["turn"].get("client_tools", {}).items()
-        return {n: tool for n, tool in declared if n not in self.tools and n not in self.requestable}
+        own = self.tools, self.requestable, *self.roles.values()
+        return {name: tool for name, tool in declared if not any(name in tools for tools in own)}
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,10 @@ def changed(doc: Doc, changes: Mapping[str, Scheduled | None], version: int = 0)
 
 def change(tx: Transaction, changes: Mapping[str, Scheduled | None]) -> None:
     if changes and ((timers := changed(tx.doc, changes, tx.version)) or "timers" in tx.doc):
+        if tx.row.branch.parent is not None and not tx.row.branch.base:
+            raise StateValidationError.at(
+                "timers", "cannot be set in a sub-agent, which runs only in its call"
+            )
         tx.require_format_2()
         tx.doc["timers"] = timers
 

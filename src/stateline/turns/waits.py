@@ -17,7 +17,7 @@ from stateline.state.values import Json
 from stateline.turns.calls import abandon
 from stateline.turns.records import Asking, Call, Ready, Running, Waiting, key_of, reply_of, wait_id
 from stateline.turns.steps import Rules
-from stateline.turns.work import Transition, Work
+from stateline.turns.work import OpenWait, Transition, Work
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def repeated(t: Transition, decision: Decision) -> Entry | None:
     """Return the commit that made this same decision, if there is one."""
     # A call may be approved and then answered, so each has a key. A caller's own has no control character.
     answered, key = answer_key(decision.call), f"\0decision:{decision.call}"
-    is_asking = isinstance(t.calls.get(key_of(decision.call)), Asking)
+    is_asking = (wait := t.waits.get(decision.call)) and isinstance(wait.call, Asking)
     if decision.answer or (not decision.approved and (is_asking or t.tx.has_used(answered))):
         key = answered
     try:
@@ -55,17 +55,17 @@ def repeated(t: Transition, decision: Decision) -> Entry | None:
         raise ConflictError(f"The call {decision.call!r} was already decided otherwise.") from None
 
 
-def awaited(t: Transition, decision: Decision) -> Waiting:
-    """Return the call that a decision is about, or raise if it does not await that kind of decision."""
+def awaited(t: Transition, decision: Decision) -> OpenWait:
+    """Return the wait that a decision is about, or raise if it does not await that kind of decision."""
     id, key = decision.call, key_of(decision.call)
-    if not (isinstance(call := t.calls.get(key), Waiting) and id == wait_id(key, call.questions)):
+    if not (wait := t.waits.get(id)):
         closed = t.tx.find([key])[key]
         why = f"is already decided: {closed[1].text:.200}" if closed else "does not await a decision."
         raise ConflictError(f"The call {id!r} {why}")
-    if decision.approved and isinstance(call, Asking) != bool(decision.answer):
+    if decision.approved and isinstance(wait.call, Asking) != bool(decision.answer):
         awaits = "an approval, so `approve`" if decision.answer else "an answer, so `answer`"
         raise ConflictError(f"The call {id!r} awaits {awaits} or `deny` it.")
-    return call
+    return wait
 
 
 def about_to_ask(work: Work, rules: Rules, id: str) -> Call | None:
@@ -90,16 +90,17 @@ def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments
 
     The caller has committed `expire` just before, so that an expiry is kept even though this then raises.
     """
-    call = awaited(t, decision)
+    wait = awaited(t, decision)
+    call = t.calls[wait.key]
     ready = replace(Ready.from_json(call.to_json()), turn=turn, asked_in=call.turn, answer=decision.answer)
     if not decision.approved:
-        if not call.relayed or obstacle_to(t, rules, call):  # Otherwise the tool passes the refusal on.
+        if not (call.relayed or wait.via) or obstacle_to(t, rules, call):  # Otherwise the tool passes it on.
             ready = replace(ready, denial=_denial(call, decision.reason))
     elif obstacle := obstacle_to(t, rules, call):
         raise ConflictError(f"The call {decision.call!r} cannot run: {obstacle}. It still awaits a decision.")
-    elif arguments is not None:
+    elif arguments is not None and not wait.via:
         ready = replace(ready, arguments=to_json(arguments).decode(), edited=True)
-    t.put_call(key_of(decision.call), ready)
+    t.put_call(wait.key, replace(ready, answer=None, forward=dict(vars(decision))) if wait.via else ready)
     t.tx.note["decision"] = decision.to_json()
 
 
@@ -109,11 +110,13 @@ def _denial(call: Call, reason: str | None) -> str:
     return f"{text} Reason: {reason}" if reason else text
 
 
-def put_to_user(work: Work) -> tuple[str, Asking] | None:
-    """The question that the user's next message answers."""
-    return next(
-        ((k, call) for k, call in work.waiting.items() if isinstance(call, Asking) and call.said), None
-    )
+def put_to_user(work: Work) -> tuple[str, OpenWait] | None:
+    """The question that the user's next message answers, with its id."""
+    for id, wait in work.waits.items():
+        own, asked = work.calls[wait.key], wait.call
+        if isinstance(own, Asking) and own.said and isinstance(asked, Asking) and asked.said:
+            return id, wait
+    return None
 
 
 def next_question(t: Transition) -> str | None:

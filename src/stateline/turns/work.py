@@ -2,20 +2,23 @@
 
 import json
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from operator import itemgetter
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from stateline.log.commit import Doc
 from stateline.log.transaction import Transaction
+from stateline.log.update import MAIN, Update
 from stateline.state.errors import StateValidationError, suggest
 from stateline.state.messages import Message
+from stateline.state.usage import Usage
 from stateline.state.values import DELETE, Json, copy, plain
 from stateline.stores.base import Status
 from stateline.turns.records import (
     Asking,
     Call,
+    Delegation,
     OpenTurn,
     Position,
     Queued,
@@ -25,6 +28,7 @@ from stateline.turns.records import (
     Summary,
     Waiting,
     read_call,
+    read_waiting,
     wait_id,
 )
 
@@ -53,9 +57,19 @@ class Pending:
     """The question is for the user, who may answer it with their next message."""
     from_client: bool = False
     """This is a call of a front-end tool. The client runs it, and answers with its result."""
+    via: tuple[str, ...] = ()
+    """If a sub-agent made the call, the names of the sub-agents' tools that lead to it, outermost first."""
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"expires": self.expires and self.expires.isoformat()}
+        return vars(self) | {"expires": self.expires and self.expires.isoformat(), "via": list(self.via)}
+
+
+class OpenWait(NamedTuple):
+    key: str
+    """The key of this branch's call that waits."""
+    call: Waiting
+    """The call that is to be decided. It is a sub-session's, if there is a way `via` sub-agents."""
+    via: Sequence[Delegation] = ()
 
 
 class _Key(Generic[R]):
@@ -133,6 +147,10 @@ class Work:
         return self.doc.get("node")
 
     @property
+    def role(self) -> str:
+        return str(self.doc.get("role", MAIN))
+
+    @property
     def goto(self) -> str | None:
         return self.doc.get("goto")
 
@@ -141,11 +159,18 @@ class Work:
         calls = self.doc["calls"]
         if _WAITING.isdisjoint(map(_state, calls.values())):  # Every commit asks, so this must be quick.
             return {}
-        return {
-            key: (Asking if _state(call) == Asking.STATE else Waiting).from_json(call)
-            for key, call in calls.items()
-            if _state(call) in _WAITING
-        }
+        return {key: read_waiting(call) for key, call in calls.items() if _state(call) in _WAITING}
+
+    @property
+    def waits(self) -> dict[str, OpenWait]:
+        """What a caller may decide, by id. A sub-agent's call stands for the waits of its sub-session."""
+        found = {}
+        for key, call in self.waiting.items():
+            if not call.below:
+                found[wait_id(key, call.questions)] = OpenWait(key, call)
+            for id, wait in (call.below or {}).items():
+                found[id] = OpenWait(key, read_waiting(wait["call"]), wait["via"])
+        return found
 
     @property
     def timers(self) -> Mapping[str, Scheduled]:
@@ -195,16 +220,17 @@ class Work:
         return turn == self.turn_id or turn in self.doc["queue"]
 
     def pending(self, session_id: str, branch: str) -> list[Pending]:
-        return [_pending(key, call, session_id, branch) for key, call in self.waiting.items()]
+        return [_pending(id, wait, session_id, branch) for id, wait in self.waits.items()]
 
 
-def _pending(key: str, call: Waiting, session_id: str, branch: str) -> Pending:
+def _pending(id: str, wait: OpenWait, session_id: str, branch: str) -> Pending:
+    call, via = wait.call, tuple(step["tool"] for step in wait.via)
     expires = datetime.fromtimestamp(call.expires, UTC) if call.expires else None
-    about = wait_id(key, call.questions), call.tool, readable_arguments(call.arguments), session_id, branch
+    about = id, call.tool, readable_arguments(call.arguments), session_id, branch, expires
     if isinstance(call, Asking):
         asked = call.question, copy(call.schema), call.from_user, call.from_client
-        return Pending(*about, expires, "answer", *asked)
-    return Pending(*about, expires)
+        return Pending(*about, "answer", *asked, via)
+    return Pending(*about, via=via)
 
 
 def readable_arguments(arguments: str) -> Json:
@@ -243,6 +269,10 @@ class Transition(Work):
     def take_queued(self, id: str) -> Queued:
         return Queued.from_json(self.tx.table("queue").pop(id))
 
+    def count_tokens(self, usage: Usage, limit: int | None) -> None:
+        if limit:
+            self.turn = replace(self.running, tokens=self.running.tokens + usage.total_tokens)
+
     def count_step(self) -> None:
         turn = self.doc["turn"]
         self.doc["turn"] = turn | {"steps": turn.get("steps", 0) + 1}
@@ -254,8 +284,13 @@ class OpenWorkRules:
 
     nodes: Collection[str] = ()
     """The nodes that `goto` may name. Any name is accepted if there are none."""
+    roles: Collection[str] = ()
+    """The same for `role`."""
 
-    def check(self, doc: Doc, goto: object, new_messages: Sequence[Message]) -> None:
+    def check(self, doc: Doc, update: Update, new_messages: Sequence[Message]) -> None:
+        goto, role = update.goto, update.role
+        if role and self.roles and role not in self.roles:
+            raise StateValidationError.at("role", f"there is no role {role!r}{suggest(role, self.roles)}")
         if goto is not None and goto is not DELETE and self.nodes and goto not in self.nodes:
             raise StateValidationError.at("goto", f"there is no node {goto!r}{suggest(goto, self.nodes)}")
         if not (new_messages and doc.get("calls")):

@@ -6,9 +6,9 @@ from typing import Any
 from ag_ui import core as ag
 
 from stateline.log.head import Head
+from stateline.runtime.decisions import checked_answer
 from stateline.runtime.model_calls import may_be_reply_of
 from stateline.runtime.spec import Spec
-from stateline.runtime.submissions import checked_answer
 from stateline.runtime.tool_steps import answer_type
 from stateline.server.access import Caller, Policy
 from stateline.server.ag_ui import tools

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Body, Response
 from stateline.agent.agent import Agent, client, spec_of
 from stateline.log.head import Head
 from stateline.log.update import digest
-from stateline.runtime import submissions
+from stateline.runtime import decisions, submissions
 from stateline.runtime.stream import Channel, streamed
 from stateline.runtime.turn import Turn
 from stateline.server import bodies, replies
@@ -113,7 +113,7 @@ class Run:
 
     async def _decide(self, decision: Decision, channel: Channel) -> Turn[Any]:
         decider = client(self.agent, self.target.session.id, owner=self.caller.owner, channel=channel)
-        return await submissions.decide(decider, decision)
+        return await decisions.decide(decider, decision)
 
     async def _follow_or_retry(self) -> AsyncGenerator[object, None]:
         """With no new message, retry the turn that failed, or follow the running turn to its end."""
