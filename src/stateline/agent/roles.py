@@ -75,9 +75,7 @@ class Team:
             )
             for name in (name for name in targets if name not in transfers):
                 hint = suggest(name, transfers)
-                raise SchemaError(
-                    f"Role {role.name!r} hands over to {name!r:.80}, which is no role{hint}."
-                )
+                raise SchemaError(f"Role {role.name!r} hands over to {name!r:.80}, which is no role{hint}.")
             self._transfers[role.name] = _named((transfers[name] for name in targets), role.name, role.tools)
 
     def specs(

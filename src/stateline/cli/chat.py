@@ -15,6 +15,7 @@ from stateline.cli.loader import AgentSpec, load_agent
 from stateline.cli.options import Branch, Name, Store, as_typed
 from stateline.log.commit import Commit
 from stateline.runtime import deliveries, recovery
+from stateline.runtime.decisions import tool_of
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import TextDelta
 from stateline.state.errors import (
@@ -149,7 +150,7 @@ class Chat:
         return True
 
     def _ask_answer(self, call: Pending, work: Work) -> bool:
-        type = answer_type(work.calls[key_of(call.id)], self.agent.tools.get(call.tool))
+        type = answer_type(work.waits[call.id].call, tool_of(spec_of(self.agent), work.waits[call.id]))
         hint = render.expected(call.answer_schema)
         output.row(
             render.label("answer"), (f"{call.tool} ", "bold"), call.question or render.value(call.arguments)

@@ -15,7 +15,7 @@ from stateline.langgraph.writes import StateWrite, commit
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
-from stateline.runtime import decisions, submissions
+from stateline.runtime import decisions
 from stateline.runtime.client import Client
 from stateline.runtime.stream import Channel
 from stateline.runtime.turn import Turn

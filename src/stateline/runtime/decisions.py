@@ -208,7 +208,7 @@ def as_answer(t: Transition, spec: Spec, input: Input) -> Input:
     if input.author != "user" or not input.is_from_user or not (asked := waits.put_to_user(t)):
         return input
     t.tx.blocks()
-    id, wait = asked
+    id, wait = asked[0], t.waits[asked[0]]
     if waits.has_expired(wait.call, t.tx.now):
         return input
     [message, *more] = input.update.messages

@@ -31,7 +31,7 @@ from stateline.threads import finish
 from stateline.tools.context import resolve_deps
 from stateline.tools.tool import result_text
 from stateline.turns.admission import Input, pass_on
-from stateline.turns.records import Asking, Call, Delegation, WaitBelow
+from stateline.turns.records import Call, Delegation, WaitBelow
 from stateline.turns.results import Question, ToolOutput, explain
 from stateline.turns.waits import Decision, put_to_user
 from stateline.turns.work import Work
@@ -123,8 +123,7 @@ class SubAgentCall:
             id: WaitBelow(via=[self._via, *wait.via], call=wait.call.to_json())
             for id, wait in work.waits.items()
         }
-        asked = (for_user := put_to_user(work)) and for_user[1].call
-        text = asked.question if isinstance(asked, Asking) else ""
+        text = asked[1].question if (asked := put_to_user(work)) else ""
         timeout = work.wake_at and max(work.wake_at - self._spec.ledger.clock.now(), 1e-6)
         return Question(text, {}, from_user=bool(text), timeout=timeout, below=below)
 

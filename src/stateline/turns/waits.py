@@ -110,12 +110,12 @@ def _denial(call: Call, reason: str | None) -> str:
     return f"{text} Reason: {reason}" if reason else text
 
 
-def put_to_user(work: Work) -> tuple[str, OpenWait] | None:
-    """The question that the user's next message answers, with its id."""
+def put_to_user(work: Work) -> tuple[str, Asking] | None:
+    """The question that the user's next message answers, with the id of its wait."""
     for id, wait in work.waits.items():
         own, asked = work.calls[wait.key], wait.call
         if isinstance(own, Asking) and own.said and isinstance(asked, Asking) and asked.said:
-            return id, wait
+            return id, asked
     return None
 
 

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Body, Response
 from stateline.agent.agent import Agent, client, spec_of
 from stateline.log.head import Head
 from stateline.log.update import digest
-from stateline.runtime import decisions, submissions
+from stateline.runtime import decisions
 from stateline.runtime.stream import Channel, streamed
 from stateline.runtime.turn import Turn
 from stateline.server import bodies, replies
