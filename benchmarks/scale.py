@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from benchmarks import provider
+from benchmarks import provider, workload
 from benchmarks.contenders import CONTENDERS
 from benchmarks.databases import Database
 from benchmarks.timing import medians
@@ -110,6 +110,38 @@ def many_sessions(bench: Bench) -> Iterator[Pair]:
         yield Pair("prune", f"Prune {expired} expired, {against}", *both(prune))
 
 
+def search(bench: Bench) -> Iterator[Pair]:
+    few, many = (bench.size(count, least=bench.rounds) for count in (1000, 100_000))
+    against = f"{many:,} sessions against {few:,}"
+    with bench.worker() as small, bench.worker() as large:
+        logs, indexes, builds = [], [], []
+        for worker, count in ((small, few), (large, many)):
+            worker.call("populate_orders", count)
+            logs.append(bench.database.size(worker.location) / 1e6)
+            builds.append(_checked(worker, count, "build_index") / 1000)
+            indexes.append(bench.database.size(worker.location, free_pages=False) / 1e6 - logs[-1])
+        yield Pair("log bytes", f"The store before its first search, {against}", *logs, "MB")
+        yield Pair("index bytes", f"The index, {against}", *indexes, "MB")
+        yield Pair("index build", f"Building the index, {against}", *builds, "s")
+
+        def both(command: str, arguments: Callable[[int], list[str]], most: int | None = None) -> list[float]:
+            """Each command must find one thing."""
+            sides = [lambda n, w=w: _checked(w, 1, command, *arguments(n)) for w in (small, large)]
+            return bench.compare(*sides, most)
+
+        def common(n: int) -> str:
+            return " ".join(workload.reply(n).split()[2:7])
+
+        yield Pair("search", f"Search for an id, {against}", *both("search", lambda n: [f"ord_{n}-b"]))
+        times = both("search", lambda n: [common(n), f"user-{n}"])
+        yield Pair("owner search", f"Search one owner for five common words, {against}", *times)
+        yield Pair("by value", f"List by value, {against}", *both("list_by_value", lambda n: [f"late-{n}"]))
+        times = both("search", lambda n: [common(n)])
+        yield Pair("wide search", f"Search everyone for five common words, {against}", *times)
+        times = both("delete", lambda n: [f"order-{n}"], most=5)
+        yield Pair("indexed delete", f"Delete one indexed session, {against}", *times)
+
+
 def deep_fork(bench: Bench) -> Iterator[Pair]:
     depth = bench.size(100, least=2)
     against = f"a fork {depth} deep against none"
@@ -148,7 +180,7 @@ def openai_sdk(bench: Bench) -> Iterator[Pair]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in (length, footprint, many_sessions, deep_fork, openai_sdk)
+    for section in (length, footprint, many_sessions, search, deep_fork, openai_sdk)
 }
 
 

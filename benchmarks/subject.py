@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks import workload
 from benchmarks.contenders.stateline import Stateline
-from stateline import Agent, tool
+from stateline import Agent, Sessions, tool
 from stateline.models import OpenAIChat
 from stateline.testing import FunctionModel, ToolCall
 
@@ -59,6 +59,32 @@ class Subject(Stateline):
         asking = Agent(model=model, tools=[refund], store=self.agent.sessions.store)
         await _each(range(waiting), lambda n: asking.run("A refund, please.", session_id=f"waiting-{n}"))
         await _each(range(idle), lambda n: self.agent.sessions.create(owner=f"user-{n}", ttl=YEAR))
+
+    async def populate_orders(self, count: int) -> None:
+        """Each session has its own owner and order code, a question of 200 bytes and a reply of 400."""
+
+        def create(n: int) -> Awaitable[object]:
+            messages = [
+                {"role": "user", "content": f"ord_{n}-b {workload.question(n)[7:]}"},
+                {"role": "assistant", "content": workload.reply(n)[7:]},
+            ]
+            memory = {"tickets": {"t0": {"status": f"late-{n}", "subject": "An order"}}}
+            return sessions.create(f"order-{n}", owner=f"user-{n}", messages=messages, memory=memory)
+
+        sessions = Sessions(store=self.agent.sessions.store)
+        await _each(range(count), create)
+
+    async def build_index(self) -> int:
+        return await self.agent.sessions.index.update()
+
+    async def search(self, text: str, owner: str | None = None) -> int:
+        return len(await self.agent.sessions.search(text, owner=owner, limit=1))
+
+    async def list_by_value(self, status: str) -> int:
+        return len((await self.agent.sessions.list(memory={"tickets": {"t0": {"status": status}}})).items)
+
+    async def delete(self, session: str) -> int:
+        return int(await self.agent.sessions.delete(session))
 
     async def expire(self, count: int) -> None:
         await _each(range(count), lambda _: self.agent.sessions.create(ttl=0))

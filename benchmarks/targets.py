@@ -152,6 +152,8 @@ def _scale(pairs: list[Json]) -> Iterator[Target]:
                 yield Target(name, large / small, 1.5, 1.1)
             case "first turn":
                 yield Target(name, large / small, 2, 1.2)
+            case "search" | "owner search" | "by value":
+                yield Target(name, large / small, 3)
             case "fork bytes":
                 yield Target(name.replace(" against ", " or "), max(small, large), 2000, unit=" B")
             case "levelling":  # The cache is full by half way, so only the allocator's slack may follow.

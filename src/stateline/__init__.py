@@ -5,6 +5,8 @@ from stateline.agent.executor import ToolExecutor, ToolResponse
 from stateline.agent.roles import Role
 from stateline.agent.voice import VoiceSession
 from stateline.blocking import iter_sync, run_sync
+from stateline.finding.search import Hit
+from stateline.finding.usage import PricedUsage
 from stateline.flows import Edge, Flow, Node
 from stateline.log.commit import Commit
 from stateline.models.base import Model, Usage
@@ -54,6 +56,7 @@ from stateline.state.values import DELETE
 from stateline.state_manager import StateManager
 from stateline.stores import Store
 from stateline.tools.context import Context
+from stateline.tools.recall import recall
 from stateline.tools.tool import Tool, ToolResult, tool
 from stateline.tools.waiting import Wait
 from stateline.turns.timers import Timer
@@ -77,6 +80,7 @@ __all__ = [
     "ErrorEvent",
     "Event",
     "Flow",
+    "Hit",
     "InitEvent",
     "Message",
     "Model",
@@ -85,6 +89,7 @@ __all__ = [
     "Pending",
     "PerApp",
     "PerOwner",
+    "PricedUsage",
     "ReasoningDelta",
     "Reducer",
     "RemoveMessage",
@@ -122,6 +127,7 @@ __all__ = [
     "VoiceSession",
     "Wait",
     "iter_sync",
+    "recall",
     "run_sync",
     "tool",
 ]

@@ -11,6 +11,7 @@ from stateline.cli import (
     deliveries,
     demo,
     edit,
+    find,
     history,
     serve,
     timers,
@@ -50,6 +51,8 @@ app.command("chat")(chat.chat)
 app.command("serve")(serve.serve)
 app.command("inspect")(serve.inspect)
 app.command("sessions")(browse.list_sessions)
+app.command("search")(find.search)
+app.command("usage")(find.usage)
 app.command("approvals")(browse.approvals)
 app.command("timers")(timers.timers)
 app.command("deliveries")(deliveries.deliveries)
@@ -63,5 +66,6 @@ app.command("import")(transfer.import_file)
 app.command("export")(transfer.export)
 app.command("delete")(edit.delete)
 app.command("prune")(edit.prune)
+app.command("index")(find.index)
 app.command("check")(check.check)
 app.command("worker")(worker.worker)

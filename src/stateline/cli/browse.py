@@ -9,7 +9,7 @@ import typer
 from rich.cells import cell_len, set_cell_size
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.cli import output, render
+from stateline.cli import find, output, render
 from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Owner, Store, no_sessions, open_sessions
 from stateline.cli.output import Part
 from stateline.log.commit import Commit
@@ -27,6 +27,7 @@ _SCREENFUL = 50
 def list_sessions(
     owner: Owner = None,
     status: Annotated[str | None, typer.Option(metavar="WORD", help="Only idle, running or waiting.")] = None,
+    where: find.Where = None,
     limit: Annotated[
         int | None, typer.Option(min=1, max=2**31, metavar="N", help="How many: 50 on a terminal, else all.")
     ] = None,
@@ -36,14 +37,17 @@ def list_sessions(
 ) -> None:
     """List sessions, latest activity first."""
     with open_sessions(store, name) as sessions:
-        summaries = _all_pages(sessions.list, owner=owner, status=status)
+        wanted = find.filters(where or [])
+        if wanted and not find.prepare(sessions, owner):
+            wanted = {}
+        summaries = _all_pages(sessions.list, owner=owner, status=status, **wanted)
         if as_json:
             output.json_array(summary.to_json() for summary in islice(summaries, limit))
         elif shown := list(islice(summaries, limit or (_SCREENFUL if sys.stdout.isatty() else None))):
             _print_table(shown)
             if next(summaries, None):
                 output.note(f"These are the latest {len(shown)}. For more, raise --limit.")
-        elif owner or status:
+        elif owner or status or wanted:
             output.say(f"No such sessions in the namespace {sessions.name!r}.")
         else:
             output.say(no_sessions(sessions))

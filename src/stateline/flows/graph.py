@@ -55,6 +55,8 @@ class Graph:
             if node.type == "jump":
                 self._edges[node.name] = [Edge(node.name, self.target(node))]
         self.node_tools = {node.tool_name for node in self.nodes.values()}
+        self.filled_tools = {n.tool_name for n in self.nodes.values() if n.tool_name and n.parameters}
+        """The tools whose arguments a flow fills from the state, which end users must not see."""
 
     def edges(self, node_name: str) -> list[Edge]:
         """The edges from a node in the order to try them: conditions, prompts, then the plain one."""

@@ -23,7 +23,7 @@ from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply
-from stateline.server.routes import deliveries, reading, timers, tools, turns, writing
+from stateline.server.routes import deliveries, finding, reading, timers, tools, turns, writing
 from stateline.server.tasks import DRAIN_SECONDS, TaskManager
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions
@@ -61,7 +61,7 @@ def create_app(
     shown.check(shape, "visible")
     written.check(shape, "writable", written=True)
     policy = Policy(
-        UserView(shown, _filled_tools(agent)),
+        UserView(shown, agent.graph.filled_tools),
         written,
         _tool_names(agent, approvable, "approvable"),
         _tool_names(agent, switchable, "switchable"),
@@ -121,6 +121,7 @@ def _app(service: Service, auth: Authenticator) -> FastAPI:
             expose_headers=["ETag", "Location"],
         )
     app.include_router(reading.router)
+    app.include_router(finding.router)
     app.include_router(inspector.router)
     app.openapi = cache(lambda: openapi.document(app, service.sessions.ledger.versions.schema))  # type: ignore[method-assign]
 
@@ -162,11 +163,6 @@ def _routing_error(request: Request) -> HTTPException | None:
     if allowed := ", ".join(filter(takes, ("GET", "POST", "PUT", "PATCH", "DELETE"))):
         return HTTPException(405, f"{path} takes {allowed}, not {request.method}.", {"Allow": allowed})
     return HTTPException(404, f"There is no route {path}. /openapi.json lists the routes.")
-
-
-def _filled_tools(agent: Agent[Any]) -> set[str]:
-    nodes = (node for flow in agent.flows for node in flow.nodes)
-    return {node.tool_name for node in nodes if node.tool_name and node.parameters}
 
 
 def _names(values: object, option: str) -> tuple[str, ...]:

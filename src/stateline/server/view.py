@@ -9,9 +9,8 @@ from stateline.runtime.turn import ToolFinished, ToolStarted, Turn
 from stateline.server.paths import MemoryPaths
 from stateline.sessions.state import State
 from stateline.state.changes import Change
-from stateline.state.frozen import EMPTY
-from stateline.state.messages import Message, ToolCall
-from stateline.state.results import Result, without_arguments, without_exception, without_reason
+from stateline.state.messages import Message
+from stateline.state.shown import shown_message, shown_result
 from stateline.state.values import Json, plain
 from stateline.turns.work import Pending
 
@@ -94,8 +93,7 @@ class UserView(View):
         return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()
 
     def result(self, tool: str | None, text: str, *, failed: bool = True) -> str:
-        text = without_reason(without_exception(text) if failed else text)
-        return without_arguments(text) if tool in self._filled_tools else text
+        return shown_result(text, failed, tool in self._filled_tools)
 
     def tool_event(self, event: ToolStarted | ToolFinished) -> Json:
         if isinstance(event, ToolFinished):
@@ -109,21 +107,11 @@ class UserView(View):
 
     def messages(self, messages: list[Any]) -> list[Any]:
         """Drop instructions, metadata and the model's reasoning. Removals pass unchanged."""
-        return [
-            self._message(message) if isinstance(message, Message) else message
-            for message in messages
-            if getattr(message, "role", None) not in ("system", "developer")
-        ]
+        shown = (self.message(each) if isinstance(each, Message) else each for each in messages)
+        return [each for each in shown if each is not None]
 
-    def _message(self, message: Message) -> Message:
-        calls = tuple(
-            ToolCall(call.name, id=call.id) if call.name in self._filled_tools else call
-            for call in message.tool_calls
-        )
-        content = message.content
-        if message.role == "tool":
-            content = self.result(message.name, message.text, failed=Result.of(message).failed)
-        return replace(message, content=content, tool_calls=calls, opaque=None, extra=None, metadata=EMPTY)
+    def message(self, message: Message) -> Message | None:
+        return shown_message(message, self._filled_tools)
 
 
 OPERATOR_VIEW = View()

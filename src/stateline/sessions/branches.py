@@ -2,6 +2,7 @@
 
 from itertools import filterfalse
 
+from stateline.finding.indexing import purge
 from stateline.log import writer
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
@@ -38,6 +39,7 @@ async def names(ledger: Ledger, session: str) -> list[str]:
 async def delete(ref: Ref) -> None:
     if ref.name == "main":
         raise ConflictError("The branch 'main' goes only with its session: use `sessions.delete`.")
+    await purge(ref.ledger)  # If an earlier call was killed, the branch is gone and its terms may not be.
     doomed = await ref.row()
     while not await ref.ledger.erase([doomed, *await subsessions.descendants(ref.ledger, doomed.branch)]):
         doomed, family = await ref.row(), await ref.ledger.rows(Query(ref.ledger.namespace, ref.session))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stateline.log.ledger import Ledger
+from stateline.log.scopes import HIDDEN
 from stateline.state.errors import ConflictError, StateValidationError, suggest
 from stateline.state.limits import check_count, check_id
 from stateline.stores import Lag
@@ -33,7 +34,7 @@ class Delivery:
 
 def names(ledger: Ledger) -> list[str]:
     """The durable handlers that the store knows. This blocks."""
-    return ledger.backlog.followers(ledger.namespace)
+    return [name for name in ledger.backlog.followers(ledger.namespace) if not name.startswith(HIDDEN)]
 
 
 class Deliveries:

@@ -8,6 +8,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, Self, TypeVar, get_args
 
+from stateline.finding import values
+from stateline.finding.indexing import Index, erasing_many
+from stateline.finding.search import Hit, search
+from stateline.finding.usage import By, PricedUsage, usage
 from stateline.log import writer
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.scopes import is_sub_session
@@ -120,20 +124,31 @@ class Sessions(Generic[M]):
         status: Status | None = None,
         limit: int = 50,
         after: str | None = None,
+        memory: Patch | None = None,
+        metadata: Patch | None = None,
     ) -> Page[SessionSummary]:
-        """A page of sessions, latest activity on `main` first."""
-        if status not in (None, *get_args(Status)):
-            hint = suggest(status, get_args(Status))
-            raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
-        query = Query(self.name, name="main", owner=check_owner(owner), status=status)
-        rows = await self.ledger.rows(_paged(query, limit, _position(after)[:2] if after else None))
-        items = [
-            SessionSummary(
-                r.branch.session, r.branch.owner, r.status, r.version, datetime.fromtimestamp(r.updated, UTC)
-            )
-            for r in rows[:limit]
-        ]
-        return Page(items, _cursor(rows[limit - 1]) if len(rows) > limit else None)
+        """A page of sessions, latest activity on `main` first. They must contain `memory` and `metadata`."""
+        return await listing(self.ledger, owner, status, limit, after, values.Filter.of(memory, metadata))
+
+    async def search(self, text: str, *, owner: str | None = None, limit: int = 10) -> builtins.list[Hit]:
+        """The messages that best match some words, on any branch. The text is never query syntax."""
+        return await search(self.ledger, text, limit=limit, owner=owner)
+
+    async def usage(
+        self,
+        *,
+        owner: str | None = None,
+        session_id: str | None = None,
+        since: datetime | None = None,
+        by: By = "model",
+    ) -> dict[str | None, PricedUsage]:
+        """The tokens that were used and their cost, for each model, owner, session or day."""
+        return await usage(self.ledger, owner, session_id, since, by)
+
+    @property
+    def index(self) -> Index:
+        """The index behind `search`, and `list` by value."""
+        return Index(self.ledger)
 
     async def approvals(
         self, *, owner: str | None = None, limit: int = 50, after: str | None = None
@@ -178,11 +193,13 @@ class Sessions(Generic[M]):
 
     async def forget(self, owner: str) -> int:
         """Erase an owner's sessions and shared memory, and return the number of sessions."""
-        return await owners.forget(self.ledger, check_id(owner, "owner"))
+        async with erasing_many(self.ledger):
+            return await owners.forget(self.ledger, check_id(owner, "owner"))
 
     async def prune(self) -> int:
         """Erase the sessions that have expired, unless they have work left. Returns how many."""
-        return await pruning.prune(self.ledger)
+        async with erasing_many(self.ledger):
+            return await pruning.prune(self.ledger)
 
     @property
     def deliveries(self) -> Deliveries:
@@ -226,6 +243,29 @@ async def create(
     await (
         writer.create(ledger, head, intent) if key is None else writer.write(ref, intent, new=lambda: head)
     )
+
+
+async def listing(
+    ledger: Ledger,
+    owner: str | None,
+    status: Status | None,
+    limit: int,
+    after: str | None,
+    wanted: values.Filter,
+) -> Page[SessionSummary]:
+    if status not in (None, *get_args(Status)):
+        hint = suggest(status, get_args(Status))
+        raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
+    query = Query(ledger.namespace, name="main", owner=check_owner(owner), status=status)
+    query = _paged(query, limit, _position(after)[:2] if after else None)
+    rows = await (values.rows(ledger, query, wanted) if wanted else ledger.rows(query))
+    items = [
+        SessionSummary(
+            r.branch.session, r.branch.owner, r.status, r.version, datetime.fromtimestamp(r.updated, UTC)
+        )
+        for r in rows[:limit]
+    ]
+    return Page(items, _cursor(rows[limit - 1]) if len(rows) > limit else None)
 
 
 def move(sessions: Sessions[Any], store: StoreLike, name: str) -> None:

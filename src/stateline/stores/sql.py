@@ -7,7 +7,7 @@ from typing import Any
 from stateline.state.errors import StoreError
 from stateline.stores.base import Branch, Query, RestingRow, Row, Store
 
-_STATUS = {
+STATUS = {
     "running": "holder IS NOT NULL",
     "waiting": "holder IS NULL AND waiting",
     "idle": "holder IS NULL AND NOT waiting",
@@ -17,7 +17,7 @@ _SELECT = """
     SELECT id, namespace, session, name, parent, base, owner, ttl,
            version, updated, waiting, holder, lease_until <= {now}, tip, wake_at IS NOT NULL
     FROM """
-_ROWS = _SELECT + "{s}branches WHERE "
+ROWS = _SELECT + "{s}branches WHERE "
 # This is a union, because the planner answers an OR by reading every row. It is not joined back to the table,
 # because Postgres would plan that as a full scan while the table is small, and keep the plan as it grows.
 _DUE = """(
@@ -74,20 +74,20 @@ class SQLStore(ABC):
         )
 
     def row(self, namespace: str, session: str, name: str) -> Row | None:
-        found = self._query(_ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
-        return _row(found[0]) if found else None
+        found = self._query(ROWS + "namespace = ? AND session = ? AND name = ?", (namespace, session, name))
+        return as_row(found[0]) if found else None
 
     def rows_named(self, names: Sequence[tuple[str, str, str]]) -> list[Row]:
         """Like `row` for several branches. Up to four are read as they stood at one moment."""
-        one, found = _ROWS + "namespace = ? AND session = ? AND name = ?", []
+        one, found = ROWS + "namespace = ? AND session = ? AND name = ?", []
         for some in (names[start : start + 4] for start in range(0, len(names), 4)):
             found += self._query(
                 " UNION ALL ".join([one] * len(some)), [part for name in some for part in name]
             )
-        return [*map(_row, found)]
+        return [*map(as_row, found)]
 
     def rows(self, query: Query) -> list[Row]:
-        sql = _SELECT + _DUE if query.due else _ROWS + "namespace = ?"
+        sql = _SELECT + _DUE if query.due else ROWS + "namespace = ?"
         args: list[object] = [query.namespace] * sql.count("?")
         for column in ("session", "name"):
             if (value := getattr(query, column)) is not None:
@@ -99,7 +99,7 @@ class SQLStore(ABC):
             sql += narrowed.format("owner = ?")
             args.append(query.owner)
         if query.status:
-            sql += narrowed.format(_STATUS[query.status])
+            sql += narrowed.format(STATUS[query.status])
         if query.waiting:
             sql += narrowed.format("waiting")
         if query.expired:
@@ -112,7 +112,7 @@ class SQLStore(ABC):
         sql += " ORDER BY updated + 0" if selective else f" AND {_BY_ACTIVITY} ORDER BY updated"
         sql += " DESC, id DESC LIMIT ?"
         limit = 2**62 if query.limit is None else query.limit
-        return [_row(found) for found in self._query(sql, [*args, limit])]
+        return [as_row(found) for found in self._query(sql, [*args, limit])]
 
     def namespaces(self) -> list[str]:
         return [name for (name,) in self._query(_NAMESPACES, ())]
@@ -172,7 +172,7 @@ def pending_migrations(
         yield f"UPDATE {{s}}stateline SET format = {number}"
 
 
-def _row(found: Sequence[Any]) -> Row:
+def as_row(found: Sequence[Any]) -> Row:
     version, updated, waiting, holder, lapsed, tip, wakes = found[8:]
     kind = Row if wakes else RestingRow
     return kind(Branch(*found[:8]), version, updated, bool(waiting), holder, bool(lapsed), tip)

@@ -9,7 +9,7 @@ from stateline.stores.base import Branch
 Run = Callable[[str, Sequence[object]], list[Any]]
 
 # A lag that may be delivered at once is due since long ago, so that a clock which steps back delays none.
-_LONG_AGO = 10**9
+LONG_AGO = 10**9
 
 TABLES = (
     "CREATE TABLE {s}followers (namespace text, name text, PRIMARY KEY (namespace, name))",
@@ -23,7 +23,7 @@ TABLES = (
 # The update locks the row, so a follower cannot end a lag while the append that extends it is uncommitted.
 ON_MOVE = f"""
     INSERT INTO backlog (branch, follower, namespace, delivered, newest, due_at)
-    SELECT new.id, name, namespace, old.version, new.version, new.updated - {_LONG_AGO}
+    SELECT new.id, name, namespace, old.version, new.version, new.updated - {LONG_AGO}
     FROM followers WHERE namespace = new.namespace
     ON CONFLICT (branch, follower) DO UPDATE SET newest = excluded.newest"""
 
@@ -85,7 +85,7 @@ class SQLBacklog:
             where = f"(branch, follower) IN (SELECT branch, follower FROM {{s}}backlog WHERE {where}"
             where += " AND due_at <= {now} {skip_locked})"
         sql = "UPDATE {s}backlog SET delivered = ?, holder = ?, attempts = ?, error = ?, due_at = {now} + ?"
-        values = new.delivered, new.holder, new.attempts, new.error, float(seconds or -_LONG_AGO)
+        values = new.delivered, new.holder, new.attempts, new.error, float(seconds or -LONG_AGO)
         return bool(self._change(f"{sql} WHERE {where} RETURNING 1", (*values, *key)))
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:

@@ -15,6 +15,7 @@ from stateline.stores.sql import INDEXES, SQLStore, batches, pending_migrations
 from stateline.stores.sql_backlog import ON_MOVE, TABLES, SQLBacklog
 from stateline.stores.sqlite_connection import Connection
 from stateline.stores.sqlite_erase import delete_branches, wipe_file
+from stateline.stores.sqlite_index import SQLiteIndex, has_fts5
 
 _APPLICATION_ID = 0x53544C4E  # "STLN"
 _LONG_LOCK_SECONDS, _RENEWAL_SECONDS = 0.25, 0.5
@@ -64,6 +65,12 @@ class SQLiteStore(SQLStore):
     def backlog(self) -> SQLBacklog:
         return SQLBacklog(self._query, self._change, self._upgrade, _ADD_FOLLOWER)
 
+    @property
+    def search_index(self) -> SQLiteIndex | None:
+        if not has_fts5():
+            return None
+        return SQLiteIndex(self._query, self._change, self.backlog, self._transact, self._upgrade, self._wipe)
+
     def append(self, writes: Sequence[Write]) -> bool:
         began = time.monotonic()
 
@@ -92,8 +99,7 @@ class SQLiteStore(SQLStore):
     def erase(self, rows: Sequence[Row]) -> bool:
         if not self._transact(lambda db: delete_branches(db, rows)):
             return False
-        with self._errors, self._writer.lock:
-            wipe_file(self._writer.get(), self.path, self._timeout)
+        self._wipe()
         return True
 
     def close(self) -> None:
@@ -107,6 +113,10 @@ class SQLiteStore(SQLStore):
     def _change(self, sql: str, args: Sequence[object]) -> list[Any]:
         with self._errors, self._writer.lock:
             return self._writer.get().execute(_dialect(sql), args).fetchall()
+
+    def _wipe(self) -> None:
+        with self._errors, self._writer.lock:
+            wipe_file(self._writer.get(), self.path, self._timeout)
 
     def _upgrade(self) -> None:
         self._transact(lambda db: self._migrate(db, len(_MIGRATIONS)))

@@ -9,9 +9,10 @@ from stateline.server import replies
 from stateline.server.bodies import Object
 from stateline.server.deps import CallerDep, Last, ServiceDep, TargetDep, state_reply
 from stateline.server.replies import Page, page, reply
+from stateline.server.routes.finding import FilterDep
 from stateline.server.sse import EventStream
 from stateline.sessions.history import json_patch
-from stateline.sessions.sessions import SessionSummary
+from stateline.sessions.sessions import SessionSummary, listing
 from stateline.state.errors import StateValidationError
 from stateline.stores.base import Status
 
@@ -25,6 +26,7 @@ Version = Annotated[int | None, Query(ge=0)]
 async def list_sessions(
     service: ServiceDep,
     caller: CallerDep,
+    wanted: FilterDep,
     owner: str | None = None,
     status: Status | None = None,
     limit: Limit = 50,
@@ -32,7 +34,7 @@ async def list_sessions(
 ) -> Response:
     """Latest activity first. Pass a page's `next` as `after`."""
     owner = caller.owner or owner
-    found = await service.sessions.list(owner=owner, status=status, limit=limit, after=after)
+    found = await listing(service.sessions.ledger, owner, status, limit, after, wanted)
     return page((summary.to_json() for summary in found), found.next)
 
 

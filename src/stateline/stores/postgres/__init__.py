@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stateline.state.errors import StoreError, missing_extra
 from stateline.stores.base import Row, Write
+from stateline.stores.postgres.index import PostgresIndex
 from stateline.stores.postgres.schema import NEWEST_FORMAT, dialect, prepare, schema_key
 from stateline.stores.sql import SQLStore
 from stateline.stores.sql_backlog import SQLBacklog
@@ -72,6 +73,10 @@ class PostgresStore(SQLStore):
     def backlog(self) -> SQLBacklog:
         return SQLBacklog(self._query, self._change, self._upgrade, "SELECT {s}stateline_follow(?, ?)")
 
+    @property
+    def search_index(self) -> PostgresIndex:
+        return PostgresIndex(self._query_afresh, self.backlog, self._upgrade)
+
     def append(self, writes: Sequence[Write]) -> bool:
         text = json.dumps([_encode_write(write) for write in writes], ensure_ascii=False)
         [(committed,)] = self._query(_APPEND, (secrets.randbits(63), text))
@@ -126,6 +131,11 @@ class PostgresStore(SQLStore):
 
     def _query(self, sql: str, args: Sequence[object]) -> list[Any]:
         return self._pool.run(lambda db: db.fetch(dialect(sql, self.schema), args))
+
+    def _query_afresh(self, sql: str, args: Sequence[object]) -> list[Any]:
+        """Plan the statement anew. A plan that was cached while a table was small would read all of it."""
+        text = dialect(sql, self.schema)
+        return self._pool.run(lambda db: db.execute(text, args, binary=True, prepare=False).fetchall())
 
 
 def _encode_write(write: Write) -> dict[str, object]:

@@ -10,6 +10,7 @@ import re
 from typing import TYPE_CHECKING
 
 from stateline.state.errors import StoreError
+from stateline.stores.postgres.index import index_tables
 from stateline.stores.sql import INDEXES, pending_migrations
 from stateline.stores.sql_backlog import ON_MOVE, TABLES
 
@@ -135,6 +136,7 @@ _MIGRATIONS = [
         """CREATE TRIGGER on_move AFTER UPDATE OF version ON {s}branches FOR EACH ROW
            WHEN (new.version > old.version) EXECUTE FUNCTION {s}stateline_moved()""",
         _FOLLOW,
+        *index_tables(_OPTIONS),
     ),
 ]
 NEWEST_FORMAT = len(_MIGRATIONS)
