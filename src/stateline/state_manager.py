@@ -170,7 +170,7 @@ class StateManager(Generic[M]):
         except SessionNotFoundError:
             self._forget([thread_id], "the thread was erased")
             raise
-        if (context := self._contexts.get(thread_id)) and context.branch != head.log.branch:
+        if (context := self._contexts.get(thread_id)) and context.branch.id != head.log.branch.id:
             self._forget([thread_id], "the thread was erased")
         return head
 

@@ -1,13 +1,15 @@
 """A process of the first release shares a database with today's code, as it does during an upgrade."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import pytest
+from pydantic import BaseModel
 
 from benchmarks import environments
 from benchmarks.contenders import CONTENDERS
 from benchmarks.worker import Worker
-from stateline import Agent, Event, Wait, tool
+from stateline import Add, Agent, Event, PerApp, Sessions, Wait, tool
 from stateline.testing import FunctionModel
 from tests.compatibility.old_process import model
 
@@ -68,3 +70,23 @@ async def test_the_first_release_refuses_only_the_sessions_that_it_would_misread
         await (await agent.sessions.create("expired", ttl=0)).schedule("ping", after=3600)
         assert (await agent.sessions.prune(), old.call("prune")) == (0, 1)
         assert "has format 2" in refusal(old, "reopen")
+
+
+@pytest.mark.both_databases
+async def test_the_first_release_refuses_a_session_once_it_has_shared_fields(store, old):
+    class Memory(BaseModel):
+        count: Annotated[int, Add, PerApp] = 0
+
+    for id in ("shared", "other"):
+        old.call("run", id, "Hi")  # It has each session in its cache.
+    async with Sessions(Memory, store=store) as sessions:
+        await sessions.open("shared").update(memory={"count": 1})
+        await sessions.create("new")
+        before = [await sessions.open(id).get() for id in ("shared", "new")]
+        for _ in ("with its cache", "after a restart"):
+            for id in ("shared", "new"):
+                assert "damaged" in refusal(old, "run", id, "Hi")
+                assert "damaged" in refusal(old, "update", id, {"count": 5})
+            assert old.call("run", "other", "Hi") == "Done."
+            old.call("reopen")
+        assert [await sessions.open(id).get() for id in ("shared", "new")] == before

@@ -380,7 +380,7 @@ def test_schemas_that_cannot_be_shared_are_refused():
             Sessions(schema, store=":memory:")
 
 
-def shop(store, gate=None):
+def shop(store, gate=None, **options):
     async def earn(ctx: Context[Memory]) -> int:
         ctx.memory.points += 1
         if gate:
@@ -395,7 +395,7 @@ def shop(store, gate=None):
         last = request.messages[-1]
         return [ToolCall(word) for word in last.text.split()] if last.role == "user" else request.instructions
 
-    options = {"tools": [earn, sign_in], "instructions": lambda state: f"{state.memory.points} points."}
+    options |= {"tools": [earn, sign_in], "instructions": lambda state: f"{state.memory.points} points."}
     return Agent(Memory, model=FunctionModel(model), store=store, **options)
 
 

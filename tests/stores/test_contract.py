@@ -4,10 +4,10 @@ import sys
 import pytest
 
 from stateline.stores import PostgresStore, SQLiteStore, open_store
-from stateline.testing import BacklogContract, StoreContract
+from stateline.testing import BacklogContract, ClaimContract, StoreContract
 
 
-class TestSQLiteFile(StoreContract):
+class TestSQLiteFile(StoreContract, ClaimContract):
     @pytest.fixture
     def store(self, tmp_path):
         store = SQLiteStore(tmp_path / "test.db")
@@ -15,13 +15,13 @@ class TestSQLiteFile(StoreContract):
         store.close()
 
 
-class TestSQLiteInMemory(StoreContract):
+class TestSQLiteInMemory(StoreContract, ClaimContract):
     @pytest.fixture
     def store(self):
         return SQLiteStore(":memory:")
 
 
-class TestPostgres(StoreContract):
+class TestPostgres(StoreContract, ClaimContract):
     @pytest.fixture(params=["postgres", "pgbouncer"])
     def store(self, request):
         store = PostgresStore(request.getfixturevalue(f"{request.param}_store"))

@@ -79,7 +79,8 @@ class NodeRun:
             turn = await self._decide(call, decided, turn)
             made |= {message.id for message in turn.messages}
         if any(call in asked for call in turn.pending):  # The call was closed without a turn, so reread.
-            turn = replace(turn, state=await run.session.get())
+            # The stamp must lead back to this very memory, so take the shared values that the version saw.
+            turn = replace(turn, state=await run.session.get(at=(await run.session.ref.row()).version))
         made |= {key_of(call.id) for call in asked}
         return Result(await run.session.ref.read(lambda head: self._output(head, turn, made)))
 

@@ -13,13 +13,13 @@ from stateline.langgraph.messages import as_message_list, edits
 from stateline.langgraph.thread import Thread, WholeMemory
 from stateline.log import writer
 from stateline.log.transaction import Transaction
-from stateline.log.update import Update, initial_memory
+from stateline.log.update import Update, initial_memory, split_shared
 from stateline.state.errors import ConflictError, StateValidationError, suggest
 from stateline.state.limits import check_id
 from stateline.state.merge import patched
 from stateline.state.messages import Message
 from stateline.state.schema import MEMORY, Schema
-from stateline.state.values import DELETE, Json, new_id
+from stateline.state.values import DELETE, Json, new_id, same
 
 logger = logging.getLogger("stateline")
 
@@ -53,13 +53,15 @@ class StateWrite:
             return cls(replace(update, memory=memory))
         return cls(update, whole_memory(memory, schema))
 
-    def apply(self, tx: Transaction, initial: object) -> None:
+    def apply(self, tx: Transaction, initial: object, shown: Mapping[str, Json] = {}) -> None:
+        """`shown` has the shared values that `whole` was read with. Those it repeats are left as they are."""
         update, schema = self.update, tx.versions.schema
         tx.note |= self.note
         if "memory" not in tx.doc:  # A required field may come with the first write.
             memory = initial_memory(schema, initial) if self.whole is None else self.whole
-            tx.create(patched(memory, update.memory or {}, MEMORY, schema.shape))
-            update = replace(update, memory=None)
+            own, shared = split_shared(schema, update.memory or {})
+            tx.create(patched(memory, own, MEMORY, schema.shape))
+            update = replace(update, memory=shared or None)
         elif self.base is not None:
             memory, clashes = tx.merged(self.base, self.whole, draft=False)
             tx.set_memory(memory)
@@ -68,7 +70,8 @@ class StateWrite:
                 tx.note["dropped"] = {"paths": clashes, "why": why}
                 logger.warning("Session %r: %s", tx.row.branch.session, why)
         elif self.whole is not None:
-            tx.set_memory(self.whole)
+            kept = (name for name, value in shown.items() if same(self.whole.get(name), value))
+            tx.set_memory(self.whole | {name: tx.doc["memory"][name] for name in kept})
         said = edits(update.messages, _stored(tx), tx.doc) if update.messages else ()
         tx.update(replace(update, messages=said))
 
@@ -98,7 +101,9 @@ async def commit(thread: Thread, intent: Callable[[Transaction], None]) -> int:
     return (await writer.write(ref, intent, new=new)).head.version
 
 
-async def update_state(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> RunnableConfig:
+async def update_state(
+    thread: Thread, supersteps: Sequence[Sequence[StateUpdate]], shown: Mapping[str, Json] = {}
+) -> RunnableConfig:
     """Atomically make one commit for each superstep. At an old checkpoint, make them on a new branch."""
     if not supersteps or not all(supersteps):
         raise StateValidationError.at("updates", "must be a list of lists, none of them empty")
@@ -111,15 +116,20 @@ async def update_state(thread: Thread, supersteps: Sequence[Sequence[StateUpdate
         for step in steps:
             for author, write in step:
                 tx.author = author
-                write.apply(tx, thread.agent.initial)
+                write.apply(tx, thread.agent.initial, shown)
             tx.seal()
 
     head = None if thread.version is None else await thread.head()
+    if head and head.scopes:
+        then = await thread.offload(
+            lambda: thread.session.ref.ledger.versions.memory(head.at(thread.version))
+        )
+        shown = {name: then[name] for kind in head.scopes for name in schema.shared[kind]}
     if not head or head.version == thread.version:
         return thread.config(await commit(thread, intent))
     fork = await thread.session.fork(f"fork-{thread.version}-{new_id()[:8]}", at=thread.version)
     try:
-        return await update_state(replace(thread, session=fork, version=None), supersteps)
+        return await update_state(replace(thread, session=fork, version=None), supersteps, shown)
     except Exception:
         await thread.session.delete_branch(fork.branch)
         raise

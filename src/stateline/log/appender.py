@@ -124,8 +124,9 @@ class Appender:
         """
         asked_at.set(request.since)
         outcome: bool | BaseException
+        writes = sorted(request.writes, key=_lock_order)
         try:
-            outcome = self._store.append(request.writes) or all(map(self._is_stored, request.writes))
+            outcome = self._store.append(writes) or all(map(self._is_stored, writes))
         except BaseException as error:
             outcome = error
         return partial(_report, [(request, outcome)])

@@ -55,6 +55,11 @@ class Commit:
         """For a commit of shared memory, the session that made it, if one did."""
         return self.note.get("session")
 
+    @property
+    def scope(self) -> str | None:
+        """For a commit of shared memory, "owner" or "app". Its `version` counts in that memory's log."""
+        return self.note.get("scope")
+
     def to_json(self) -> dict[str, Any]:
         return {
             **vars(self),
@@ -62,6 +67,7 @@ class Commit:
             "usage": self.usage and dict(vars(self.usage)),
             "model": self.model,
             "session_id": self.session_id,
+            "scope": self.scope,
             "changes": [{"op": op, "path": list(path), "value": value} for op, path, value in self.changes],
             "messages": [m.to_json() if isinstance(m, Message) else {"remove": m.id} for m in self.messages],
         }

@@ -14,6 +14,7 @@ from stateline.state.changes import apply
 from stateline.state.errors import DamageError, SessionNotFoundError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
+from stateline.state.scopes import described
 from stateline.state.transcript import Gap, Transcript
 from stateline.state.values import Json
 from stateline.stores import Row
@@ -72,7 +73,8 @@ class Head:
     @classmethod
     def load_earlier(cls, log: Log, version: int, newest: int) -> "Head":
         if not 1 <= check_count(version, "version") <= newest:
-            raise SessionNotFoundError(f"{log.branch.session!r} has versions 1 to {newest}, not {version}")
+            name = described(log.branch.session).removeprefix("session ")
+            raise SessionNotFoundError(f"{name} has versions 1 to {newest}, not {version}")
         return cls.load(log, version)
 
     def after(self, entries: Sequence[Entry], snapshot_size: int = 0) -> "Head":
@@ -120,8 +122,17 @@ class Head:
         if version is None:
             return self
         if check_count(version, "version") == self.version:
-            return self if self.scopes is None else replace(self, scopes=None, checked=None)
+            return replace(self, scopes=None, checked=None) if self.unseen_scopes() else self
         return Head.load_earlier(self.log, version, self.version)
+
+    def unseen_scopes(self) -> dict[str, int]:
+        """The versions of those of its scopes that are not as its last commit saw them, by kind."""
+        seen = self.doc.get("shared", {})
+        return {
+            kind: scope.version
+            for kind, scope in (self.scopes or {}).items()
+            if kind not in seen or seen[kind]["version"] != scope.version
+        }
 
     def messages(self, last: int | None = None) -> list[Message]:
         """The newest messages. It reads only as far back as it must."""
@@ -179,11 +190,21 @@ class Head:
         return self.version > 0 and self.replay_size + added >= max(8 * self.snapshot_size, _SNAPSHOT_AFTER)
 
     @property
+    def size(self) -> int:
+        """An upper bound on the bytes of the memory. The logs since their last snapshots hold all of it."""
+        size = self.snapshot_size + self.replay_size
+        for scope in self.scopes.values() if self.scopes else ():
+            size += scope.snapshot_size + scope.replay_size
+        return size
+
+    @property
     def weight(self) -> int:
         """An estimate of the bytes that this head takes in memory."""
         self.doc_weight = self.doc_weight or json_weight(to_json(self.doc))
         copies = 1 if self.checked is self.doc.get("memory") else 2  # Validation may make a second one.
         derived: int = sum(getattr(value, "weight", 0) for value in list(self.scratch.values()))
+        if self.scopes and "owner" in self.scopes:  # This head keeps it alive after the cache has let it go.
+            derived += self.scopes["owner"].doc_weight
         return 3000 + copies * self.doc_weight + self.transcript.weight + derived
 
 

@@ -7,6 +7,7 @@ from stateline.log.commit import Doc
 from stateline.log.head import Head
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.schema import Migration, as_schema, migrated
+from stateline.state.scopes import HIDDEN, described, titled
 from stateline.state.values import Json, copy
 from stateline.state.working_copy import WorkingCopy
 from stateline.stores.base import Branch
@@ -77,7 +78,7 @@ class Versions:
         stamp, session = head.doc["schema"], head.log.branch.session
         if stamp["version"] > self.stamp["version"]:
             raise SchemaError(
-                f"Session {session!r} has schema version {stamp['version']}, and this code has"
+                f"{titled(session)} has schema version {stamp['version']}, and this code has"
                 f" {self.stamp['version']}. Deploy the newer code, or pass it the missing migrations."
             )
         return migrated(memory, stamp["version"], self.migrations) if self.behind(head.doc) else memory
@@ -88,12 +89,13 @@ class Versions:
         except StateValidationError as error:
             if self.behind(head.doc):
                 session = head.log.branch.session
-                raise SchemaError(f"The migrations leave session {session!r} invalid. {error}") from error
+                raise SchemaError(f"The migrations leave {described(session)} invalid. {error}") from error
             raise _mismatch(head, error) from error
 
 
 def _mismatch(head: Head, error: StateValidationError) -> SchemaMismatch:
+    session = head.log.branch.session
+    what = titled(session) if session.startswith(HIDDEN) else f"The memory of session {session!r}"
     return SchemaMismatch(
-        f"The memory of session {head.log.branch.session!r} does not fit the schema. Add a migration, or if"
-        f" newer code wrote it, deploy that. {error}"
+        f"{what} does not fit the schema. Add a migration, or if newer code wrote it, deploy that. {error}"
     )

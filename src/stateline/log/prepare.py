@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from stateline.log import codec
 from stateline.log.commit import Entry
 from stateline.log.head import Head
+from stateline.log.sharing import LAST_VALID
 from stateline.log.transaction import Transaction
 from stateline.stores.base import Write, WriteAfterTip
 
@@ -39,9 +40,10 @@ class Prepared:
         if self.base.scopes and self.entries:
             head.scopes = {**self.base.scopes, **{kind: part.head() for kind, part in self.shared.items()}}
             if self.validated:  # Join the stored values themselves, so that the next write can skip them.
-                parts = head.checked, *(scope.checked for scope in head.scopes.values())
-                values = {name: value for part in parts for name, value in part.items()}
-                head.checked = {name: values[name] for name in self.fields}
+                values = dict(head.checked)
+                for scope in head.scopes.values():
+                    values |= scope.checked
+                head.scratch[LAST_VALID] = head.checked = {name: values[name] for name in self.fields}
         return head
 
 

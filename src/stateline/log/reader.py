@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stateline.log.commit import Entry, MessageEdits, key_mark, message_mark, unpack
 from stateline.state.errors import DamageError, SessionNotFoundError, StatelineError, StoreError
+from stateline.state.scopes import described
 from stateline.state.values import Json
 from stateline.stores import Branch, Query, Row, Store
 
@@ -129,9 +130,11 @@ class Log:
 
 def lost(session: str) -> StoreError:
     return StoreError(
-        f"The store has lost commits of session {session!r}, as after a restore or a failover. Try again."
+        f"The store has lost commits of {described(session)}, as after a restore or a failover. Try again."
     )
 
 
 def not_found(session: str, branch: str = "main", hint: str = "") -> SessionNotFoundError:
-    return SessionNotFoundError(repr(session) + ("" if branch == "main" else f", branch {branch!r}{hint}"))
+    name = described(session).removeprefix("session ")
+    is_fork = branch != "main" and name == repr(session)
+    return SessionNotFoundError(name + (f", branch {branch!r}{hint}" if is_fork else ""))

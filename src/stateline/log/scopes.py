@@ -10,11 +10,9 @@ from typing import Self
 
 from stateline.log.head import Head
 from stateline.log.reader import Log
-from stateline.state.scopes import KINDS, PerOwner
+from stateline.state.scopes import HIDDEN as HIDDEN
+from stateline.state.scopes import KINDS, PerOwner, log_name
 from stateline.stores.base import Branch, Store, name_of
-
-HIDDEN = "\x1f"
-"""The first character of every name that is Stateline's own."""
 
 _KINDS = {HIDDEN + kind: kind for kind in KINDS}
 
@@ -46,6 +44,11 @@ def is_sub_session(branch: Branch) -> bool:
     return branch.name[0] == HIDDEN and branch.parent is not None
 
 
+def public_name(session: str, branch: str) -> tuple[str, str]:
+    """The session id and the branch that callers are told. For a scope, those are "" and its kind."""
+    return "" if branch in _KINDS else session, branch.removeprefix(HIDDEN)
+
+
 def new_branch_id() -> int:
     return secrets.randbits(63)
 
@@ -53,8 +56,8 @@ def new_branch_id() -> int:
 def unstored(store: Store, namespace: str, kind: str, owner: str | None) -> Head:
     """The empty head of a scope, which stands for it until its first write."""
     owner = owner if kind == PerOwner.kind else None
-    session = HIDDEN + (f"{kind}:{owner}" if owner else kind)
-    return Head(Log(store, [Branch(new_branch_id(), namespace, session, HIDDEN + kind, owner=owner)]))
+    branch = Branch(new_branch_id(), namespace, log_name(kind, owner), HIDDEN + kind, owner=owner)
+    return Head(Log(store, [branch]))
 
 
 def of_head(head: Head) -> Mapping[str, Head]:

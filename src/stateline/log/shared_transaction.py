@@ -1,16 +1,23 @@
-"""A transaction on a session that has shared fields. Its users see one memory, and `seal` splits it."""
+"""A transaction on a session that has shared fields. Its users see one memory, and `seal` splits it.
+
+The shared values go to a transaction on each scope that they change. The session's own commit records the
+versions of the scopes that it saw, and has two notes for those who follow it: `_shared` repeats its changes
+to the scopes, and `saw` has the version that it built on of each scope that others have moved.
+"""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
+from stateline.log.commit import Doc
 from stateline.log.head import Head
+from stateline.log.scopes import ReadVersion
 from stateline.log.sharing import ScopeVersions, SessionVersions
 from stateline.log.transaction import Transaction, WorkRules, WouldBlock
 from stateline.state.changes import Change, diff
 from stateline.state.errors import SchemaError, SharedConflictError, StateValidationError
 from stateline.state.merge import filled
 from stateline.state.schema import MEMORY
-from stateline.state.values import Json, Path, dotted, same
+from stateline.state.values import Json, same
 from stateline.stores.base import Row
 
 
@@ -18,18 +25,26 @@ class SharedTransaction(Transaction):
     def __init__(
         self, row: Row, head: Head, versions: SessionVersions, rules: WorkRules, now: float, may_block: bool
     ) -> None:
-        self._heads, self._parts = head.scopes or {}, versions.scopes
-        if not may_block and any(scope.checked is None and scope.doc for scope in self._heads.values()):
+        if not may_block and head.checked is None:
             raise WouldBlock
+        self._heads, self._parts = head.scopes or {}, versions.scopes
+        self._scopes: dict[str, Transaction] = {}
         self._values = {kind: _values(versions, scope) for kind, scope in self._heads.items()}
         """Each scope's values as of the last `seal`."""
-        self._scopes: dict[str, Transaction] = {}
-        self._split = head.checked if _is_split(head, self._values) else None, head.doc.get("memory")
-        """The whole memory as of the last `seal`, and the session's own part of it."""
+        self._whole: Json = None
+        """The whole memory as of the last `seal`."""
+        self._unseen = head.unseen_scopes()
+        self._needs_layout = head.doc.get("schema") != versions.stamp or not versions.has_layout(head)
+        """The document has yet to record which fields are shared under this schema."""
         super().__init__(row, head, versions, rules, now, may_block)
         if self.mismatch:  # A write that mends the memory must start from the shared values too.
             self.doc["memory"] = self.with_shared(self.doc["memory"])
-        self._size += sum(scope.snapshot_size + scope.replay_size for scope in self._heads.values())
+
+    def _migrate(self) -> None:
+        if not self._needs_layout and _is_as_stored(self.head, self._values):
+            self.doc["memory"] = self._whole = self.head.checked
+        else:
+            super()._migrate()
 
     @property
     def scopes(self) -> Mapping[str, Transaction]:
@@ -46,112 +61,102 @@ class SharedTransaction(Transaction):
         given, shape = self.doc["memory"], self.versions.schema.shape
         self.set_memory(self.with_shared(given))
         for kind, values in self._values.items():
-            for name, default in self._parts[kind].defaults.items():
-                if not same(
-                    value := filled(values[name], given[name], default, shape.child(name)), values[name]
-                ):
+            for name, default in self._parts[kind].unset(self._heads[kind]).items():
+                value = filled(values[name], given[name], default, shape.child(name))
+                if not same(value, values[name]):
                     with contextlib.suppress(StateValidationError):  # It does not fit what is set already.
                         self.set_memory(self.doc["memory"] | {name: value})
 
+    def _validated(self, memory: Json) -> Doc:
+        """`expect` is checked here and not in `seal`, because input that is queued is only validated."""
+        values = super()._validated(memory)
+        if self.expect is not None:
+            for kind, changes in self._changes(values["memory"]).items():
+                self._require_unchanged(kind, changes)
+        return values
+
+    def _require_unchanged(self, kind: str, changes: list[Change]) -> None:
+        seen = self.head.doc.get("shared", {}).get(kind, {}).get("version", 0)
+        read = self.expect.shared.get(kind, seen) if isinstance(self.expect, ReadVersion) else seen
+        if read == self._heads[kind].version:
+            return
+        self.blocks()
+        if paths := self._parts[kind].clashes(self._heads[kind], read, changes):
+            text = f"Another writer changed {', '.join(paths)} since it was read. Read it again."
+            error = SharedConflictError(text, paths)
+            error.by_number = not isinstance(self.expect, ReadVersion)
+            raise error
+
     def changed(self) -> bool:
-        with self._as_stored() as changes:
-            return bool(changes) or super().changed()
+        return super().changed() or bool(self._unsealed())
 
     def seal(self) -> None:
-        with self._as_stored() as changes:
-            for kind, own in changes.items():
-                self._write_scope(kind, own)
-            if not self.mismatch and (
-                changes or self.note or self._key or super().changed() or self._moves_fields()
-            ):
-                self._note_what_was_seen([change for own in changes.values() for change in own])
-            super().seal()
-            own_part = self.doc["memory"]
-        self._split = self.doc["memory"], own_part
+        changes = self._unsealed()
+        # That others have moved a scope is recorded along with another change, and is no commit by itself.
+        has_news = self._unseen and (self.note or self._key or super().changed())
+        if not self.mismatch and (changes or has_news or self._needs_layout):
+            for kind in changes:
+                self._write_scope(kind)
+            self._record_versions()
+            self._note_changes([change for own in changes.values() for change in own])
+        super().seal()
+        self._whole = self.doc["memory"]
 
-    @contextlib.contextmanager
-    def _as_stored(self) -> Iterator[dict[str, list[Change]]]:
-        """Leave only the session's own fields in the document, and yield the changes to each scope."""
-        self._whole = whole = self.doc["memory"]
-        changes = {}
-        if whole is self._split[0]:
-            self.doc["memory"] = self._split[1]
-        else:
-            shared = {name for kind in self._heads for name in self._parts[kind].defaults}
-            if not self.mismatch:
-                changes = {kind: diff(old, self._part(kind), MEMORY) for kind, old in self._values.items()}
-            self.doc["memory"] = (
-                self._sealed["memory"]
-                if self.mismatch
-                else {k: v for k, v in whole.items() if k not in shared}
-            )
-        try:
-            yield {kind: own for kind, own in changes.items() if own}
-        finally:
-            self.doc["memory"] = whole
+    def _stored(self) -> Doc:
+        if self.mismatch or self.doc["memory"] is self._whole:
+            return self.doc | {"memory": self._sealed["memory"]}
+        shared = {name for kind in self._heads for name in self._parts[kind].defaults}
+        return self.doc | {"memory": {k: v for k, v in self.doc["memory"].items() if k not in shared}}
 
-    def _part(self, kind: str) -> Json:
-        return {name: self._whole[name] for name in self._parts[kind].defaults}
+    def _unsealed(self) -> dict[str, list[Change]]:
+        return {} if self.mismatch or self.doc["memory"] is self._whole else self._changes(self.doc["memory"])
 
-    def _write_scope(self, kind: str, changes: list[Change]) -> None:
+    def _changes(self, memory: Json) -> dict[str, list[Change]]:
+        """What a whole memory changes in each scope. The scopes that it leaves alone are left out."""
+        return {
+            kind: changes
+            for kind, values in self._values.items()
+            if (changes := diff(values, self._parts[kind].pick(memory), MEMORY))
+        }
+
+    def _write_scope(self, kind: str) -> None:
         head, part, branch = self._heads[kind], self._parts[kind], self.head.log.branch
-        if self.expect is not None and self.author != "migration":
-            self._require_unchanged(kind, changes)
         if not (tx := self._scopes.get(kind)):
             row = Row(head.log.branch, head.version, 0)
             tx = self._scopes[kind] = ScopeTransaction(row, head, part, self.rules, self.now, self._may_block)
-        tx.author, tx.note = self.author, {"session": branch.session, "branch": branch.name}
-        tx.set_memory(self._part(kind))
+        tx.author, tx.turn = self.author, self.turn
+        tx.note = {"session": branch.session, "branch": branch.name}
+        tx.set_memory(part.pick(self.doc["memory"]))
         tx.seal()
         self._values[kind] = tx.doc["memory"]
 
-    def _require_unchanged(self, kind: str, changes: list[Change]) -> None:
-        head, seen = self._heads[kind], self.head.doc.get("shared", {}).get(kind, {}).get("version", 0)
-        read = getattr(self.expect, "shared", {}).get(kind, seen)
-        if read == head.version:
-            return
-        self.blocks()
-        before = (
-            self._parts[kind].memory(head.at(read)) if 0 < read < head.version else self._parts[kind].defaults
-        )
-        ours = {_outside_lists(change) for change in changes}
-        theirs = {_outside_lists(change) for change in diff(before, self._parts[kind].memory(head), MEMORY)}
-        if paths := sorted(
-            {dotted(max(a, b, key=len)[1:]) for a in ours for b in theirs if a[: len(b)] == b[: len(a)]}
-        ):
-            raise SharedConflictError(
-                f"Another writer changed {', '.join(paths)} since it was read. Read it again.", paths
+    def _record_versions(self) -> None:
+        """The defaults are stored too, so that code without the schema can read a scope that has no log."""
+        seen = {}
+        for kind, head in self._heads.items():
+            version = self._scopes[kind].version - 1 if kind in self._scopes else head.version
+            defaults = (
+                self._parts[kind].defaults if self._needs_layout else self.doc["shared"][kind]["defaults"]
             )
-
-    def _moves_fields(self) -> bool:
-        stored = self._sealed.get("shared", {})
-        return {kind: seen["defaults"].keys() for kind, seen in stored.items()} != {
-            kind: self._parts[kind].defaults.keys() for kind in self._heads
-        }
-
-    def _note_what_was_seen(self, changes: list[Change]) -> None:
-        """Record the scopes' versions, and for watchers of the session what this commit changes in them."""
-        is_new = self._moves_fields() or self.doc["schema"] != self._sealed.get("schema")
-        seen = {
-            kind: {
-                "version": self._scopes[kind].version - 1 if kind in self._scopes else head.version,
-                "defaults": self._parts[kind].defaults
-                if is_new
-                else self._sealed["shared"][kind]["defaults"],
-            }
-            for kind, head in self._heads.items()
-        }
+            seen[kind] = {"version": version, "defaults": defaults}
         if seen:
             self.require_format_2()
             self.doc["shared"] = seen
         else:
             self.doc.pop("shared", None)
-        moved = self._sealed.get("memory", {}).keys() - self.doc["memory"].keys()
-        changes = [change for change in changes if change.path[1] not in moved]
-        changes += [
-            Change("set", (*MEMORY, name), self._whole[name]) for name in sorted(moved & self._whole.keys())
-        ]
-        if changes:
+        if self._unseen:
+            self.note["saw"] = self._unseen
+        self._unseen, self._needs_layout = {}, False
+
+    def _note_changes(self, changes: list[Change]) -> None:
+        """Name a field whole where a reader who replays this branch's commits has no value to change."""
+        memory = self.doc["memory"]
+        if self._sealed:  # These fields have just left the session's own memory.
+            whole = (self._sealed["memory"].keys() - self._stored()["memory"].keys()) & memory.keys()
+        else:
+            whole = {change.path[1] for change in changes}
+        changes = [change for change in changes if change.path[1] not in whole]
+        if changes := changes + [Change("set", (*MEMORY, name), memory[name]) for name in sorted(whole)]:
             self.note["_shared"] = [list(change) for change in changes]
 
 
@@ -161,16 +166,18 @@ class ScopeTransaction(Transaction):
     def __init__(
         self, row: Row, head: Head, versions: ScopeVersions, rules: WorkRules, now: float, may_block: bool
     ) -> None:
-        self._context = versions.context
+        self._part = versions
         super().__init__(row, head, versions, rules, now, may_block)
         if not head.version:
             self.require_format_2()
-            self.create(versions.defaults)
+            self.create(versions.memory(head))
             self.seal()
 
     def seal(self) -> None:
         if self.doc["schema"] != self._sealed.get("schema"):
-            self.doc["context"] = self._context()
+            self.doc["context"] = self._part.context()
+        if self.note or self._key or self.changed():
+            self.note["scope"] = self._part.kind
         super().seal()
 
 
@@ -181,16 +188,14 @@ def _values(versions: SessionVersions, scope: Head) -> Json:
         return scope.doc["memory"]
 
 
-def _is_split(head: Head, values: Mapping[str, Json]) -> bool:
-    """Whether the head's checked memory is made of the very values that are stored."""
-    if head.checked is None:
+def _is_as_stored(head: Head, values: Mapping[str, Json]) -> bool:
+    """Whether validation left the stored values as they are, so that no commit is due to bring them up."""
+    if (checked := head.checked) is None:
         return False
-    stored = [item for part in (head.doc["memory"], *values.values()) for item in part.items()]
-    return len(stored) == len(head.checked) and all(
-        head.checked.get(name, ...) is value for name, value in stored
-    )
-
-
-def _outside_lists(change: Change) -> Path:
-    """The change's path up to any index, since a change in a list may shift its other items."""
-    return next((change.path[:at] for at, key in enumerate(change.path) if isinstance(key, int)), change.path)
+    count = 0
+    for part in (head.doc["memory"], *values.values()):
+        count += len(part)
+        for name, value in part.items():
+            if checked.get(name, ...) is not value:
+                return False
+    return count == len(checked)

@@ -1,18 +1,29 @@
-"""Reading a memory that has shared fields: the session's own values, joined with those of its scopes."""
+"""Reading a memory that has shared fields: the session's own values, joined with those of its scopes.
+
+A session's layout says which of its fields are stored in which scope. If that is this code's layout, a read
+only puts the values side by side. Otherwise the session was claimed or the schema has changed. The memory is
+then rebuilt as the session last saw it, migrated, and joined with the scopes, and the next write stores that.
+"""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from stateline.log import scopes
 from stateline.log.commit import Doc
 from stateline.log.head import Head
 from stateline.log.migrations import Versions
-from stateline.state.errors import StateValidationError
+from stateline.log.transaction import LARGE_BYTES
+from stateline.state.changes import Change, diff
+from stateline.state.errors import SchemaError, StateValidationError
+from stateline.state.limits import MEMORY_BYTES
 from stateline.state.merge import ThreeWay
 from stateline.state.schema import MEMORY, Migration, ModelSchema, Schema, migrated
-from stateline.state.scopes import KINDS, PerOwner, part_of
-from stateline.state.values import MISSING, Json, same
+from stateline.state.scopes import KINDS, PerOwner, Scope, part_of, titled
+from stateline.state.values import MISSING, Json, Path, dotted, same
 from stateline.stores.base import Branch
+
+LAST_VALID = "last valid memory"
+"""The key in a head's `scratch` of a recent valid memory. What a later one shares with it is valid too."""
 
 
 class ScopeVersions(Versions):
@@ -22,8 +33,17 @@ class ScopeVersions(Versions):
         names = whole.shared.get(kind, ())
         part = part_of(whole.model, names, kind) if isinstance(whole, ModelSchema) and names else None
         super().__init__(part, migrations)
+        self.kind = kind
         self._others = {name: shape for name, shape in whole.shape.fields.items() if name not in names}
         self.defaults: dict[str, Json] = self.schema.check({})
+
+    def pick(self, memory: Json) -> Json:
+        """This scope's fields of a whole memory."""
+        return {name: memory[name] for name in self.defaults}
+
+    def unset(self, head: Head) -> Json:
+        """The values that count as unset. Before the first write those are all, even if a default varies."""
+        return self.defaults if head.doc else self.memory(head)
 
     def context(self) -> dict[str, Json]:
         """The defaults of the other fields. A scope stores them, since a migration expects a whole memory."""
@@ -31,13 +51,48 @@ class ScopeVersions(Versions):
         return {name: default for name, default in defaults.items() if default is not MISSING}
 
     def read(self, head: Head) -> Json:
-        if not head.doc:
-            return self.defaults
+        if not head.doc:  # Draw the defaults anew, or all owners would get the same value from `uuid4`.
+            return self.schema.check({})
         if self.foreign(head.doc):
             return head.doc["memory"]
-        context = head.doc["context"] if self.behind(head.doc) else {}
-        memory = self.migrated(head, context | head.doc["memory"])
-        return self.valid(head, {name: value for name, value in memory.items() if name not in self._others})
+        if self.behind(head.doc):
+            memory = self.migrated(head, _with_context(head.doc))
+            return self.valid(head, {k: v for k, v in memory.items() if k not in self._others})
+        memory = self.migrated(head, head.doc["memory"])
+        self.require_still_shared(head, memory.keys() & self._others.keys())
+        return self.valid(head, memory)
+
+    def require_still_shared(self, head: Head, names: Iterable[str]) -> None:
+        """Only a migration ends the sharing of a field.
+
+        Otherwise older code would take a copy during a deploy, and newer code would add that copy again.
+        """
+        if name := min(set(names) - self.defaults.keys(), default=None):
+            where = titled(head.log.branch.session)
+            raise SchemaError(
+                f"{where} has the field {name!r} as {Scope(self.kind)!r}, and this code does not."
+                " Add a migration, or if newer code wrote it, deploy that."
+            )
+
+    def clashes(self, head: Head, since: int, changes: Sequence[Change]) -> list[str]:
+        """The paths of these changes whose values have changed since that version. This reads the log."""
+        before = self.memory(head.at(since)) if 0 < since < head.version else self.defaults
+        ours = set(map(_outside_lists, changes))
+        theirs = set(map(_outside_lists, diff(before, self.memory(head), MEMORY)))
+        return sorted(
+            {dotted(max(a, b, key=len)[1:]) for a in ours for b in theirs if a[: len(b)] == b[: len(a)]}
+        )
+
+    def absorb(self, head: Head, own: Json) -> Json:
+        """The scope's values with a session's own: what is set wins, and `Add` and `Append` combine."""
+        values, unset = self.memory(head), self.unset(head)
+        for name, default in self.defaults.items():
+            if name in own and not same(own[name], default):
+                with contextlib.suppress(StateValidationError):  # If the two do not fit, the scope wins.
+                    given, shape = self.schema.check({name: own[name]})[name], self.schema.shape.child(name)
+                    merged = ThreeWay(False).merge(unset[name], given, values[name], shape)
+                    values = self.schema.check(values | {name: merged})
+        return values
 
 
 class SessionVersions(Versions):
@@ -55,25 +110,54 @@ class SessionVersions(Versions):
         wanted = self.schema.shared if self.schema.declared else head.doc["shared"]
         return [kind for kind in wanted if branch.owner is not None or kind != PerOwner.kind]
 
-    def read(self, head: Head) -> Json:
-        if not (head.scopes or "shared" in head.doc):
-            return super().read(head)
-        if self.foreign(head.doc):
-            return joined(head.doc, scopes.of_head(head))
-        # A session that is as this code would store it needs no look at the past.
-        is_settled = head.scopes and not self.behind(head.doc) and self._has_layout(head.doc, head.scopes)
-        memory = self.migrated(head, head.doc["memory"] if is_settled else self._as_seen(head))
-        for kind, scope in (head.scopes or {}).items():
-            values = self.memory(scope)
-            memory = memory | (values if is_settled else self._with_own_values(head, kind, values))
-        # In the schema's order, a valid memory is returned as it is, and so shares its parts with the log's.
-        return self.valid(
-            head, {name: memory[name] for name in self.schema.shape.fields if name in memory} | memory
-        )
+    def has_layout(self, head: Head) -> bool:
+        """Whether the head's document keeps in its scopes just the fields that this code would."""
+        stored = head.doc.get("shared", {})
+        for kind, seen in stored.items():
+            if seen["defaults"].keys() != self.scopes[kind].defaults.keys():
+                return False
+        return bool(stored.keys() == (head.scopes or {}).keys())
 
-    def _has_layout(self, doc: Doc, kinds: Collection[str]) -> bool:
-        stored = {kind: seen["defaults"].keys() for kind, seen in doc.get("shared", {}).items()}
-        return stored == {kind: self.scopes[kind].defaults.keys() for kind in kinds}
+    def read(self, head: Head) -> Json:
+        doc = head.doc
+        if not (head.scopes or "shared" in doc):
+            return super().read(head)
+        if self.foreign(doc):
+            return joined(doc, scopes.of_head(head))
+        if self.has_layout(head) and not self.behind(doc):
+            memory = self.migrated(head, doc["memory"])  # This only raises if the code is the older one.
+            for scope in (head.scopes or {}).values():
+                memory = memory | self.memory(scope)
+        else:
+            memory = self._rejoined(head)
+        # In the schema's order, a valid memory is returned as it is, and so shares its parts with the log's.
+        memory = {name: memory[name] for name in self.schema.shape.fields if name in memory} | memory
+        head.scratch[LAST_VALID] = memory = self._valid_in_parts(head, memory)
+        return memory
+
+    def _valid_in_parts(self, head: Head, memory: Json) -> Json:
+        """Another session's small write must not cost this one a check of all its memory."""
+        if (last := head.scratch.get(LAST_VALID)) and LARGE_BYTES < head.size <= MEMORY_BYTES:
+            with contextlib.suppress(StateValidationError):
+                return self.schema.check_change(last, memory, MEMORY_BYTES - head.size)[0]
+        return self.valid(head, memory)
+
+    def _rejoined(self, head: Head) -> Json:
+        doc, memory = head.doc, self.migrated(head, self._as_seen(head))
+        if not self.behind(doc):
+            for kind, seen in doc.get("shared", {}).items():
+                self.scopes[kind].require_still_shared(head, seen["defaults"])
+        if not head.scopes:
+            return memory
+        own = {}
+        if head.log.branch.name == "main":  # The other branches have copies of its values.
+            # Migrate beside the shared defaults, so that a renamed shared value does not look like its own.
+            defaults = shared_defaults(doc)
+            own = self.migrated(head, defaults | doc["memory"])
+            own = {name: value for name, value in own.items() if name not in defaults}
+        for kind, scope in head.scopes.items():
+            memory = memory | self.scopes[kind].absorb(scope, own)
+        return memory
 
     def _as_seen(self, head: Head) -> Json:
         """The whole memory as the head's last commit saw it, under the schema of that time."""
@@ -81,38 +165,28 @@ class SessionVersions(Versions):
         for kind, scope in scopes.seen_by(head).items():
             defaults, values = head.doc["shared"][kind]["defaults"], {}
             if scope.doc:
-                whole = scope.doc["context"] | scope.doc["memory"]
-                values = migrated(whole, scope.doc["schema"]["version"], migrations)
+                values = migrated(_with_context(scope.doc), scope.doc["schema"]["version"], migrations)
             memory |= {name: values.get(name, default) for name, default in defaults.items()}
         return memory
 
-    def _with_own_values(self, head: Head, kind: str, values: Json) -> Json:
-        """Add what the session held by itself before it was claimed, or before these fields were shared.
 
-        What the scope has set wins, and `Add` and `Append` fields combine. Only `main` counts, since the
-        other branches have copies of its values.
-        """
-        if head.log.branch.name != "main":
-            return values
-        was_shared = joined({"memory": {}, "shared": head.doc.get("shared", {})}, {})
-        own, part = self.migrated(head, was_shared | head.doc["memory"]), self.scopes[kind]
-        for name, default in part.defaults.items():
-            if name in own and name not in was_shared and not same(own[name], default):
-                with contextlib.suppress(
-                    StateValidationError
-                ):  # If the two do not fit together, the scope wins.
-                    given = part.schema.check({name: own[name]})[name]
-                    merged = ThreeWay(False).merge(
-                        default, given, values[name], part.schema.shape.child(name)
-                    )
-                    values = part.schema.check(values | {name: merged})
-        return values
+def shared_defaults(doc: Doc) -> dict[str, Json]:
+    """The fields that a session's document keeps in its scopes, with their defaults."""
+    return {name: v for seen in doc.get("shared", {}).values() for name, v in seen["defaults"].items()}
 
 
 def joined(doc: Doc, heads: Mapping[str, Head]) -> Json:
     """A session's memory with its scopes' values, as they are stored. This needs no schema."""
-    memory = dict(doc["memory"])
-    for kind, seen in doc.get("shared", {}).items():
-        stored = heads[kind].doc.get("memory", {}) if kind in heads else {}
-        memory |= seen["defaults"] | stored
+    memory = doc["memory"] | shared_defaults(doc)
+    for kind in doc.get("shared", {}):
+        memory |= heads[kind].doc.get("memory", {}) if kind in heads else {}
     return memory
+
+
+def _with_context(doc: Doc) -> Json:
+    return doc.get("context", {}) | doc["memory"]
+
+
+def _outside_lists(change: Change) -> Path:
+    """The change's path up to any index, since a change in a list may shift its other items."""
+    return next((change.path[:at] for at, key in enumerate(change.path) if isinstance(key, int)), change.path)

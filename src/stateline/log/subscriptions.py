@@ -16,6 +16,7 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.reader import not_found
 from stateline.state.errors import StatelineError
+from stateline.state.scopes import described
 from stateline.stores import Branch, Store
 from stateline.threads import POLL_SECONDS, Chore, call_soon
 
@@ -136,7 +137,8 @@ class Subscriptions(Chore):
                 try:
                     self.publish(id, self._load(one.branch))
                 except StatelineError as error:  # One unreadable branch must not hold up the others.
-                    logger.warning("Could not read new commits of session %r: %s", one.branch.session, error)
+                    name = described(one.branch.session)
+                    logger.warning("Could not read new commits of %s: %s", name, error)
                     one.retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _load(self, branch: Branch) -> Head | None:

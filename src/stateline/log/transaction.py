@@ -72,8 +72,8 @@ class Transaction:
         if head.version and not is_current and not versions.foreign(head.doc):
             self._migrate()
         self._migrations = len(self.entries)
-        self._size = head.snapshot_size + head.replay_size if head.version and not self.entries else math.inf
-        """An upper bound on the bytes of the memory. The log since the last snapshot holds all of it."""
+        self._size = head.size if head.version and not self.entries else math.inf
+        """An upper bound on the bytes of the memory."""
 
     def blocks(self, condition: object = True) -> None:
         """Call this before reading the log or running the user's code."""
@@ -276,13 +276,17 @@ class Transaction:
         self._known[message.id] = (slot, message) if isinstance(message, Message) else None
 
     def changed(self) -> bool:
-        return bool(self._edits) or not same(self._sealed, self.doc)
+        return bool(self._edits) or not same(self._sealed, self._stored())
+
+    def _stored(self) -> Doc:
+        """The document as this branch's own log is to hold it."""
+        return self.doc
 
     def seal(self) -> None:
         """Close the commit being built, if it holds anything, and start the next."""
         if "summary" in self.doc and any(slot < self.doc["summary"]["slot"] for slot in self._edits):
             del self.doc["summary"]  # The summary would still tell the model what was changed or removed.
-        changes = diff(self._sealed, self.doc)
+        changes = diff(self._sealed, doc := self._stored())
         if not (changes or self._edits or self.note or self._key):
             return
         if self.mismatch and not self.must_land:
@@ -290,7 +294,7 @@ class Transaction:
         stamp = self.version, round(self.now, 4), "", self.author, self.turn
         edits = sorted(self._edits.items())
         self.entries.append(Entry(*stamp, changes, self._first_slot, edits, self.note, self._key))
-        self._sealed, self._first_slot = dict(self.doc), self.end
+        self._sealed, self._first_slot = dict(doc), self.end
         self._edits, self.note, self._key = {}, {}, None
 
     def finish(self) -> list[Entry]:

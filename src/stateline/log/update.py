@@ -107,6 +107,13 @@ def initial_memory(schema: Schema, *layers: object) -> Json:
     return memory
 
 
+def split_shared(schema: Schema, patch: Patch) -> tuple[Patch, Patch]:
+    """Split a patch into the session's own fields and the shared ones, which creation would only fill."""
+    names = {name for each in schema.shared.values() for name in each}
+    shared = {key: value for key, value in patch.items() if schema.shape.name(key) in names}
+    return {key: value for key, value in patch.items() if key not in shared}, shared
+
+
 def as_patch(patch: object, name: str) -> Patch | None:
     if patch is None or isinstance(patch, Mapping):
         return patch

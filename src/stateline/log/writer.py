@@ -19,12 +19,14 @@ from stateline.log.ledger import Ledger, Ref
 from stateline.log.lines import Place
 from stateline.log.prepare import Prepared, prepare
 from stateline.log.reader import not_found
+from stateline.log.scopes import public_name
 from stateline.log.shared_transaction import ScopeTransaction, SharedTransaction
 from stateline.log.sharing import ScopeVersions, SessionVersions
 from stateline.log.transaction import Transaction
 from stateline.otel import Attributes, span
-from stateline.state.errors import ConflictError, SessionExistsError
+from stateline.state.errors import ConflictError, SessionExistsError, SharedConflictError
 from stateline.state.limits import check_addressable
+from stateline.state.scopes import described
 from stateline.stores import Row
 
 T = TypeVar("T")
@@ -75,9 +77,17 @@ async def write(
 ) -> Written[T]:
     """Commit what `intent` does to one branch. The options are those of `Target` and `write_together`."""
     targets = [Target(ref, new, known)]
-    return (
-        await write_together(targets, lambda txs: intent(txs[0]), on_written=on_written, announce=announce)
-    )[0]
+    try:
+        [written] = await write_together(
+            targets, lambda txs: intent(txs[0]), on_written=on_written, announce=announce
+        )
+    except SharedConflictError as error:
+        # A bare number stands for what that version saw. Make a version that sees the newer shared values,
+        # or the caller would read the same number again and be refused again.
+        if error.by_number:
+            await write(ref, lambda tx: tx.note.update(saw={}))
+        raise
+    return written
 
 
 async def write_together(
@@ -115,8 +125,8 @@ async def write_together(
             if written := await _append(ledger, *prepared, began, on_written):
                 break
             if time.monotonic() > began + _RACE_SECONDS:
-                session = targets[0].ref.session
-                raise ConflictError(f"Other writers kept winning the race for session {session!r}.")
+                name = described(targets[0].ref.session)
+                raise ConflictError(f"Other writers kept winning the race for {name}.")
             await asyncio.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.02)
     finally:
@@ -289,9 +299,10 @@ def _publish(ledger: Ledger, head: Head, entries: Sequence[Entry]) -> None:
 
 def _span_attributes(part: Prepared) -> Attributes:
     branch, last = part.write.branch, part.entries[-1] if part.entries else None
+    session, name = public_name(branch.session, branch.name)
     return {
-        "gen_ai.conversation.id": branch.session,
-        "stateline.branch": branch.name,
+        "gen_ai.conversation.id": session or None,
+        "stateline.branch": name,
         "stateline.commit.version": last and last.version,
         "stateline.commit.author": last and last.author,
     }

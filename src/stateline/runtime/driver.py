@@ -190,6 +190,8 @@ class Driver:
 
         async def announce() -> None:
             await self._ledger.subscriptions.announce(head, entries)
+            if head.scopes and not self.ended_at:
+                await self._reread_scopes()
             for error in errors:
                 await self._turn.report(error)
 
@@ -199,6 +201,15 @@ class Driver:
                 self._turn.emit(event)
         if errors or (entries and self._spec.handlers):
             self._start(Announce(head.version), announce())
+
+    async def _reread_scopes(self) -> None:
+        """A handler may have written to shared memory, and that is no commit of this branch."""
+        with contextlib.suppress(StoreError):  # The next commit meets the error, if it lasts.
+            head = await self._ledger.readers.run(self._ledger.with_scopes, self._commits.head)
+            if self._commits.head.version == head.version:
+                self._commits.head = head
+            if self._turn.head.version == head.version:
+                self._turn.head = head
 
     # The rest of this class ends a turn early.
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
+from stateline.log.scopes import public_name
 from stateline.runtime.events import ErrorEvent, Event, SessionEvent, events_of
 from stateline.sessions import history
 from stateline.sessions.state import snapshot
 from stateline.state.changes import Change
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.limits import check_id
+from stateline.state.scopes import titled
 from stateline.state.shape import Shape
 from stateline.threads import call
 
@@ -114,8 +116,8 @@ class Handlers:
 
     async def report(self, session: str, branch: str, error: Exception) -> None:
         """Log an error that the turn survives, and tell the handlers of it."""
-        logger.warning("Session %r: %s: %s", session, type(error).__name__, error)
-        await self.fire(Event.ERROR, ErrorEvent(session, branch, error))
+        logger.warning("%s: %s: %s", titled(session), type(error).__name__, error)
+        await self.fire(Event.ERROR, ErrorEvent(*public_name(session, branch), error))
 
     async def committed(self, head: Head, entries: Sequence[Entry]) -> None:
         """Fire the events of these commits. `head` is the head after the last of them."""

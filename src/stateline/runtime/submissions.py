@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stateline.log import writer
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
-from stateline.log.update import NO_UPDATE, initial_memory
+from stateline.log.update import NO_UPDATE, initial_memory, split_shared
 from stateline.runtime.client import Client
 from stateline.runtime.decisions import as_answer
 from stateline.runtime.guardrails import Blocked
@@ -101,9 +101,7 @@ def _create_session(tx: Transaction, submission: Submission) -> Input:
         if not input.update.memory:
             raise
         # A required field may come with the first input. A shared one is never required.
-        shared = {name for names in schema.shared.values() for name in names}
-        later = {key: value for key, value in input.update.memory.items() if schema.shape.name(key) in shared}
-        own = {key: value for key, value in input.update.memory.items() if key not in later}
+        own, later = split_shared(schema, input.update.memory)
         tx.create(patched(memory, own, MEMORY, schema.shape), submission.session_type)
         input = replace(input, update=replace(input.update, memory=later or None))
     tx.seal()

@@ -1,9 +1,14 @@
-"""Whole sessions, with all their branches and commits, out of a store and into another."""
+"""Whole sessions, with all their branches and commits, out of a store and into another.
+
+Shared memory goes the same way, as a session with one branch.
+"""
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from stateline.log.commit import Entry
@@ -11,15 +16,17 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ledger
 from stateline.log.prepare import encode
 from stateline.log.reader import Log, not_found
-from stateline.log.scopes import new_branch_id
+from stateline.log.scopes import new_branch_id, unstored
 from stateline.sessions import check
 from stateline.sessions.archive import Outcome
 from stateline.sessions.sessions import Sessions
 from stateline.state import limits
 from stateline.state.changes import Change
 from stateline.state.errors import DamageError, SessionNotFoundError
+from stateline.state.scopes import HIDDEN, KINDS, PerApp, PerOwner, log_name, scope_of
 from stateline.state.values import Json, copy, new_id, same
 from stateline.stores import Branch, Lease, Query, Record, Write
+from stateline.stores.base import name_of
 from stateline.turns.work import Work
 
 
@@ -41,10 +48,17 @@ class Backup(NamedTuple):
     """Parents first."""
 
 
+def back_up_with_shared(sessions: Sessions[Any], id: str) -> Iterator[Backup]:
+    """The session, and then the shared memory that goes with it. This blocks."""
+    own = back_up(sessions, limits.check_id(id, "session_id"))
+    ids = [log_name(PerOwner.kind, own.owner)] if own.owner else []
+    return chain([own], _each(sessions, [*ids, log_name(PerApp.kind)], None))
+
+
 def back_up(sessions: Sessions[Any], id: str) -> Backup:
     """The session as it stood at one moment. This blocks."""
     store = sessions.store
-    family = check.parents_first(store.rows(Query(sessions.name, limits.check_id(id, "session_id"))))
+    family = check.parents_first(store.rows(Query(sessions.name, id)))
     if not family:
         raise not_found(id)
     # A branch that was merged and then deleted has no place, and gets a number after the last.
@@ -64,16 +78,27 @@ def back_up(sessions: Sessions[Any], id: str) -> Backup:
 
 def back_up_all(sessions: Sessions[Any], on_damage: Callable[[DamageError], None]) -> Iterator[Backup]:
     """Every session that can be read, oldest first. A missing database raises before any output."""
+    ids = [id for id in check.session_ids(sessions.store, sessions.name) if not scope_of(id)[0]]
 
-    def each(ids: Sequence[str]) -> Iterator[Backup]:
-        for id in ids:
-            try:
-                with contextlib.suppress(SessionNotFoundError):  # It was erased after it was listed.
-                    yield back_up(sessions, id)
-            except DamageError as error:
-                on_damage(error)
+    def shared_ids() -> Iterator[str]:  # They are listed last, so that they hold all that the sessions saw.
+        for kind in KINDS:
+            rows = sessions.store.rows(Query(sessions.name, name=HIDDEN + kind))
+            yield from (row.branch.session for row in reversed(rows))
 
-    return each(check.session_ids(sessions.store, sessions.name))
+    return _each(sessions, chain(ids, shared_ids()), on_damage)
+
+
+def _each(
+    sessions: Sessions[Any], ids: Iterable[str], on_damage: Callable[[DamageError], None] | None
+) -> Iterator[Backup]:
+    for id in ids:
+        try:
+            with contextlib.suppress(SessionNotFoundError):  # It was never written, or was erased meanwhile.
+                yield back_up(sessions, id)
+        except DamageError as error:
+            if not on_damage:
+                raise
+            on_damage(error)
 
 
 async def restore(sessions: Sessions[Any], backup: Backup) -> Outcome:
@@ -84,7 +109,32 @@ async def restore(sessions: Sessions[Any], backup: Backup) -> Outcome:
             return "imported"
         return "unchanged" if same(_content(backup), _content(back_up(sessions, backup.id))) else "conflict"
 
-    return await sessions.ledger.appender.workers.run(store)
+    is_shared = scope_of(backup.id)[0]
+    return await sessions.ledger.appender.workers.run(
+        partial(_extend, sessions, backup) if is_shared else store
+    )
+
+
+def _extend(sessions: Sessions[Any], backup: Backup) -> Outcome:
+    """Add the commits that a shared memory lacks. Each session's export brings it, as long as it was then."""
+    ledger, entries = sessions.ledger, backup.branches[0].entries
+    while True:
+        head = unstored(ledger.store, ledger.namespace, *scope_of(backup.id))
+        if row := ledger.store.row(*name_of(head.log.branch)):
+            head = ledger.cache.current(row)
+        branch, version = head.log.branch, head.version
+        for stored, given in zip(head.log.scan(0, min(version, len(entries))), entries, strict=False):
+            if not same(copy(stored._replace(nonce="").to_json()), copy(given.to_json())):
+                return "conflict"
+        if len(entries) <= version:
+            return "unchanged"
+        records = list[Record]()
+        for entry in entries[version:]:
+            prepared = encode(head, [entry])
+            head = prepared.head()
+            records += prepared.write.records
+        if ledger.store.append([Write(branch, version, records, create=not row, tip=head.tip)]):
+            return "imported"
 
 
 def _writes(backup: Backup, ledger: Ledger) -> Iterator[Write]:

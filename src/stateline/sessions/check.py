@@ -11,11 +11,13 @@ from typing_extensions import TypedDict
 
 from stateline.log.commit import Doc, Entry, unpack
 from stateline.log.reader import PAGE
-from stateline.log.scopes import HIDDEN, is_sub_session
+from stateline.log.scopes import HIDDEN, is_sub_session, unstored
 from stateline.state.changes import apply
 from stateline.state.messages import Role
+from stateline.state.scopes import described
 from stateline.state.values import Json, dotted, same
 from stateline.stores import Query, Row, Store
+from stateline.stores.base import name_of
 from stateline.turns.work import Work
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**62)]
@@ -51,16 +53,23 @@ class _Message(TypedDict):
     extra: NotRequired[dict[str, Any]]
 
 
+_Change = tuple[Literal["set", "remove", "append"], Annotated[list[str | Count], Field(min_length=1)], Any]
+_Kind = Literal["owner", "app"]
+
+
+class _Note(TypedDict, total=False):
+    _shared: list[_Change]
+    saw: dict[_Kind, Count]
+
+
 class _Commit(TypedDict):
     time: Annotated[float, Field(strict=True, ge=0, lt=1e11)]
     author: str
     turn: str | None
-    changes: list[
-        tuple[Literal["set", "remove", "append"], Annotated[list[str | Count], Field(min_length=1)], Any]
-    ]
+    changes: list[_Change]
     first_slot: Count
     messages: list[tuple[Count, _Message | str]]
-    note: dict[str, Any]
+    note: _Note
     key: tuple[str, str] | None
 
 
@@ -111,7 +120,8 @@ class _Doc(TypedDict):
     queue: dict[str, dict[str, Any]]
     turn: NotRequired[_Turn]
     timers: NotRequired[dict[str, _Timer]]
-    shared: NotRequired[dict[Literal["owner", "app"], _Seen]]
+    shared: NotRequired[dict[_Kind, _Seen]]
+    context: NotRequired[dict[str, Any]]
     role: NotRequired[str]
     merged: NotRequired[dict[str, Count]]
     gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
@@ -303,3 +313,9 @@ class _Replay:
             yield "the row and the log disagree on whether a call awaits approval"
         if bool(self.row.holder) != (Work(self.doc).status == "running"):
             yield "the row and the log disagree on whether a turn is running"
+        branch = self.row.branch
+        for kind, seen in self.doc.get("shared", {}).items():
+            scope = unstored(self.store, branch.namespace, kind, branch.owner).log.branch
+            row = self.store.row(*name_of(scope))
+            if seen["version"] > (row.version if row else 0):
+                yield f"it saw version {seen['version']} of {described(scope.session)}, which is missing"

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from stateline.log.ledger import Ledger
-from stateline.log.scopes import HIDDEN
+from stateline.log.scopes import HIDDEN, kind_of, public_name
+from stateline.sessions.shared import SharedMemory
 from stateline.state.errors import ConflictError, StateValidationError, suggest
 from stateline.state.limits import check_count, check_id
+from stateline.state.scopes import described
 from stateline.stores import Lag
+
+Source = str | SharedMemory
+"""Whose commits are meant: a session's id, or the handle of an owner's or the app's memory."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Delivery:
     attempts: int
     error: str | None
     """What the last failed attempt raised."""
+    scope: str | None = None
+    """It is "owner" or "app" if the commits are shared memory's. `session_id` is then empty."""
+    owner: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -45,36 +53,36 @@ class Deliveries:
         return await self._ledger.readers.run(names, self._ledger)
 
     async def list(
-        self, name: str | None = None, *, session_id: str | None = None, limit: int = 50
+        self, name: str | None = None, *, session_id: Source | None = None, limit: int = 50
     ) -> builtins.list[Delivery]:
         """The branches that are behind, for one handler or for all. Those that failed come first."""
         check_count(limit, "limit", least=1)
         lags = [lag for each in await self._chosen(name) for lag in await self._lags(each, session_id)]
         return [_delivery(lag) for lag in sorted(lags, key=lambda lag: -lag.attempts)[:limit]]
 
-    async def retry(self, name: str, session_id: str | None = None, *, branch: str = "main") -> int:
+    async def retry(self, name: str, session_id: Source | None = None, *, branch: str = "main") -> int:
         """End the pause of one failed delivery, or of all that handler's. Return how many there were."""
         [name], count = await self._chosen(check_id(name, "name")), 0
         for lag in await self._lags(name, session_id):
-            if lag.attempts and not lag.holder and (session_id is None or lag.branch.name == branch):
+            if lag.attempts and not lag.holder and (session_id is None or _is_on(lag, branch)):
                 count += await self._ledger.move(lag, lag)
         return count
 
     async def skip(
-        self, name: str, session_id: str, *, branch: str = "main", version: int | None = None
+        self, name: str, session_id: Source, *, branch: str = "main", version: int | None = None
     ) -> int:
         """Give up on the commit that a handler failed on, and return its version.
 
         Pass that `version` to be sure that a repeat of this call skips no other.
         """
-        [name], session_id = await self._chosen(check_id(name, "name")), check_id(session_id, "session_id")
+        [name], session = await self._chosen(check_id(name, "name")), _stored_id(session_id)
         for lag in await self._lags(name, session_id):
-            is_meant = lag.branch.name == branch and version in (None, lag.delivered + 1)
+            is_meant = _is_on(lag, branch) and version in (None, lag.delivered + 1)
             skipped = Lag(name, lag.branch, lag.delivered + 1, lag.newest)
             if is_meant and (lag.attempts or lag.holder) and await self._ledger.move(lag, skipped):
                 return skipped.delivered
         what = "a commit" if version is None else f"version {version}"
-        raise ConflictError(f"The handler {name!r} is not stuck at {what} of session {session_id!r}.")
+        raise ConflictError(f"The handler {name!r} is not stuck at {what} of {described(session)}.")
 
     async def drop(self, name: str) -> None:
         """Forget a handler that no process runs any more, with all that it had yet to hear."""
@@ -89,11 +97,21 @@ class Deliveries:
             )
         return known if name is None else [name]
 
-    async def _lags(self, name: str, session_id: str | None) -> builtins.list[Lag]:
-        ledger, session = self._ledger, None if session_id is None else check_id(session_id, "session_id")
+    async def _lags(self, name: str, session_id: Source | None) -> builtins.list[Lag]:
+        ledger, session = self._ledger, None if session_id is None else _stored_id(session_id)
         return await ledger.readers.run(lambda: ledger.backlog.lags(ledger.namespace, name, session=session))
 
 
+def _stored_id(source: Source) -> str:
+    return source.ref.session if isinstance(source, SharedMemory) else check_id(source, "session_id")
+
+
+def _is_on(lag: Lag, branch: str) -> bool:
+    return lag.branch.name == branch or kind_of(lag.branch) is not None
+
+
 def _delivery(lag: Lag) -> Delivery:
-    place = lag.follower, lag.branch.session, lag.branch.name, lag.delivered + 1, lag.newest - lag.delivered
-    return Delivery(*place, bool(lag.holder), lag.attempts, lag.error or None)
+    branch = lag.branch
+    place = lag.follower, *public_name(branch.session, branch.name), lag.delivered + 1
+    progress = lag.newest - lag.delivered, bool(lag.holder), lag.attempts, lag.error or None
+    return Delivery(*place, *progress, kind_of(branch), branch.owner)

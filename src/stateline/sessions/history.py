@@ -232,7 +232,8 @@ def require_version(head: Head, expect: int | None) -> Head:
     if expect is None or expect == head.version:
         return head
     changes = diff(head.at(expect).doc["memory"], head.doc["memory"]) if 0 < expect < head.version else ()
+    what = "the shared memory" if scopes.kind_of(head.log.branch) else "the session"
     raise VersionConflictError(
-        f"Expected version {expect}, but the session is at {head.version}. Read it again.",
+        f"Expected version {expect}, but {what} is at {head.version}. Read it again.",
         dict.fromkeys(dotted(change.path) for change in changes),
     )

@@ -4,11 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 
 from stateline.log.head import Head
+from stateline.log.sharing import shared_defaults
 from stateline.log.transaction import Transaction
 from stateline.sessions.history import results_of, started_calls
+from stateline.state.errors import SchemaError
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import Result
 from stateline.state.transcript import Gap
+from stateline.state.values import Json
 from stateline.turns import timers
 from stateline.turns.admission import end_turn, stop
 from stateline.turns.calls import abandoned, result_message
@@ -28,7 +31,7 @@ def rewind(t: Transition, version: int) -> None:
     tx = t.tx
     then = tx.head.at(version)
     if tx.versions.foreign(tx.doc) or tx.versions.foreign(then.doc):
-        tx.doc.update(memory=then.doc["memory"], schema=then.doc["schema"])
+        tx.doc.update(memory=_own_memory(tx, then), schema=then.doc["schema"])
     else:
         tx.set_memory(tx.with_shared(tx.versions.memory(then)))
     # A call stays open only if it was open then and still is, so no spent approval comes back.
@@ -53,6 +56,18 @@ def rewind(t: Transition, version: int) -> None:
         t.failed = None
         tx.note["rewound"] = version
         _record_gap(tx, slots, version)
+
+
+def _own_memory(tx: Transaction, then: Head) -> Json:
+    """The stored memory of then, without the fields that are shared by now."""
+    if ("shared" in tx.doc or "shared" in then.doc) and tx.doc["schema"] != then.doc["schema"]:
+        raise SchemaError(
+            f"Session {tx.row.branch.session!r} has shared fields, and had another schema at version"
+            f" {then.version}. To rewind that far, open it with its schema and migrations."
+        )
+    if not (shared := shared_defaults(tx.doc)):
+        return then.doc["memory"]
+    return {name: value for name, value in then.doc["memory"].items() if name not in shared}
 
 
 def _results(tx: Transaction, version: int, calls: dict[str, Call]) -> list[Message]:

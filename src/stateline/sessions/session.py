@@ -12,7 +12,7 @@ from stateline.log.config import switched, tool_names
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.reader import Log
-from stateline.log.scopes import HIDDEN, ReadVersion
+from stateline.log.scopes import HIDDEN, kind_of
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
 from stateline.log.writer import Intent
@@ -22,7 +22,7 @@ from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
 from stateline.sessions.timers import Span, scheduled
-from stateline.state.errors import ConflictError, SharedConflictError, StateValidationError
+from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.messages import MessageLike
 from stateline.state.values import new_id
@@ -287,14 +287,7 @@ class Session(Generic[M]):
             return None
 
         known = writer.likely(self.ref) if quick and expect is None else None
-        try:
-            head, _, first_version = await writer.write(self.ref, intent, known=known)
-        except SharedConflictError:
-            # A bare number says only what that version saw. Make a version that sees the newer shared values,
-            # or the caller's next try would be refused again.
-            if not isinstance(expect, ReadVersion):
-                await writer.write(self.ref, lambda tx: tx.note.update(caught_up=True))
-            raise
+        head, _, first_version = await writer.write(self.ref, intent, known=known)
         if first_version:
             head = await self._ledger.readers.run(head.at, first_version)
         return snapshot(head, self._ledger.versions)
@@ -314,7 +307,8 @@ class Guarded(Session[M]):
         key: str | None = None,
         digest: str = "",
     ) -> None:
-        super().__init__(ledger, branch.session, branch.name)
+        kind = kind_of(branch)  # A scope's stored names are not valid ids.
+        super().__init__(ledger, kind or branch.session, kind or branch.name)
         self.ref, self.expect, self._key, self._digest = Ref.to(ledger, branch), expect, key, digest
 
     async def _read(self, read: Callable[[Head], T], at: int | None = None) -> T:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stateline.log import scopes, writer
@@ -16,7 +17,8 @@ from stateline.sessions.session import Session
 from stateline.sessions.state import State, snapshot
 from stateline.state.errors import SchemaError
 from stateline.state.limits import check_count
-from stateline.state.scopes import Scope
+from stateline.state.scopes import Scope, scope_of
+from stateline.stores import Row
 from stateline.threads import POLL_SECONDS
 
 
@@ -90,10 +92,18 @@ class SharedMemory:
         return await self._ledger.readers.run(self.ref.find_row) is not None
 
     async def _stored(self) -> Session[Any]:
-        if self._scope.kind not in self._ledger.versions.schema.shared:
-            raise SchemaError(
-                f"To write shared memory, open the sessions with a schema that has {self._scope!r} fields."
-            )
-        if not await self._exists():
-            await writer.write(self.ref, lambda tx: None, new=self._unstored)
+        await stored_row(self.ref)
         return self._log
+
+
+async def stored_row(ref: Ref) -> Row:
+    """The row of the shared memory that is about to be written. It is stored first, if it is new."""
+    ledger, (kind, owner) = ref.ledger, scope_of(ref.session)
+    if kind not in ledger.versions.schema.shared:
+        raise SchemaError(
+            f"To write shared memory, open the sessions with a schema that has {Scope(kind)!r} fields."
+        )
+    while not (row := await ledger.readers.run(ref.find_row)):
+        new = partial(scopes.unstored, ledger.store, ledger.namespace, kind, owner)
+        await writer.write(ref, lambda tx: None, new=new)
+    return row

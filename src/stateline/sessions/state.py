@@ -87,12 +87,12 @@ def _as_released(call: Pending) -> dict[str, Any]:
 
 def snapshot(head: Head, versions: Versions) -> State[Any]:
     branch, work = head.log.branch, Work(head.doc)
-    kind = scopes.kind_of(branch)
+    session, name = scopes.public_name(branch.session, branch.name)
     state: State[Any] = object.__new__(State)
     vars(state).update(
         _source=(head, versions),
-        session_id="" if kind else branch.session,
-        branch=branch.name.removeprefix(scopes.HIDDEN),
+        session_id=session,
+        branch=name,
         version=scopes.version_of(head),
         owner=branch.owner,
         session_type=head.doc["type"],

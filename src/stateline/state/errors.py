@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple, Self
 
+from stateline.state.scopes import HIDDEN, described
+
 
 class StatelineError(Exception):
     """The root of all Stateline errors."""
@@ -68,6 +70,9 @@ class VersionConflictError(ConflictError):
 class SharedConflictError(VersionConflictError):
     """The write changes a shared value that has changed since the expected version."""
 
+    by_number = False
+    """The version was a bare number, which does not say what shared values were read with it."""
+
 
 class SessionBusyError(StatelineError):
     """Another turn holds the session."""
@@ -99,9 +104,12 @@ class DamageError(StoreError):
 
     def __init__(self, session: str, version: int) -> None:
         self.session = session
+        other_way = (
+            "" if session.startswith(HIDDEN) else ", or copy or fork the session at an earlier version"
+        )
         super().__init__(
-            f"The log is damaged at version {version} of session {session!r}. Run `stateline check` to see"
-            " where. Then restore a backup, or copy or fork the session at an earlier version."
+            f"The log is damaged at version {version} of {described(session)}. Run `stateline check` to see"
+            f" where. Then restore a backup{other_way}."
         )
 
 

@@ -22,6 +22,34 @@ PerApp = Scope("app")
 
 KINDS = (PerOwner.kind, PerApp.kind)
 
+HIDDEN = "\x1f"
+"""The first character of every name that is Stateline's own. No caller's name may hold it."""
+
+
+def log_name(kind: str, owner: str | None = None) -> str:
+    """The session id under which a scope is stored."""
+    return HIDDEN + (f"{kind}:{owner}" if kind == PerOwner.kind else kind)
+
+
+def scope_of(session: str) -> tuple[str, str | None]:
+    """The kind and the owner of the scope that is stored under this id. For a session, the kind is empty."""
+    kind, _, owner = session[1:].partition(":")
+    return (kind, owner or None) if session.startswith(HIDDEN) and kind in KINDS else ("", None)
+
+
+def described(session: str) -> str:
+    """Name a session or a scope in a sentence. A scope's stored id must not reach a reader."""
+    kind, owner = scope_of(session)
+    if not kind:
+        return f"session {session!r}"
+    return f"the memory of owner {owner!r}" if owner else "the app's memory"
+
+
+def titled(session: str) -> str:
+    """Like `described`, for the start of a sentence."""
+    words = described(session)
+    return words[0].upper() + words[1:]
+
 
 def part_of(model: type[BaseModel], names: Collection[str], kind: str) -> type[BaseModel]:
     """A model that has only these fields, with their validators and serialisers."""

@@ -219,6 +219,7 @@ _ADVICE = {
 
 
 @functools.lru_cache(256)
+@functools.lru_cache(512)
 def _dialect(sql: str) -> str:
     return sql.format(s="", now="now()", skip_locked="")
 

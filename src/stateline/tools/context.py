@@ -53,8 +53,7 @@ class Context(Generic[M, D]):
     def memory(self) -> M:
         """A draft of the memory. What the tool changes is saved with its result."""
         head = self._head
-        size = sum(each.snapshot_size + each.replay_size for each in (head, *(head.scopes or {}).values()))
-        if size > LARGE_BYTES and not self._versions.foreign(head.doc):
+        if head.size > LARGE_BYTES and not self._versions.foreign(head.doc):
             # Take it out of the cache, so that no other call uses it meanwhile.
             self._copy = head.scratch.pop(WorkingCopy, None) or WorkingCopy(self._versions.schema)
         memory: M = self._versions.load(head, self._copy)
