@@ -23,12 +23,14 @@ from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply
-from stateline.server.routes import deliveries, finding, reading, timers, tools, turns, writing
+from stateline.server.routes import deliveries, finding, reading, shared, timers, tools, turns, writing
 from stateline.server.tasks import DRAIN_SECONDS, TaskManager
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.limits import check_count, seconds
+from stateline.state.schema import Schema
+from stateline.state.scopes import PerApp
 
 
 def create_app(
@@ -56,8 +58,9 @@ def create_app(
         raise SchemaError(f"`create_app` takes an Agent, not {type(agent).__name__}.")
     if not (authorize is None or callable(authorize)):
         raise SchemaError("`authorize` is a function from a request to its owner.")
-    shown, written = MemoryPaths(_names(visible, "visible")), MemoryPaths(_names(writable, "writable"))
-    shape = agent.sessions.ledger.versions.schema.shape
+    schema = agent.sessions.ledger.versions.schema
+    shape, shown = schema.shape, MemoryPaths(_names(visible, "visible"))
+    written = MemoryPaths(_names(writable, "writable"), barred=_app_fields(schema))
     shown.check(shape, "visible")
     written.check(shape, "writable", written=True)
     policy = Policy(
@@ -75,7 +78,7 @@ def create_app(
         Service(agent.sessions, agent, tasks, check_count(max_body_bytes, "max_body_bytes")),
         Authenticator(agent.token, authorize, policy, _hosts(hosts, "hosts"), origins),
     )
-    for routes in (writing, turns, tools, timers, deliveries):
+    for routes in (writing, turns, tools, timers, deliveries, shared):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
     # These routes accept any query parameter, because webhooks and chat front ends add their own.
     app.include_router(turns.triggers)
@@ -122,6 +125,7 @@ def _app(service: Service, auth: Authenticator) -> FastAPI:
         )
     app.include_router(reading.router)
     app.include_router(finding.router)
+    app.include_router(shared.reads)
     app.include_router(inspector.router)
     app.openapi = cache(lambda: openapi.document(app, service.sessions.ledger.versions.schema))  # type: ignore[method-assign]
 
@@ -163,6 +167,12 @@ def _routing_error(request: Request) -> HTTPException | None:
     if allowed := ", ".join(filter(takes, ("GET", "POST", "PUT", "PATCH", "DELETE"))):
         return HTTPException(405, f"{path} takes {allowed}, not {request.method}.", {"Allow": allowed})
     return HTTPException(404, f"There is no route {path}. /openapi.json lists the routes.")
+
+
+def _app_fields(schema: Schema) -> set[str]:
+    """The names of the `PerApp` fields, and their aliases."""
+    names = set(schema.shared.get(PerApp.kind, ()))
+    return names | {alias for alias, name in schema.shape.aliases.items() if name in names}
 
 
 def _names(values: object, option: str) -> tuple[str, ...]:

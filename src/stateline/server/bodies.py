@@ -70,7 +70,18 @@ class Run(Body):
     on_busy: Literal["queue", "reject", "interrupt", "steer"] | None = None
     session_type: str = "text"
     branch: str | None = None
+    create: bool = Field(True, description="With false, a session that does not exist is a 404.")
     reasoning: bool = Field(False, description="Whether a stream has the model's reasoning too.")
+
+
+class SharedUpdate(Authored):
+    memory: Annotated[MemoryPatch, Deletes]
+    expect: int | None = None
+    key: str | None = None
+
+
+class Claim(Authored):
+    owner: str
 
 
 class Fork(Body):
@@ -128,11 +139,11 @@ class Schedule(Authored):
 class Retry(Body):
     session_id: str | None = None
     branch: str = "main"
+    owner: str | None = Field(default=None, description="In place of a session, this owner's memory.")
+    app: bool = Field(default=False, description="In place of a session, the app's memory.")
 
 
-class Skip(Body):
-    session_id: str
-    branch: str = "main"
+class Skip(Retry):
     version: int | None = None
 
 

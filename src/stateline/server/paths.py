@@ -1,6 +1,6 @@
 """Selects parts of the memory by dotted paths, for the options `visible` and `writable`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.shape import Shape
@@ -10,13 +10,17 @@ from stateline.state.values import Json, Path
 class MemoryPaths:
     """Each path leads through objects, and covers all that lies below it. `*` is the whole memory."""
 
-    def __init__(self, paths: Iterable[str] = ()) -> None:
+    def __init__(self, paths: Iterable[str] = (), *, barred: Collection[str] = ()) -> None:
+        """No path covers the `barred` fields, not even `*`."""
+        self._barred = barred
         self._paths: list[Path] = [() if path == "*" else tuple(path.split(".")) for path in paths]
 
     def __bool__(self) -> bool:
         return bool(self._paths)
 
     def covers(self, path: Path) -> bool:
+        if self._barred and (not path or path[0] in self._barred):
+            return False
         return any(path[: len(own)] == own for own in self._paths)
 
     def covers_dotted(self, path: str) -> bool:
@@ -50,6 +54,8 @@ class MemoryPaths:
         """Refuse a path that the schema lacks, or one whose write could reach further than it says."""
         for path in self._paths:
             shape, named = root, f"`{option}` names {'.'.join(map(str, path))!r}"
+            if path and path[0] in self._barred:
+                raise SchemaError(f"{named}, which is PerApp. Only a tool or the operator may write that.")
             for key in path:
                 if key not in shape.fields and not shape.open:
                     raise SchemaError(f"{named}, which is not in the schema{suggest(key, shape.fields)}.")

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from stateline.runtime.turn import TurnStatus
-from stateline.server.bodies import Memory, Object
+from stateline.server.bodies import Memory, MemoryPatch, Object
 from stateline.state.messages import Role
 from stateline.state.values import Json
 from stateline.stores.base import Status
@@ -84,6 +84,8 @@ class Delivery(BaseModel):
     running: bool
     attempts: int
     error: str | None
+    scope: Literal["owner", "app"] | None
+    owner: str | None
 
 
 class Deliveries(BaseModel):
@@ -121,6 +123,17 @@ class State(TurnState):
     messages: list[Message]
 
 
+class SharedState(BaseModel):
+    scope: Literal["owner", "app"]
+    owner: str | None
+    version: int
+    memory: MemoryPatch
+
+
+class Forgotten(BaseModel):
+    sessions: int
+
+
 class Turn(BaseModel):
     id: str
     session_id: str
@@ -152,6 +165,7 @@ class Commit(BaseModel):
     usage: dict[str, int] | None
     model: str | None
     session_id: str | None
+    scope: Literal["owner", "app"] | None
 
 
 class TurnSummary(BaseModel):

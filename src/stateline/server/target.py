@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,15 +13,20 @@ from stateline.agent.agent import Agent, Precondition
 from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import Log
+from stateline.log.scopes import ReadVersion
 from stateline.server.access import Caller
 from stateline.sessions.session import Guarded, Session
 from stateline.state.errors import VersionConflictError
+from stateline.state.scopes import KINDS
 from stateline.stores import Query, Row
 from stateline.turns.records import Asking, key_of, wait_id
 from stateline.turns.waits import answer_key
 from stateline.turns.work import Work
 
 STALE = "The session has changed since that ETag. Read it again."
+_TAG = re.compile(
+    r"(?P<version>\d{1,17})(-(?P<branch>[0-9a-f]+)(-owner(?P<owner>\d{1,17}))?(-app(?P<app>\d{1,17}))?)?"
+)
 
 
 @contextlib.contextmanager
@@ -101,8 +107,13 @@ class Target:
         return await self.session.ref.read(read)
 
     def etag(self, version: int) -> str:
-        """The ETag includes the branch's id, because a new session may reuse an erased session's id."""
-        return f'"{version}-{self.row.branch.id:x}"'
+        """The ETag includes the branch's id, because a new session may reuse an erased session's id.
+
+        It ends with the versions of the shared memory that was read, as in `"7-1f3a-owner2-app5"`.
+        """
+        shared = version.shared if isinstance(version, ReadVersion) else {}
+        parts = f"{version:d}", f"{self.row.branch.id:x}", *(f"{k}{shared[k]}" for k in KINDS if k in shared)
+        return '"' + "-".join(parts) + '"'
 
     def expected(self, if_match: str | None) -> int | None:
         """Return the version that `If-Match` names, as an ETag or a number, or 0 if nothing can match."""
@@ -110,10 +121,13 @@ class Target:
             return None
         versions = [0]
         for tag in if_match.split(","):
-            version, _, branch = tag.strip().removeprefix("W/").strip('"').partition("-")
-            if version.isdecimal() and len(version) < 18 and branch in ("", f"{self.row.branch.id:x}"):
-                versions.append(int(version))
-        return self.row.version if self.row.version in versions else versions[-1]
+            found = _TAG.fullmatch(tag.strip().removeprefix("W/").strip('"'))
+            if found and found["branch"] in (None, f"{self.row.branch.id:x}"):
+                shared = {kind: int(found[kind]) for kind in KINDS if found[kind]}
+                versions.append(
+                    ReadVersion(int(found["version"]), shared) if shared else int(found["version"])
+                )
+        return next((version for version in versions if version == self.row.version), versions[-1])
 
     async def check_if_match(self, if_match: str | None) -> None:
         """Refuse the request if its `If-Match` was already stale when it arrived."""

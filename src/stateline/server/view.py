@@ -10,11 +10,12 @@ from stateline.server.paths import MemoryPaths
 from stateline.sessions.state import State
 from stateline.state.changes import Change
 from stateline.state.messages import Message
+from stateline.state.scopes import PerApp
 from stateline.state.shown import shown_message, shown_result
 from stateline.state.values import Json, plain
 from stateline.turns.work import Pending
 
-_HARMLESS_NOTES = ("ended", "queued", "rewound")
+_HARMLESS_NOTES = ("ended", "queued", "rewound", "scope")
 
 
 class View:
@@ -69,6 +70,8 @@ class UserView(View):
         return super().state(shown)
 
     def commit(self, commit: Commit) -> Json:
+        if commit.scope == PerApp.kind:  # It may have come from another owner's session.
+            commit = replace(commit, author="", turn=None)
         return replace(
             commit,
             changes=[shown for change in commit.changes if (shown := self.change(change))],

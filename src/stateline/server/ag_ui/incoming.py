@@ -13,8 +13,8 @@ from stateline.runtime.tool_steps import answer_type
 from stateline.server.access import Caller, Policy
 from stateline.server.ag_ui import tools
 from stateline.server.ag_ui.edits import Edits, SeenState, possible_bases
+from stateline.server.ag_ui.shown import memories
 from stateline.sessions.session import Session
-from stateline.state.changes import apply
 from stateline.state.errors import StateValidationError
 from stateline.state.javascript import restored
 from stateline.state.messages import Message, as_message
@@ -25,6 +25,8 @@ from stateline.turns.work import Work
 
 VERSION_KEY = "statelineVersion"
 """The key, in a message's metadata or in `forwardedProps`, of a version that the client has received."""
+OWNER_KEY = "statelineOwnerVersion"
+"""The same for the version of the owner's memory. It is sent only where there is such a memory."""
 
 
 def new_messages(head: Head, request: ag.RunAgentInput) -> list[Message]:
@@ -46,15 +48,11 @@ async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: P
 
     def read(head: Head) -> tuple[Edits, Sequence[SeenState]]:
         since = _synced_at(head, request)
-        start = head.at(since or 1)
-        doc = start.doc
-        # A tab that was opened before a migration holds the memory in its unmigrated form.
-        seen = [SeenState(visible.pick(doc["memory"] if versions.behind(doc) else versions.memory(start)))]
-        for entry in head.log.scan(start.version, head.version):
-            doc = apply(doc, entry.changes)
-            shown = visible.pick(doc["memory"])
-            if (doc["schema"] == versions.stamp or versions.behind(doc)) and not same(shown, seen[-1].value):
-                seen.append(SeenState(shown, entry.author == "user"))
+        seen: list[SeenState] = []
+        for memory, by_user in memories(head, versions, since, max(_reported(request, OWNER_KEY), default=0)):
+            shown = visible.pick(memory)
+            if not (seen and same(shown, seen[-1].value)):
+                seen.append(SeenState(shown, by_user))
         return Edits(policy.writable, synced=bool(since)), possible_bases(request.state, seen)
 
     edits, seen = await session.ref.read(read)
@@ -69,15 +67,19 @@ async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: P
 
 def _synced_at(head: Head, request: ag.RunAgentInput) -> int:
     """Return the newest version whose state the client must have received, or 0."""
-    holders = [request.forwarded_props, *(message.metadata for message in request.messages)]
-    reported = [holder.get(VERSION_KEY) for holder in holders if isinstance(holder, dict)]
-    versions = [number for number in reported if type(number) is int and 0 < number <= head.version]
+    versions = [number for number in _reported(request, VERSION_KEY) if number <= head.version]
     # A commit's state is sent before its messages, so a whole message proves that the client got that state.
     # Partial text proves nothing, because it is streamed before the commit.
     heard = {m.id: m.content or "" for m in request.messages if m.role in ("assistant", "tool")}
     newest = dict(list(heard.items())[-8:])
     whole = [id for id, (_, message) in head.locate(newest).items() if message.text == newest[id]]
     return max([0, *versions, *head.log.last_edits(whole, head.version).values()])
+
+
+def _reported(request: ag.RunAgentInput, key: str) -> list[int]:
+    holders = [request.forwarded_props, *(message.metadata for message in request.messages)]
+    reported = [holder.get(key) for holder in holders if isinstance(holder, dict)]
+    return [number for number in reported if type(number) is int and number > 0]
 
 
 def decisions(head: Head, spec: Spec, caller: Caller, request: ag.RunAgentInput) -> Iterator[Decision]:

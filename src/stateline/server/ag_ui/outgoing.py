@@ -11,14 +11,16 @@ from ag_ui import core as ag
 from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import PAGE
+from stateline.log.scopes import ReadVersion
 from stateline.runtime.turn import TextDelta, Turn
 from stateline.server.access import Caller
 from stateline.server.ag_ui.call_ids import CallIds
-from stateline.server.ag_ui.incoming import VERSION_KEY
+from stateline.server.ag_ui.incoming import OWNER_KEY, VERSION_KEY
 from stateline.server.target import Target
 from stateline.server.view import UserView
 from stateline.sessions.history import json_patch
 from stateline.state.messages import Message, RemoveMessage
+from stateline.state.scopes import PerOwner
 from stateline.state.values import Json
 from stateline.turns.records import key_of, reply_of
 from stateline.turns.work import Pending, Work
@@ -38,6 +40,8 @@ class ClientSync:
     def __init__(self, target: Target, view: UserView, sent: Sequence[Message]) -> None:
         self._target, self._view = target, view
         self.version = 0
+        self._owner_version = 0
+        """The version of the owner's memory in the run's first snapshot."""
         self._memory: Json = {}
         self._unstored = {message.id: message for message in sent}
         """The client's new messages that are not yet committed."""
@@ -49,6 +53,11 @@ class ClientSync:
         self._open_text: str | None = None
         self._needs_snapshot = False
         """Whether the transcript has changed in a way that only a snapshot can express."""
+
+    def received(self) -> dict[str, int]:
+        """What the client is to send back, so that its edits can be told from values that are stale."""
+        owner = {OWNER_KEY: self._owner_version} if self._owner_version else {}
+        return {VERSION_KEY: int(self.version)} | owner
 
     async def follow(self, held: set[str], progress: AsyncIterator[object]) -> AsyncIterator[ag.BaseEvent]:
         """Yield snapshots for a client that has the messages in `held`, and then each change."""
@@ -68,6 +77,8 @@ class ClientSync:
     async def _begin(self, held: set[str]) -> AsyncIterator[ag.BaseEvent]:
         state = await self._target.session.get()
         self.version, self._memory = state.version, self._view.memory(state)
+        if isinstance(state.version, ReadVersion):
+            self._owner_version = state.version.shared.get(PerOwner.kind, 0)
         stored = self._view.messages(state.messages)
         self._initial = {message.id for message in stored}
         self._stored = set(self._initial)
@@ -95,7 +106,7 @@ class ClientSync:
         while self.version < version:
             commits = await self._target.commits(self.version, min(self.version + PAGE, version))
             self.version = commits[-1].version
-            if any(self._view.change(change) for commit in commits for change in commit.changes):
+            if any("saw" in commit.note or any(map(self._view.change, commit.changes)) for commit in commits):
                 memory = self._view.memory(await self._target.session.get(at=self.version, last=0))
                 delta, self._memory = json_patch(self._memory, memory), memory
                 if delta:
@@ -141,7 +152,7 @@ class ClientSync:
         self._call_ids = CallIds()
         shown = [_to_ag_ui(self._call_ids.renamed(message)) for message in messages]
         if shown:
-            shown[-1].metadata = {VERSION_KEY: self.version}
+            shown[-1].metadata = self.received()
         return ag.MessagesSnapshotEvent(messages=shown)
 
     def outcome(

@@ -92,7 +92,7 @@ class Run:
         yield ag.RunFinishedEvent(
             thread_id=thread,
             run_id=run,
-            result={"status": Work(head.doc).status, incoming.VERSION_KEY: head.version},
+            result={"status": Work(head.doc).status, **sync.received()},
             outcome=sync.outcome(head, self.caller),
         )
 

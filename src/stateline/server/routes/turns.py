@@ -42,6 +42,7 @@ async def run_turn(
     id: Name,
     body: bodies.Run,
     branch: str = "main",
+    create: bool = True,
     key: Key = None,
     if_match: IfMatch = None,
 ) -> Response:
@@ -62,6 +63,7 @@ async def run_turn(
         key=caller.key(body.key if key is None else key),
         on_busy=body.on_busy,
         session_type=body.session_type,
+        create=create and body.create,
     )
     if if_match is not None:
         target = await Target.find(agent.session(id, options["branch"]), caller)
@@ -104,12 +106,19 @@ async def invoke(
     session_id: str | None = None,
     branch: str = "main",
     owner: str | None = None,
+    create: bool = True,
     key: Key = None,
 ) -> Response:
     """A turn from a trigger. The body is the trigger's own, and names the session unless the query does."""
     caller.require(name in caller.policy.triggers, f"send the trigger {name!r:.100}")
     turn = agent.invoke(
-        name, body, session_id=session_id, branch=branch, owner=caller.owner_for(owner), key=caller.key(key)
+        name,
+        body,
+        session_id=session_id,
+        branch=branch,
+        owner=caller.owner_for(owner),
+        key=caller.key(key),
+        create=create,
     )
     return reply(caller.view.turn(await service.tasks.run(turn)))
 

@@ -1,12 +1,14 @@
 """The routes that change a session without running a turn."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Body, Depends, Request, Response
 
 from stateline.agent.agent import Agent
+from stateline.log.scopes import ReadVersion
 from stateline.log.update import Update, digest
 from stateline.models import open_model
 from stateline.server import bodies, replies
@@ -226,4 +228,9 @@ async def _write_reply(
     with stale_as_412(expect):
         state = await write
     # Read the state again, so that only the wanted messages are loaded, and not on the event loop.
-    return state_reply(target, caller, await target.session.get(at=state.version, last=last))
+    shown = await target.session.get(at=state.version, last=last)
+    if isinstance(
+        state.version, ReadVersion
+    ):  # A write with no effect leaves a version that saw older values.
+        shown = replace(shown, memory=state.memory, version=state.version)
+    return state_reply(target, caller, shown)

@@ -1,7 +1,7 @@
 // One branch of a session, at the version on show. It follows the server, and tells the views of each change.
 
 import { Commits } from "./commits.js";
-import { Problem, request, stream } from "./lib/api.js";
+import { Problem, get, getTagged, request, stream } from "./lib/api.js";
 import { same } from "./lib/json.js";
 import * as route from "./lib/route.js";
 import { coalesced, debounced, paced, poll, sleep } from "./lib/tasks.js";
@@ -51,7 +51,19 @@ export class Branch extends EventTarget {
   }
 
   stateAt(version) {
-    return this.get("", { at: version, last: 0 });
+    return getTagged(this.path, { branch: this.name, at: version, last: 0 });
+  }
+
+  /** The state that a commit changed. Others may have changed shared memory since the version before it. */
+  async stateBefore({ version, scope, note }) {
+    if (scope) return this.#sharedAt(scope, version - 1);
+    const moved = Object.entries(note.saw ?? {}).map(([kind, saw]) => this.#sharedAt(kind, Math.max(saw, 1)));
+    const [state, ...shared] = await Promise.all([this.stateAt(version - 1), ...moved]);
+    return { ...state, memory: shared.reduce((all, { memory }) => ({ ...all, ...memory }), state.memory) };
+  }
+
+  #sharedAt(kind, at) {
+    return get(kind === "app" ? "app" : `owners/${encodeURIComponent(this.state.owner)}`, { at });
   }
 
   async write(method, suffix, body, { query, headers } = {}) {
@@ -95,11 +107,12 @@ export class Branch extends EventTarget {
     }
   });
 
-  /** A fork is no commit of this branch, so no event tells of it. */
+  /** A fork is no commit of this branch, so no event tells of it. Nor is another writer's shared change. */
   async #check() {
     if (this.failure) return;
     const family = await this.get("/branches").catch(() => null);
-    if (!same(family?.items, this.family) || this.state.version !== this.version) this.refresh();
+    const shares = this.live && /-(owner|app)\d/.test(this.state?.etag);
+    if (shares || !same(family?.items, this.family) || this.state.version !== this.version) this.refresh();
   }
 
   /** A read failed. An outage passes, and the next refresh mends the view. Anything else ends it. */
@@ -133,7 +146,8 @@ export class Branch extends EventTarget {
       const events = await stream("GET", `${this.path}/events`, { query: { branch: this.name }, signal });
       this.#connect(true);
       this.refresh(); // For what happened before the stream opened.
-      for await (const [, commit] of events) {
+      for await (const [name, commit] of events) {
+        if (name !== "commit") continue;
         this.commits.add(commit);
         this.refresh();
       }

@@ -52,6 +52,12 @@ export async function request(method, path, options) {
   return parse(await response.text().catch(unreachable));
 }
 
+/** A state, with the ETag that it came with. */
+export async function getTagged(path, query) {
+  const response = await send("GET", path, { query });
+  return { ...parse(await response.text().catch(unreachable)), etag: response.headers.get("ETag") };
+}
+
 export const get = (path, query) => request("GET", path, { query });
 
 /** Server-sent events as `[name, data]`, once the stream is open. `EventSource` could not send the token. */

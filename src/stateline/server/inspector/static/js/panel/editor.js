@@ -43,11 +43,11 @@ async function save(branch, path, before, value) {
   const list = path.findIndex((_, index) => Array.isArray(valueAt(before, path.slice(0, index))));
   const watched = list < 0 ? path : path.slice(0, list + 1);
   for (let tries = 1; ; tries++) {
-    const { memory, version } = await branch.stateAt(null);
+    const { memory, etag } = await branch.stateAt(null);
     if (!same(valueAt(memory, watched), valueAt(before, watched))) {
       throw new Error("This value was changed while you were editing it. Cancel, and edit the new one.");
     }
-    const options = { query: { author: "inspector" }, headers: { "If-Match": `"${version}"` } };
+    const options = { query: { author: "inspector" }, headers: { "If-Match": etag } };
     try {
       return await branch.write("PUT", "/memory", withValue(memory, path, value), options);
     } catch (error) {

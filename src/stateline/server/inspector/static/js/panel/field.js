@@ -17,7 +17,7 @@ export function fieldCard(branch, agent, path) {
   const edit = button("Edit", startEditing, { kind: "small", symbol: "edit" });
   const visit = button("", () => branch.seek(blamed.version), { kind: "small", hidden: true });
   const actions = h("div.actions", visit, edit);
-  let [version, blamed] = [0, null];
+  let [etag, blamed] = [null, null];
 
   function startEditing() {
     const { element, focus } = editor(branch, path, () => (fill(slot, actions), edit.focus()));
@@ -26,10 +26,10 @@ export function fieldCard(branch, agent, path) {
   }
 
   const load = coalesced(async () => {
-    if (version === branch.state.version) return;
+    if (etag === branch.state.etag) return;
     const { state } = branch;
     try {
-      blamed = await branch.get("/blame", { path: path.join("."), at: state.version });
+      blamed = await branch.get("/blame", { path: path.join("."), at: branch.at });
       const value = valueAt(state.memory, path);
       const rows = {
         ...(blamed
@@ -43,8 +43,8 @@ export function fieldCard(branch, agent, path) {
         Object.entries(rows).map(([name, content]) => content && [h("dt", name), h("dd", content)]),
       );
       fill(visit, blamed && `Go to v${number(blamed.version)}`);
-      visit.hidden = !blamed || blamed.version === state.version;
-      version = state.version;
+      visit.hidden = !blamed || Boolean(blamed.scope) || blamed.version === state.version;
+      etag = state.etag;
       error.show(null);
     } catch (problem) {
       error.show(problem);
@@ -64,17 +64,19 @@ export function fieldCard(branch, agent, path) {
 }
 
 async function story(branch, commit, path) {
-  const { version, time } = commit;
+  const { version, time, scope } = commit;
   const [before, input] = await Promise.all([
-    version > 1 && branch.stateAt(version - 1),
-    inputOf(branch, commit),
+    version > 1 && branch.stateBefore(commit),
+    !scope && inputOf(branch, commit), // A shared value's version counts in another log than this branch's.
   ]);
   const was = before ? valueAt(before.memory, path) : undefined;
+  const log = scope ? ` of the ${scope}’s memory` : "";
   return {
     "Set by": [
       author(commit.author),
-      h("span.muted", { title: dateTime(time) }, ` in v${number(version)}, ${ago(time)}`),
+      h("span.muted", { title: dateTime(time) }, ` in v${number(version)}${log}, ${ago(time)}`),
     ],
+    Session: commit.session_id,
     Before: was === undefined ? h("span.muted", "It did not exist.") : h("code", brief(compact(was))),
     Turn: input && h("q", brief(input)),
   };

@@ -19,7 +19,7 @@ export function commitDetail(branch) {
     const { version, changes, messages, note } = commit;
     let before = {};
     try {
-      if (changes.length && version > 1) before = await branch.stateAt(version - 1);
+      if (changes.length && version > 1) before = await branch.stateBefore(commit);
     } catch (error) {
       return branch.report(error);
     }
