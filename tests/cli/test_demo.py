@@ -17,12 +17,17 @@ def test_the_scripted_demo_shows_it_all_and_its_commands_work(cli):
         'tier = "gold"',
         "Validation failed",
         'customer.tier = "gold"  (was "standard")',
-        "what-if   version 6: tier standard, refunded 0",
+        'what-if   version 7: orders seen ["1042"], refunded 0',
         "refunded = 35",
     ):
         assert phrase in result.out
+    later = " ".join(result.out.partition("A second conversation")[2].split())
+    assert (
+        'customer.name "Jane" customer.tier "gold" orders_seen [] orders_refunded ["1017"] refunded 0'
+        in later
+    )
     commands = [shlex.split(line) for line in result.out.splitlines() if "--store" in line]
-    assert [cli(*words[words.index("stateline") + 1 :]).status for words in commands] == [0] * 6
+    assert [cli(*words[words.index("stateline") + 1 :]).status for words in commands] == [0] * 7
 
 
 def test_the_demo_runs_twice_and_touches_no_other_session(cli):
@@ -30,7 +35,7 @@ def test_the_demo_runs_twice_and_touches_no_other_session(cli):
     cli("import", "-", *store, stdin='{"id": "demo-1", "messages": []}')
     assert [cli("demo").status, cli("demo").status] == [0, 0]
     versions = {each["id"]: each["version"] for each in cli("sessions", *store, "--json").json}
-    assert versions == {"demo-1": 1, "demo-2": 13, "demo-3": 13}
+    assert versions == {"demo-1": 1, "demo-2": 13, "demo-2-later": 3, "demo-3": 13, "demo-3-later": 3}
 
 
 @pytest.mark.parametrize("args", [[], ["--model", "openai:mine"]])

@@ -14,6 +14,7 @@ from stateline.cli import (
     find,
     history,
     serve,
+    shared,
     timers,
     transfer,
     worker,
@@ -65,6 +66,7 @@ app.command("rewind")(edit.rewind)
 app.command("import")(transfer.import_file)
 app.command("export")(transfer.export)
 app.command("delete")(edit.delete)
+app.command("forget")(shared.forget)
 app.command("prune")(edit.prune)
 app.command("index")(find.index)
 app.command("check")(check.check)

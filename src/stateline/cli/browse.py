@@ -9,9 +9,10 @@ import typer
 from rich.cells import cell_len, set_cell_size
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.cli import find, output, render
-from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Owner, Store, no_sessions, open_sessions
+from stateline.cli import find, output, render, shared
+from stateline.cli.options import AsJson, At, Branch, Full, Name, Owner, Store, no_sessions, open_sessions
 from stateline.cli.output import Part
+from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log.commit import Commit
 from stateline.sessions.check import parents_first
 from stateline.sessions.sessions import Page, Sessions, SessionSummary
@@ -72,7 +73,7 @@ def approvals(owner: Owner = None, store: Store = None, name: Name = None, as_js
 
 
 def show(
-    id: Id,
+    id: MaybeId = None,
     at: At = None,
     last: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the newest N messages.")] = None,
     full: Full = False,
@@ -80,9 +81,15 @@ def show(
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    owner: OfOwner = None,
+    app: OfApp = False,
 ) -> None:
-    """Show a session's memory, messages and branches."""
+    """Show a session's memory, messages and branches, or shared memory."""
+    shared.require_one(id, owner, app, branch)
     with open_sessions(store, name) as sessions:
+        if id is None:
+            shared.show(shared.stored(sessions, owner), at, as_json)
+            return
         session = sessions.open(id, branch)
         state, branches = run_sync(session.get(at=at, last=last)), run_sync(session.branches())
         if as_json:
@@ -94,17 +101,21 @@ def show(
 
 
 def log(
-    id: Id,
+    id: MaybeId = None,
     after: Annotated[int, typer.Option(min=0, metavar="V", help="Only commits after this version.")] = 0,
     full: Full = False,
     branch: Branch = "main",
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    owner: OfOwner = None,
+    app: OfApp = False,
 ) -> None:
-    """List a session's commits: who changed what, and when."""
+    """List the commits of a session or of shared memory: who changed what, and when."""
+    shared.require_one(id, owner, app, branch)
     with open_sessions(store, name) as sessions:
-        commits = iter_sync(sessions.open(id, branch).history(after=after))
+        source = shared.stored(sessions, owner) if id is None else sessions.open(id, branch)
+        commits = iter_sync(source.history(after=after))
         if as_json:
             output.json_array(commit.to_json() for commit in commits)
             return
@@ -171,6 +182,7 @@ def _print_branches(sessions: Sessions, id: str, current: str) -> None:
 
 def _print_commit(commit: Commit, full: bool) -> None:
     ended = f"  turn {commit.note['ended']}" if "ended" in commit.note else ""
+    ended += f"  session {commit.session_id}" if commit.session_id else ""
     author = render.label(commit.author, 24)
     output.say((f"v{commit.version:<4} ", "bold"), *author, (render.when(commit.time) + ended, "dim"))
     for line in _commit_lines(commit, full):
@@ -183,6 +195,10 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
             yield from render.lines(message, full=full)
         else:
             yield [(f"message {message.id} removed", "dim")]
+    if commit.version > 1 and any(change.path[0] == "memory" for change in commit.changes):
+        for kind, version in commit.note.get("saw", {}).items():
+            if version > 1:  # These changes did not start from the values that the lines above leave.
+                yield [(f"the {kind}'s memory had moved on to version {version}", "dim")]
     yield from render.changes(commit, full=full)
     for key, note in commit.note.items():
         if key == "asked":
@@ -190,5 +206,7 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
             yield [("asked: " if text else "awaits an answer", "dim"), text if full else render.brief(text)]
         elif key == "decision" and "answer" in note and not full:
             yield [(f"answered by {note['by']}: ", "dim"), render.value(note["answer"], full=False)]
-        elif key in ("error", "dropped", "decision") or (full and key not in ("ended", "timer")):
+        elif key in ("error", "dropped", "decision") or (
+            full and key not in ("ended", "timer", "saw", "scope", "session")
+        ):
             yield [(f"{key}: {note if isinstance(note, str) else render.value(note)}", "dim")]

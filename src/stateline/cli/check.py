@@ -7,6 +7,7 @@ import typer
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, Store, as_typed, no_sessions, open_sessions
 from stateline.sessions import check as checking
+from stateline.state.scopes import described, scope_of
 from stateline.stores.sql import find_orphans
 
 
@@ -35,22 +36,33 @@ def check(
             with output.progress(ids, "Checking") as progress:
                 for id in progress:
                     rows, found = checking.check(sessions.store, sessions.name, id)
-                    counts["sessions"] += 1
-                    counts["branches"] += len(rows)
+                    if scope_of(id)[0]:
+                        counts["shared"] = counts.get("shared", 0) + 1
+                    else:
+                        counts["sessions"] += 1
+                        counts["branches"] += len(rows)
                     counts["commits"] += sum(row.version - row.branch.base for row in rows)
                     faults += found
     if as_json:
-        output.json_line(counts | {"faults": [fault._asdict() for fault in faults]})
+        output.json_line(counts | {"faults": list(map(_to_json, faults))})
     else:
         _print_report(counts, faults)
     if faults:
         raise typer.Exit(1)
 
 
+def _to_json(fault: checking.Fault) -> dict[str, object]:
+    kind, owner = scope_of(fault.session)
+    return fault._asdict() | ({"session": "", "branch": "", "scope": kind, "owner": owner} if kind else {})
+
+
 def _print_report(counts: dict[str, int], faults: list[checking.Fault]) -> None:
     for namespace, session, branch, version, problem in faults:
-        where = f"{namespace}: session {session!r}, branch {branch!r}, version {version}: "
+        part = "" if scope_of(session)[0] else f", branch {branch!r}"
+        where = f"{namespace}: {described(session)}{part}, version {version}: "
         output.say((where if session else "Unknown session: ", "bold red"), f"{problem}.")
     sessions, branches, commits = map(render.count, counts.values(), ("session", "branch", "commit"))
+    if shared := counts.get("shared"):
+        branches += f", {shared:,} shared {'memory' if shared == 1 else 'memories'}"
     verdict = render.count(len(faults), "fault") if faults else "no faults"
     output.say(f"Checked {sessions}, {branches} and {commits}: {verdict}.")

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from stateline.blocking import run_sync
-from stateline.cli import output, render
+from stateline.cli import output, render, shared
 from stateline.cli.keyboard import Keyboard, is_yes
 from stateline.cli.options import AsJson, Branch, Name, Store, as_typed, open_sessions
-from stateline.sessions.deliveries import Delivery
+from stateline.cli.shared import OfApp, OfOwner
+from stateline.sessions.deliveries import Delivery, Source
 from stateline.sessions.sessions import Sessions
 from stateline.state.errors import StatelineError
+from stateline.state.scopes import described, log_name
 
 
 def deliveries(
@@ -36,26 +38,32 @@ def deliveries(
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    owner: OfOwner = None,
+    app: OfApp = False,
 ) -> None:
     """Show what durable handlers are behind on and why, or move one on."""
     actions = retry + (skip is not None) + drop
     if actions > 1 or (actions and handler is None):
         raise typer.BadParameter("name a HANDLER, and give one of --retry, --skip and --drop")
-    if skip is not None and session is None:
-        raise typer.BadParameter("--skip needs --session")
-    if drop and session is not None:
-        raise typer.BadParameter("--drop is for all sessions, so it takes no --session")
+    if (sources := (session is not None) + (owner is not None) + app) > 1:
+        raise typer.BadParameter("give only one of --session, --owner and --app")
+    if skip is not None and not sources:
+        raise typer.BadParameter("--skip needs --session, --owner or --app")
+    if drop and sources:
+        raise typer.BadParameter("--drop is for all sessions, so it takes no --session, --owner or --app")
     with open_sessions(store, name) as sessions:
+        source = shared.handle(sessions, owner) if sources and session is None else session
         if handler is None or not actions:
-            _list(sessions, handler, session, limit, as_json)
+            _list(sessions, handler, source, limit, as_json)
         elif retry:
-            count = run_sync(sessions.deliveries.retry(handler, session, branch=branch))
+            count = run_sync(sessions.deliveries.retry(handler, source, branch=branch))
             output.result(
                 as_json, {"retried": count}, f"A worker will now retry {render.count(count, 'branch')}."
             )
-        elif session is not None:
-            run_sync(sessions.deliveries.skip(handler, session, branch=branch, version=skip))
-            output.result(as_json, {"skipped": skip}, f"Skipped version {skip} of ", (session, "cyan"), ".")
+        elif source is not None:
+            run_sync(sessions.deliveries.skip(handler, source, branch=branch, version=skip))
+            where = source if isinstance(source, str) else described(source.ref.session)
+            output.result(as_json, {"skipped": skip}, f"Skipped version {skip} of ", (where, "cyan"), ".")
         else:
             if not yes and sys.stdin.isatty() and handler in run_sync(sessions.deliveries.names()):
                 output.note(
@@ -67,7 +75,7 @@ def deliveries(
             output.result(as_json, {"dropped": handler}, "Dropped ", (handler, "cyan"), ".")
 
 
-def _list(sessions: Sessions, handler: str | None, session: str | None, limit: int, as_json: bool) -> None:
+def _list(sessions: Sessions, handler: str | None, session: Source | None, limit: int, as_json: bool) -> None:
     behind = run_sync(sessions.deliveries.list(handler, session_id=session, limit=limit + 1))
     if as_json:
         output.json_array(each.to_json() for each in behind[:limit])
@@ -83,13 +91,11 @@ def _list(sessions: Sessions, handler: str | None, session: str | None, limit: i
 
 
 def _print(each: Delivery) -> None:
-    facts = [
-        f"branch {each.branch}",
-        f"at version {each.version}",
-        f"{render.count(each.behind, 'commit')} behind",
-    ]
+    where = described(log_name(each.scope, each.owner)) if each.scope else each.session_id
+    facts = [] if each.scope else [f"branch {each.branch}"]
+    facts += [f"at version {each.version}", f"{render.count(each.behind, 'commit')} behind"]
     facts += [f"failed {render.count(each.attempts, 'time')}"] * bool(each.attempts)
     facts += ["running"] if each.running else [] if each.attempts else ["awaits a worker"]
-    output.say((each.name, "yellow"), "  ", (each.session_id, "cyan"), ("  " + " · ".join(facts), "dim"))
+    output.say((each.name, "yellow"), "  ", (where, "cyan"), ("  " + " · ".join(facts), "dim"))
     if each.error:
         output.row(["  "], each.error)

@@ -1,4 +1,4 @@
-"""The `demo` command: a tour of one session."""
+"""The `demo` command: a tour of one session, and of a second by the same customer."""
 
 import contextlib
 import os
@@ -25,6 +25,7 @@ _STORE = "stateline-demo.db"
 _MODELS = {"OPENAI_API_KEY": "openai:gpt-5", "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5"}
 _FORK = "what-if"
 _CUSTOMER = ("Hi, I'm Jane. Where is order 1042?", "The kettle in order 1017 leaks. Can I have a refund?")
+_LATER = "It's me again. Did my refund go through?"
 
 
 def demo(
@@ -79,16 +80,20 @@ def _script() -> Model:
             ToolCall("find_order", {"order_id": "1017"}),
             ToolCall("refund", {"order_id": "1017"}),
             "Sorry about that! I refunded $30, plus $5 shipping as you are gold.",
+            "Welcome back, Jane! Yes, order 1017 has been refunded.",
         ]
     )
 
 
 def _new_session(agent: Agent[Any]) -> str:
-    """Create a session with the first unused id, so that the demo never writes to an existing one."""
-    numbers = count(1)
+    """Create a session with an unused id and owner, so that the demo writes to nothing that exists."""
+    sessions, numbers = agent.sessions, count(1)
     while True:
-        with contextlib.suppress(SessionExistsError):
-            return run_sync(agent.sessions.create(f"demo-{next(numbers)}")).id
+        id, owner = f"demo-{(number := next(numbers))}", f"jane-{number}"
+        is_known = run_sync(sessions.list(owner=owner)).items or sessions.owner(owner).ref.find_row()
+        if not is_known and not sessions.open(f"{id}-later").ref.find_row():
+            with contextlib.suppress(SessionExistsError):
+                return run_sync(sessions.create(id, owner=owner)).id
 
 
 def _introduce(id: str, store: str, model: str | None) -> None:
@@ -119,7 +124,8 @@ def _tour(chat: Chat, *, live: bool) -> None:
     render.tree(state.memory.model_dump())
     _step("6. Blame", "Who set each value, in which turn, and what it was before.")
     history.print_blame(history.blames(session, ["customer.name", "customer.tier", "refunded"]))
-    _fork(session, upgraded - 1)
+    _fork(session, upgraded)
+    _second_conversation(chat, state.owner, live=live)
 
 
 def _customer() -> Iterator[str]:
@@ -149,12 +155,24 @@ def _refused_write(session: Session[Any]) -> None:
 
 
 def _fork(session: Session[Any], version: int) -> None:
-    _step("7. A fork", "A branch from before the upgrade. It copies nothing, and main stays as it is.")
+    _step("7. A fork", "A branch from before the refund. It copies nothing, and main stays as it is.")
     output.row(render.label(""), f'session.fork("{_FORK}", at={version})')
     for branch in (session, run_sync(session.fork(_FORK, at=version))):
         state = run_sync(branch.get(last=0))
-        facts = f"tier {state.memory.customer.tier}, refunded {state.memory.refunded}"
+        facts = f"orders seen {render.value(state.memory.orders_seen)}, refunded {state.memory.refunded}"
         output.row(render.label(branch.branch), f"version {state.version}: {facts}")
+
+
+def _second_conversation(first: Chat, owner: str | None, *, live: bool) -> None:
+    _step("8. A second conversation", "A new session of the same owner starts with their PerOwner fields.")
+    id = f"{first.session.id}-later"
+    output.row(render.label(""), f'sessions.create("{id}", owner="{owner}")')
+    output.say()
+    render.tree(run_sync(run_sync(first.agent.sessions.create(id, owner=owner)).get()).memory.model_dump())
+    if not live:
+        output.say()
+        output.row(render.label("you"), _LATER)
+        Chat(first.agent, id).talk([_LATER])
 
 
 def _set_tier(session: Session[Any], tier: str) -> int:
@@ -193,6 +211,7 @@ def _suggest(id: str, store: str, name: str | None) -> None:
         "The memory and messages now": ["show", id],
         "The same, before anything was said": ["show", id, "--at", "1"],
         "Who set each value": ["blame", id],
+        "What is remembered of the customer": ["log", "--owner", id.replace("demo", "jane")],
         "The fork": ["show", id, "--branch", _FORK],
         "All sessions": ["sessions"],
     }.items():

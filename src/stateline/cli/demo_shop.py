@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-from stateline import Add, Agent, Append, Context, Model, State, ToolResult
+from stateline import Add, Agent, Append, Context, Model, PerOwner, State, ToolResult
 
 ORDERS: dict[str, dict[str, Any]] = {
     "1042": {"item": "desk lamp", "price": 45, "status": "arrives Friday"},
@@ -19,9 +19,9 @@ class Customer(BaseModel):
 
 
 class Memory(BaseModel):
-    customer: Customer = Customer()
+    customer: Annotated[Customer, PerOwner] = Customer()
     orders_seen: Annotated[list[str], Append] = []
-    orders_refunded: Annotated[list[str], Append] = []
+    orders_refunded: Annotated[list[str], Append, PerOwner] = []
     refunded: Annotated[int, Add] = 0
 
 
@@ -57,6 +57,7 @@ def instructions(state: State[Memory]) -> str:
         "You are the support agent of a small shop. Use your tools, and answer in a sentence or two."
         f" Prices are in dollars. The customer's name is {customer.name or 'not known yet'},"
         f" and their tier is {customer.tier}."
+        f" Their refunded orders are: {', '.join(state.memory.orders_refunded) or 'none'}."
     )
 
 

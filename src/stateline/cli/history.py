@@ -6,13 +6,18 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.cli import output, render
+from stateline.cli import output, render, shared
 from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Store, as_typed, open_sessions
+from stateline.cli.shared import MaybeId, OfApp, OfOwner
+from stateline.log import scopes
 from stateline.log.commit import Commit
+from stateline.log.sharing import joined
 from stateline.sessions import history
 from stateline.sessions.session import Session
+from stateline.sessions.shared import SharedMemory
 from stateline.state.errors import StatelineError, suggest
 from stateline.state.messages import Content, Message
+from stateline.state.scopes import titled
 from stateline.state.values import MISSING, Json, dotted
 
 
@@ -30,6 +35,8 @@ class Blame(NamedTuple):
         values = {"path": self.path, "value": self.value, "before": self.before}
         facts = {"version": commit.version, "time": commit.time.isoformat(), "author": commit.author}
         facts |= {"turn": commit.turn, "input": self.input}
+        if commit.scope:
+            facts |= {"scope": commit.scope, "session_id": commit.session_id}
         return {key: value for key, value in values.items() if value is not MISSING} | facts
 
 
@@ -60,7 +67,7 @@ def diff(
 
 
 def blame(
-    id: Id,
+    id: MaybeId = None,
     path: Annotated[
         str | None,
         typer.Argument(metavar="[PATH]", help="A dotted path of the memory; else all.", callback=as_typed),
@@ -71,19 +78,25 @@ def blame(
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    owner: OfOwner = None,
+    app: OfApp = False,
 ) -> None:
     """Show who last changed each value, when, and from what."""
+    if path is None and (owner is not None or app):  # With no session to name, the one argument is the path.
+        id, path = None, id
+    shared.require_one(id, owner, app, branch)
     with open_sessions(store, name) as sessions:
-        session = sessions.open(id, branch)
-        state = run_sync(session.get(at=at, last=0))
-        leaves = render.leaves(state.memory) if isinstance(state.memory, dict) else [((), state.memory)]
+        session = shared.stored(sessions, owner) if id is None else sessions.open(id, branch)
+        memory = sessions.ledger.versions.memory(session.ref.load_head(at))
+        leaves = render.leaves(memory) if isinstance(memory, dict) else [((), memory)]
         paths = [dotted(leaf) for leaf, _ in leaves]
         if path is None:
-            found = blames(session, paths, state.version)
+            found = blames(session, paths, at)
         else:  # `log` and `diff` print paths with "memory." in front.
-            found = blames(session, [path, path.removeprefix("memory.")], state.version)[:1]
+            found = blames(session, [path, path.removeprefix("memory.")], at)[:1]
     if path is not None and not found:
-        raise StatelineError(f"The memory of {id!r} has never held {path!r}{suggest(path, paths)}.")
+        what = titled(session.ref.session) if id is None else f"The memory of {id!r}"
+        raise StatelineError(f"{what} has never held {path!r}{suggest(path, paths)}.")
     if as_json:
         output.json_array(each.to_json() for each in found)
     elif found:
@@ -92,7 +105,7 @@ def blame(
         output.say("The memory is empty.")
 
 
-def blames(session: Session[Any], paths: Sequence[str], at: int | None = None) -> list[Blame]:
+def blames(session: Session[Any] | SharedMemory, paths: Sequence[str], at: int | None = None) -> list[Blame]:
     """For those of the paths that ever had a value. `Session.blame` would read the log again for each."""
     head = session.ref.load_head(at)
     found = history.last_changes(head, paths)
@@ -102,8 +115,9 @@ def blames(session: Session[Any], paths: Sequence[str], at: int | None = None) -
         if in_turns
         else {}
     )
+    memory = joined(head.doc, scopes.of_head(head)) if "shared" in head.doc else head.doc["memory"]
     return [
-        Blame(path, history.resolve(head.doc["memory"], path), before, commit, inputs.get(commit.turn or ""))
+        Blame(path, history.resolve(memory, path), before, commit, inputs.get(commit.turn or ""))
         for path, (commit, before) in found.items()
     ]
 
@@ -115,6 +129,9 @@ def print_blame(found: Sequence[Blame], *, full: bool = False) -> None:
         output.row([], (render.one_line(path) or "memory", "magenta"), now, (f"  ({was})", "dim"))
         who = render.label(commit.author, 24)
         output.say((f"  v{commit.version:<4} ", "bold"), *who, (render.when(commit.time), "dim"))
+        if commit.scope:
+            source = f", from session {commit.session_id}" if commit.session_id else ""
+            output.row([" " * 8], (f"in the {commit.scope}'s memory{source}", "dim"))
         if commit.turn:
             said = render.content(Message("user", input))
             quoted = f": {said if full else render.brief(said)}" if said else ""

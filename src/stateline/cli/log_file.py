@@ -16,6 +16,7 @@ from stateline.sessions.backup import Backup, BranchLog
 from stateline.sessions.check import Count, Damage
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
+from stateline.state.scopes import HIDDEN, PerOwner, described, log_name, scope_of
 from stateline.state.values import Json
 
 FORMAT = 1
@@ -47,6 +48,12 @@ class _Branch(_Line):
     commits: Count
 
 
+class _Shared(_Line):
+    shared: Literal["owner", "app"]
+    owner: str | None
+    commits: Annotated[Count, Field(ge=1)]
+
+
 class _Commit(_Line):
     """`check.entry_of` validates the fields that are typed as `Any` here."""
 
@@ -75,15 +82,21 @@ def lines(backups: Iterable[Backup]) -> Iterator[dict[str, Json]]:
 
 
 def _session_lines(backup: Backup) -> Iterator[dict[str, Json]]:
+    if kind := scope_of(backup.id)[0]:
+        entries = backup.branches[0].entries
+        yield {"shared": kind, "owner": backup.owner, "commits": len(entries)}
+        yield from map(_commit_line, entries)
+        return
     yield {"session": backup.id, "owner": backup.owner, "ttl": backup.ttl, "branches": len(backup.branches)}
     for name, parent, base, entries in backup.branches:
         yield {"branch": name, "parent": parent, "base": base, "commits": len(entries)}
-        for entry in entries:
-            fields = dict(zip(check.FIELDS, entry.to_json(), strict=True))
-            fields["time"] = datetime.fromtimestamp(entry.time, UTC).isoformat()
-            yield {"version": entry.version} | {
-                key: v for key, v in fields.items() if v or key == "first_slot"
-            }
+        yield from map(_commit_line, entries)
+
+
+def _commit_line(entry: Entry) -> dict[str, Json]:
+    fields = dict(zip(check.FIELDS, entry.to_json(), strict=True))
+    fields["time"] = datetime.fromtimestamp(entry.time, UTC).isoformat()
+    return {"version": entry.version} | {key: v for key, v in fields.items() if v or key == "first_slot"}
 
 
 def _crc(line: dict[str, Json]) -> str:
@@ -128,7 +141,7 @@ class _Reader:
             self._take(_Header, "the header")
             count = 0
             while self._peek("end") is None:
-                yield self._session()
+                yield self._session() if self._peek("shared") is None else self._shared()
                 count += 1
             if (expected := self._take(_End, "the end").end) != count:
                 raise Damage(f"the export had {expected} sessions, and the file has {count}")
@@ -140,6 +153,14 @@ class _Reader:
         states: dict[str | None, _States] = {None: {0: ({}, 0)}}
         return Backup(id, owner, line.ttl, [self._branch(id, states) for _ in range(line.branches)])
 
+    def _shared(self) -> Backup:
+        line = self._take(_Shared, "a shared memory")
+        if (line.shared == PerOwner.kind) != (line.owner is not None):
+            raise Damage("an owner's memory has an owner, and the app's has none")
+        id = log_name(line.shared, None if line.owner is None else check_id(line.owner, "owner"))
+        entries = self._commits({0: ({}, 0)}, 0, line.commits, described(id))
+        return Backup(id, line.owner, None, [BranchLog(HIDDEN + line.shared, None, 0, entries)])
+
     def _branch(self, session: str, states: dict[str | None, _States]) -> BranchLog:
         line = self._take(_Branch, f"a branch of {session!r}")
         name, inherited = check_id(line.branch, "branch"), states.get(line.parent, {})
@@ -150,17 +171,21 @@ class _Reader:
         if line.base not in inherited or not (line.base or (name == "main" and line.commits)):
             raise Damage(f"no branch above has a version {line.base} for {name!r} to start from")
         own = states[name] = {version: state for version, state in inherited.items() if version <= line.base}
-        entries = []
-        for version in range(line.base + 1, line.base + line.commits + 1):
-            entry, (doc, end) = self._commit(version, name), own[version - 1]
-            if problem := check.slot_problem(end, entry):
-                raise Damage(problem)
-            own[version] = check.doc_after(doc, entry), entry.end_slot
-            entries.append(entry)
+        entries = self._commits(own, line.base, line.commits, f"the branch {name!r}")
         return BranchLog(name, line.parent, line.base, entries)
 
-    def _commit(self, version: int, branch: str) -> Entry:
-        wanted = f"version {version} of the branch {branch!r}"
+    def _commits(self, states: _States, base: int, count: int, log: str) -> list[Entry]:
+        entries = []
+        for version in range(base + 1, base + count + 1):
+            entry, (doc, end) = self._commit(version, log), states[version - 1]
+            if problem := check.slot_problem(end, entry):
+                raise Damage(problem)
+            states[version] = check.doc_after(doc, entry), entry.end_slot
+            entries.append(entry)
+        return entries
+
+    def _commit(self, version: int, log: str) -> Entry:
+        wanted = f"version {version} of {log}"
         line = self._take(_Commit, wanted)
         if line.version != version:
             raise Damage(f"expected {wanted}, not {line.version}")

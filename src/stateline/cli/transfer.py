@@ -16,6 +16,7 @@ from stateline.sessions import archive, backup
 from stateline.sessions.archive import Conversation
 from stateline.sessions.backup import Backup
 from stateline.state.errors import DamageError, StatelineError, StoreError
+from stateline.state.scopes import described, scope_of, titled
 from stateline.state.text import decode
 
 _NOT_TEXT = {
@@ -39,7 +40,8 @@ def import_file(
     is_log = log_file.recognises(source)
     found: Iterable[Conversation | Backup] = log_file.backups(source) if is_log else conversations(source)
     with output.progress(found, "Checking") as checking:
-        checked = list(checking)
+        # Shared memory goes first, so that no session is used without it.
+        checked = sorted(checking, key=lambda item: not scope_of(item.id)[0])
     ids: dict[str, list[str]] = {outcome: [] for outcome in get_args(archive.Outcome)}
     with (
         open_sessions(store, name, create=True) as sessions,
@@ -58,8 +60,14 @@ def import_file(
                     ) from error
                 raise
     for id in ids["conflict"]:
-        output.error(f"Session {id!r} exists with other content, and was left as it is.")
-    output.result(as_json, ids, _summary(ids, "session" if is_log else "conversation"))
+        output.error(f"{titled(id)} exists with other content, and was left as it is.")
+    own = {outcome: [id for id in each if not scope_of(id)[0]] for outcome, each in ids.items()}
+    shared = {outcome: [described(id) for id in each if scope_of(id)[0]] for outcome, each in ids.items()}
+    summary = _summary(own, "session" if is_log else "conversation")
+    if any(shared.values()):
+        output.result(as_json, own | {"shared": shared}, f"{summary} {_shared_summary(shared)}")
+    else:
+        output.result(as_json, own, summary)
     if ids["conflict"]:
         raise typer.Exit(1)
 
@@ -93,7 +101,9 @@ def export(
         lines: Iterable[object]
         if format == "log":
             lines = log_file.lines(
-                backup.back_up_all(sessions, damaged.append) if id is None else [backup.back_up(sessions, id)]
+                backup.back_up_all(sessions, damaged.append)
+                if id is None
+                else backup.back_up_with_shared(sessions, id)
             )
         elif id is None:
             lines = iter_sync(archive.export_all(sessions, branch, damaged.append))
@@ -102,7 +112,7 @@ def export(
         for line in lines:
             output.json_line(line)
     for error in damaged:
-        output.error(f"Session {error.session!r} was left out. {error}")
+        output.error(f"{titled(error.session)} was left out. {error}")
     if damaged:
         raise typer.Exit(1)
 
@@ -116,6 +126,15 @@ def _read(file: str, encoding: str | None) -> JsonFile:
     if guessed:
         output.note(f"{source} is not UTF-8, so it is read as cp1252. For another encoding, use --encoding.")
     return JsonFile(text, source)
+
+
+def _shared_summary(names: dict[str, list[str]]) -> str:
+    words = {"imported": "imported", "unchanged": "already there", "conflict": "in conflict"}
+    return (
+        "Shared memories: "
+        + "; ".join(f"{len(each):,} {words[key]}" for key, each in names.items() if each)
+        + "."
+    )
 
 
 def _summary(ids: dict[str, list[str]], noun: str) -> str:
