@@ -152,10 +152,11 @@ def _delivery_row(row: Json) -> dict[str, str]:
 def _safety(database: str, runs: Json) -> Iterator[str]:
     for test, title, row in (
         ("race", "Racing updates", _race_row),
+        ("shared", "Racing updates of shared state, from different sessions", _race_row),
         ("meet", "Two turns at once", _meet_row),
         ("kill", "A kill during a tool", _kill_row),
     ):
-        if rows := [{"": _label(name)} | row(run[test]) for name, run in runs.items() if run[test]]:
+        if rows := [{"": _label(name)} | row(run[test]) for name, run in runs.items() if run.get(test)]:
             yield f"## {title} ({database})"
             yield _table(rows)
     yield (

@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import workload
 from benchmarks.contenders import Entry
 from benchmarks.databases import Database
-from benchmarks.worker import Worker, call_all, together
+from benchmarks.worker import Worker, together
 from benchmarks.workload import Json
 
 OVERLAP_SECONDS = 1
@@ -27,16 +28,28 @@ def measure(entry: Entry, database: Database, processes: int, increments: int) -
             workers[0].call("create", session)
             workers[0].call("turn", session, 1)
         return {
-            "race": _race(workers, "race", increments) if entry.stores_memory else None,
+            "race": _race(workers, ["race"] * processes, increments) if entry.stores_memory else None,
+            "shared": _shared_race(entry, database, processes, increments) if entry.shared_driver else None,
             "meet": _meet(workers[:2], "meet", folder / "meet"),
             "kill": _kill(*workers[:2], "kill", folder / "kill"),
         }
 
 
-def _race(workers: Sequence[Worker], session: str, increments: int) -> Json:
+def _shared_race(entry: Entry, database: Database, processes: int, increments: int) -> Json:
+    """Each process adds to one user's count from a session of its own."""
+    entry, sessions = replace(entry, driver=entry.shared_driver), [f"race-{n}" for n in range(processes)]
+    with database.fresh() as place, together({id: Worker(entry, place) for id in sessions}) as workers:
+        for session, worker in workers.items():
+            worker.call("create", session)
+        return _race(list(workers.values()), sessions, increments)
+
+
+def _race(workers: Sequence[Worker], sessions: Sequence[str], increments: int) -> Json:
     """An update that raises is an error. One that returns and is not in the count is lost."""
-    errors = Counter(error for each in call_all(workers, "increments", session, increments) for error in each)
-    sent, counted = len(workers) * increments, _stored(workers[0], session)["memory"]["count"]
+    for worker, session in zip(workers, sessions, strict=True):
+        worker.send("increments", session, increments)
+    errors = Counter(error for worker in workers for error in worker.result().value)
+    sent, counted = len(workers) * increments, _stored(workers[0], sessions[0])["memory"]["count"]
     return {
         "sent": sent,
         "counted": counted,

@@ -160,6 +160,20 @@ def deep_fork(bench: Bench) -> Iterator[Pair]:
         yield Pair("deep read", f"Cold read, {against}", *times)
 
 
+def shared_fields(bench: Bench) -> Iterator[Pair]:
+    """The tool loads the whole memory, and changes a field of the session's own."""
+    entry = replace(SUBJECT, driver=SUBJECT.shared_driver)
+    with contextlib.ExitStack() as stack:
+        places = [stack.enter_context(bench.database.fresh()) for _ in range(2)]
+        sides = [stack.enter_context(Worker(entry, place, shares=bool(n))) for n, place in enumerate(places)]
+        for worker in sides:
+            worker.call("create", SESSION)
+            worker.call("advance", SESSION, 1, 5)
+        # The two are close, so this takes more rounds than the others.
+        times = replace(bench, rounds=10 * bench.rounds).compare(*(_turns(worker, 6) for worker in sides))
+    yield Pair("shared turn", "A turn that only reads shared fields, against one without", *times)
+
+
 def openai_sdk(bench: Bench) -> Iterator[Pair]:
     few, many = 5, bench.size(500, least=5 + bench.rounds)
     start = many - bench.rounds // 2
@@ -180,7 +194,7 @@ def openai_sdk(bench: Bench) -> Iterator[Pair]:
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in (length, footprint, many_sessions, search, deep_fork, openai_sdk)
+    for section in (length, footprint, many_sessions, search, deep_fork, shared_fields, openai_sdk)
 }
 
 

@@ -154,6 +154,8 @@ def _scale(pairs: list[Json]) -> Iterator[Target]:
                 yield Target(name, large / small, 2, 1.2)
             case "search" | "owner search" | "by value":
                 yield Target(name, large / small, 3)
+            case "shared turn":
+                yield Target(name, large / small, 1.2)
             case "fork bytes":
                 yield Target(name.replace(" against ", " or "), max(small, large), 2000, unit=" B")
             case "levelling":  # The cache is full by half way, so only the allocator's slack may follow.

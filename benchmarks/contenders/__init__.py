@@ -22,6 +22,8 @@ class Entry:
     options: dict[str, Any] = field(default_factory=dict)
     crash_options: dict[str, Any] = field(default_factory=dict)
     """Added for the safety tests."""
+    shared_driver: str | None = None
+    """If its sessions can share state, a `Contender` whose `count` is shared by one user's sessions."""
 
 
 _LANGGRAPH = "import langgraph.graph, langgraph.prebuilt, langgraph.checkpoint.sqlite"
@@ -35,6 +37,7 @@ CONTENDERS = {
         "The safety tests shorten its lease from 30 to 3 seconds.",
         peer=False,
         crash_options={"lease_seconds": 3},
+        shared_driver="benchmarks.contenders.stateline_shared:StatelineShared",
     ),
     "first-release": Entry(
         "First release",
@@ -57,6 +60,7 @@ CONTENDERS = {
         _LANGGRAPH,
         "`SqliteSaver` or `PostgresSaver`, with reducers on messages and memory. Its default durability "
         "writes each step in the background, and all before the turn returns. Does not validate the state.",
+        shared_driver="benchmarks.contenders.langgraph:SharedLangGraph",
     ),
     "langgraph-delta": Entry(
         "LangGraph Delta",
@@ -99,6 +103,7 @@ CONTENDERS = {
         "unvalidated, and has no fork. It is resumable in the safety tests only, since that adds events.",
         forks=False,
         crash_options={"resumable": True},
+        shared_driver="benchmarks.contenders.adk:SharedADK",
     ),
     "burr": Entry(
         "Burr",

@@ -50,6 +50,8 @@ class _Model(BaseLlm):
 
 
 class ADK(Contender):
+    counter = "count"
+
     def __init__(self, location: str, resumable: bool = False) -> None:
         self.store = (
             DatabaseSessionService(asyncpg_url(location))
@@ -91,7 +93,7 @@ class ADK(Contender):
 
     async def increment(self, session: str) -> None:
         stored = await self.get(session, last=0)
-        actions = EventActions(state_delta={"count": stored.state["count"] + 1})
+        actions = EventActions(state_delta={self.counter: stored.state.get(self.counter, 0) + 1})
         await self.store.append_event(
             stored, Event(author="user", invocation_id=Event.new_id(), actions=actions)
         )
@@ -101,3 +103,12 @@ class ADK(Contender):
 
     async def close(self) -> None:
         await self.store.close()
+
+
+class SharedADK(ADK):
+    """The count is in the user's state, which all of that user's sessions share."""
+
+    counter = "user:count"
+
+    def plain(self, memory: Json) -> Json:
+        return {"count": memory.get(self.counter, 0)}

@@ -15,6 +15,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import _messages_delta_reducer, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.store.postgres import PostgresStore
+from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command
 from psycopg import Connection
 from psycopg.rows import dict_row
@@ -123,6 +125,28 @@ class LangGraph(Contender):
 
     async def close(self) -> None:
         self.db.close()
+
+
+class SharedLangGraph(LangGraph):
+    """The count is in the store, which threads share. It has `get` and `put`, and no reducer or condition."""
+
+    place = ("users", "ada"), "memory"
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        if not is_postgres(location):
+            self.db.isolation_level = None  # The store begins its own transactions.
+        self.store = (PostgresStore if is_postgres(location) else SqliteStore)(self.db)
+        self.store.setup()
+
+    async def create(self, session: str) -> None:
+        self.store.put(*self.place, {"count": 0})
+
+    async def read(self, session: str) -> tuple[list[BaseMessage], Json]:
+        return [], self.store.get(*self.place).value
+
+    async def increment(self, session: str) -> None:
+        self.store.put(*self.place, {"count": self.store.get(*self.place).value["count"] + 1})
 
 
 def _thread(session: str) -> Json:
