@@ -196,3 +196,52 @@ async def test_a_message_id_that_comes_again_replaces_nothing():
     with pytest.raises(ConflictError, match="'u1'"):
         await voice.hear("Are you there?", message_id="u1")
     assert [m.text for m in (await voice.session.get()).messages] == ["I am allergic to penicillin", "Noted."]
+
+
+LOOK, FOUND = "Let me look.", "It ships on Monday."
+
+
+@pytest.mark.parametrize("named", ["first", "last", "turn"])
+@pytest.mark.parametrize(
+    ("heard", "kept"),
+    [
+        ("Let me", ["Let me", "7"]),
+        ("Let me look. It  ships", [LOOK, "7", "It  ships"]),
+        (f"{LOOK} {FOUND}", [LOOK, "7", FOUND]),
+    ],
+)
+async def test_one_report_spans_text_a_call_and_more_text(named, heard, kept):
+    model = Strict(["Hello.", [LOOK, ToolCall("find")], FOUND, "Yes?"])
+    voice = VoiceSession(Agent(model=model, tools=[tool(lambda: "7", name="find")], store=":memory:"), "s")
+    await voice.hear("Hi")
+    turn = await voice.hear("Where is it?")
+    await voice.hear("Wait")
+    id = {"first": turn.messages[1].id, "last": turn.messages[-1].id, "turn": turn.id}[named]
+    state = await voice.interrupted(id, heard)
+    assert [m.text for m in state.messages] == ["Hi", "Hello.", "Where is it?", *kept, "Wait", "Yes?"]
+    assert await voice.interrupted(id, heard) == await voice.interrupted(id, f"{LOOK} {FOUND}") == state
+    with pytest.raises(StateValidationError, match="heard"):
+        await voice.interrupted(turn.id, f"{LOOK} It is lost")
+
+
+async def test_a_reply_that_was_played_in_full_ends_a_report_only_of_its_turn():
+    model = Strict([[LOOK, ToolCall("find")], FOUND])
+    voice = VoiceSession(Agent(model=model, tools=[tool(lambda: "7", name="find")], store=":memory:"), "s")
+    turn = await voice.hear("Where is it?")
+    assert await voice.interrupted(turn.messages[1].id, LOOK) == turn.state
+    assert [m.text for m in (await voice.interrupted(turn.id, LOOK)).messages[1:]] == [LOOK, "7"]
+    state = await voice.interrupted(turn.id, "")
+    assert [(m.text, len(m.tool_calls)) for m in state.messages[1:]] == [("", 1), ("7", 0)]
+
+
+@pytest.mark.parametrize("named", [0, -1])
+async def test_a_report_reaches_into_a_second_reply_that_is_still_streaming(named):
+    model = Strict([[LOOK, ToolCall("find")], WORDS])
+    agent = unhurried(Agent(model=model, tools=[tool(lambda: "7", name="find")], store=":memory:"))
+    voice, ids = VoiceSession(agent, "s"), []
+    async for event in voice.stream("Where is it?"):
+        if isinstance(event, TextDelta):
+            ids.append(event.message_id)
+            if event.text == "w11 ":
+                state = await voice.interrupted(ids[named], f"{LOOK} {EIGHT}")
+    assert ([m.text for m in state.messages[1:]], event.status) == ([LOOK, "7", EIGHT], "cancelled")

@@ -8,6 +8,7 @@ from typing import Any, Generic, Unpack
 
 from stateline.agent.agent import Agent, client, send, spec_of
 from stateline.agent.inputs import RunOptions, check_options
+from stateline.agent.speech import cut_to, speech_of, unknown
 from stateline.log import writer
 from stateline.log.commit import Entry
 from stateline.log.head import Head
@@ -15,15 +16,15 @@ from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update
 from stateline.runtime.guardrails import Blocked
-from stateline.runtime.model_calls import may_be_reply_of
 from stateline.runtime.turn import Progress, Turn
 from stateline.sessions.history import started_calls
+from stateline.sessions.session import Messages
 from stateline.sessions.sessions import check_owner
 from stateline.sessions.state import M, State, snapshot
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, RemoveMessage, as_message
-from stateline.state.values import clean_text, new_id
+from stateline.state.values import new_id
 from stateline.turns import waits
 from stateline.turns.admission import Input
 from stateline.turns.records import MadeCall, Purpose, Restart
@@ -39,7 +40,7 @@ class VoiceSession(Generic[M]):
 
     async def hear(
         self,
-        text: str | None,
+        text: str | Messages | None,
         *,
         message_id: str | None = None,
         output: Any = None,
@@ -52,7 +53,7 @@ class VoiceSession(Generic[M]):
 
     def stream(
         self,
-        text: str | None,
+        text: str | Messages | None,
         *,
         message_id: str | None = None,
         output: Any = None,
@@ -96,7 +97,7 @@ class VoiceSession(Generic[M]):
             if screen.verdicts:
                 tx.note["guardrails"] = screen.verdicts
             if not tx.find([message_id])[message_id]:
-                raise _unknown(message_id, "user")
+                raise unknown(message_id, "user")
             for turn in {entry.turn for entry in _since(tx.head, message_id) if entry.turn}:
                 waits.withdraw(Transition(tx), turn, "the words that led to it were misheard")
             if not respond:
@@ -109,20 +110,20 @@ class VoiceSession(Generic[M]):
         return await send(self.agent, input, text, output, self._options(options)) if input else None
 
     async def interrupted(self, message_id: str, heard: str) -> State[M]:
-        """Keep only the part of a reply that was played. The history keeps all of it."""
-        ref, message_id = self.session.ref, check_id(message_id, "message_id")
-        turn = Work((await ref.head()).doc).turn_id
-        written = await ref.read(lambda head: head.log.last_edits([message_id], head.version))
-        streaming = not written and may_be_reply_of(message_id, turn)
-        if streaming:
-            await self._interrupt(turn)
+        """Keep only what was played of a reply, or of the turn with this id. The history keeps it all."""
+        ref, id = self.session.ref, check_id(message_id, "message_id")
+        if not isinstance(heard, str):
+            raise StateValidationError.at("heard", f"must be text, not {type(heard).__name__}")
+        running = Work((await ref.head()).doc).turn_id
+        speech = await ref.read(lambda head: speech_of(head, id, running))
+        if running and speech.turn == running and not speech.is_within_reply(heard):
+            await self._interrupt(running)
+            speech = await ref.read(lambda head: speech_of(head, id, running))
+        played = speech.played(heard)
 
         def cut(tx: Transaction) -> None:
             tx.author = "voice"
-            if found := tx.find([message_id])[message_id]:
-                tx.put([_cut(found[1], heard)])
-            elif not written and not streaming:
-                raise _unknown(message_id, "assistant")
+            tx.put([cut_to(found[1], played[id]) for id, found in tx.find(list(played)).items() if found])
 
         return snapshot((await writer.write(ref, cut)).head, ref.ledger.versions)
 
@@ -140,7 +141,7 @@ class VoiceSession(Generic[M]):
                     head = await commits.after(head.version)
         found = (await ref.read(lambda head: head.locate([id]))).get(id)
         if not found or found[1].role != "user":
-            raise _unknown(id, "user")
+            raise unknown(id, "user")
         return found[1]
 
     async def _interrupt(self, turn: str | None) -> None:
@@ -148,7 +149,7 @@ class VoiceSession(Generic[M]):
             await client(self.agent, self.session_id, self.branch).cancel(turn, "interrupt")
 
 
-def _said(text: str | None, id: str | None) -> object:
+def _said(text: str | Messages | None, id: str | None) -> object:
     return text if id is None or text is None else {"role": "user", "content": text, "id": id}
 
 
@@ -206,22 +207,3 @@ def _made_calls(earlier: Sequence[MadeCall], since: list[Entry]) -> list[MadeCal
         if key in started
     ]
     return list({call["key"]: call for call in (*earlier, *calls)}.values())
-
-
-def _cut(message: Message, heard: str) -> Message | RemoveMessage:
-    if message.role != "assistant":
-        raise _unknown(message.id, "assistant")
-    if not isinstance(heard, str):
-        raise StateValidationError.at("heard", f"must be text, not {type(heard).__name__}")
-    played, whole = ("".join(text.split()) for text in (clean_text(heard), message.text))
-    if played == whole or (message.interrupted and played.startswith(whole)):
-        return message  # All of it was played, or an earlier report cut it shorter.
-    if not whole.startswith(played):
-        raise StateValidationError.at("heard", "must be the beginning of the message's text")
-    if not played and not message.tool_calls:
-        return RemoveMessage(message.id)
-    return replace(message, content=clean_text(heard) if played else None, interrupted=True)
-
-
-def _unknown(id: str, role: str) -> StateValidationError:
-    return StateValidationError.at("message_id", f"no {role} message has the id {id!r}")
