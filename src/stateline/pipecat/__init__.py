@@ -1,0 +1,12 @@
+"""An agent as the LLM service of a Pipecat pipeline."""
+
+from importlib.util import find_spec
+
+from stateline.state.errors import missing_extra
+
+if not find_spec("pipecat"):
+    raise missing_extra("A Pipecat pipeline", "pipecat")
+
+from stateline.pipecat.service import StatelineLLMService
+
+__all__ = ["StatelineLLMService"]
