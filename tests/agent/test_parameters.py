@@ -22,7 +22,8 @@ from stateline.state import limits
 from stateline.state.errors import SchemaError
 from stateline.tools.context import Context
 from stateline.tools.parameters import ArgumentError
-from stateline.tools.tool import ToolResult, as_tool, result_text, tool
+from stateline.tools.result_text import result_text
+from stateline.tools.tool import ToolResult, as_tool, tool
 
 if TYPE_CHECKING:
     from decimal import Decimal as NotImported

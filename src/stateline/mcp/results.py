@@ -6,7 +6,8 @@ from typing import Any, TypeGuard
 from mcp import types
 
 from stateline.mcp.secrets import Secrets
-from stateline.tools.tool import ToolResult, result_text
+from stateline.tools.result_text import result_text
+from stateline.tools.tool import ToolResult
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _IMAGE_CHARACTERS = 5_000_000  # A provider would refuse a larger image on every later turn too.

@@ -20,7 +20,7 @@ from stateline.state.errors import StoreError
 from stateline.state.values import clean_text, new_id
 from stateline.stores import Lag
 from stateline.threads import call, finish
-from stateline.tools.tool import result_text
+from stateline.tools.result_text import result_text
 from stateline.turns.requests import answered_request
 from stateline.turns.work import Work
 

@@ -9,7 +9,7 @@ from stateline.models.base import Model, Reply, Request, Usage
 from stateline.otel import Attributes, Span, messages_json, span
 from stateline.runtime.turn import Turn
 from stateline.state.messages import Message
-from stateline.tools.tool import result_text
+from stateline.tools.result_text import result_text
 
 _SETTINGS = {
     **{name: name for name in ("temperature", "top_p", "top_k", "seed", "max_tokens")},

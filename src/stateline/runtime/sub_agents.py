@@ -29,7 +29,7 @@ from stateline.state.usage import Usage, noted_usage
 from stateline.state.values import new_id
 from stateline.threads import finish
 from stateline.tools.context import resolve_deps
-from stateline.tools.tool import result_text
+from stateline.tools.result_text import result_text
 from stateline.turns.admission import Input, pass_on
 from stateline.turns.records import Call, Delegation, WaitBelow
 from stateline.turns.results import Question, ToolOutput, explain

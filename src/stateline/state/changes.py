@@ -1,7 +1,8 @@
 """The difference between two JSON values, in the form that commits store."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from itertools import compress, count, filterfalse, islice, repeat
+from itertools import compress, count, filterfalse, islice, repeat, takewhile
 from operator import is_, is_not
 from typing import Literal, NamedTuple
 
@@ -34,6 +35,9 @@ def diff(old: Json, new: Json, path: Path = ()) -> list[Change]:
 
 
 def _diff_dicts(old: dict[str, Json], new: dict[str, Json], path: Path) -> list[Change]:
+    if type(new) is OrderedDict and (moved := _moved_keys(old, new)):
+        rest = {key: item for key, item in old.items() if key not in moved}
+        return [*(Change("remove", (*path, key)) for key in moved), *_diff_dicts(rest, new, path)]
     changes, suspects, added = [], changed_keys(old, new), 0
     for key in _unequal(old, new, suspects) if len(suspects) > _FEW else suspects:
         if key in old:
@@ -44,6 +48,13 @@ def _diff_dicts(old: dict[str, Json], new: dict[str, Json], path: Path) -> list[
     if len(old) + added == len(new):
         return changes
     return [Change("remove", (*path, key)) for key in filterfalse(new.__contains__, old)] + changes
+
+
+def _moved_keys(old: dict[str, Json], new: dict[str, Json]) -> dict[str, None]:
+    """The keys that must be removed and set again to give the new order, since a new key goes last."""
+    remaining = iter(old)
+    in_place = sum(1 for _ in takewhile(lambda key: key in remaining, new))
+    return dict.fromkeys(key for key in islice(new, in_place, None) if key in old)
 
 
 def changed_keys(old: dict[str, Json], new: dict[str, Json]) -> list[str]:

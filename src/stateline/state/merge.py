@@ -2,17 +2,21 @@
 
 import contextlib
 import copy
+from collections import OrderedDict, deque
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from typing import Any
 from uuid import UUID
 
 from pydantic import ValidationError
 
+from stateline.state.containers import restored
 from stateline.state.errors import StatelineError, StateValidationError
+from stateline.state.exact import check_merged, to_stored
 from stateline.state.reducers import Add, Append, Replace
 from stateline.state.shape import FREE, Shape
 from stateline.state.values import (
@@ -28,7 +32,7 @@ from stateline.state.values import (
     same,
 )
 
-_STORED_AS_TEXT = (Decimal, date, time, timedelta, UUID, Enum)
+_STORED_AS_TEXT = (Decimal, Fraction, complex, date, time, timedelta, UUID, Enum)
 
 
 def patched(
@@ -39,8 +43,9 @@ def patched(
     if shape.reducer and reduce:
         return _reduced(shape.default(path) if old is MISSING else old, patch, path, shape)
     if whole or not isinstance(patch, Mapping):
-        return shape.stored(patch, path)
+        return to_stored(patch, shape, path)
     check_depth(path)
+    check_merged(patch, shape, path)
     old = shape.default(path) if old is MISSING else old
     merged = dict(old) if isinstance(old, dict) else shape.tuple_fields(old) if isinstance(old, list) else {}
     was, shape = shape.variant(merged), shape.variant(merged, patch)
@@ -64,9 +69,9 @@ def patched(
 
 def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
     if shape.reducer is Replace:
-        return Replace(old, shape.stored(new, path))
+        return Replace(old, to_stored(new, shape, path))
     if old is MISSING and not shape.reduces_first_write:
-        return shape.stored(new, path)
+        return to_stored(new, shape, path)
     old = None if old is MISSING else old
     if shape.reducer is Append:
         return _appended(old, new, path, shape)
@@ -75,13 +80,15 @@ def _reduced(old: Json, new: object, path: Path, shape: Shape) -> Json:
         if shape.reducer is Add:
             result = Add(old if old is None else _number(old, path, shape), _number(new, path, shape))
         else:
-            result = shape.reducer(old if old is None else shape.load(old), _typed_copy(new, shape))
+            result = shape.reducer(
+                old if old is None else restored(shape.load(old), shape), _typed_copy(new, shape)
+            )
     except StatelineError:
         raise
     except (Exception, SystemExit) as error:
         text = f"its reducer raised {type(error).__name__}: {error}"
         raise StateValidationError.at(dotted(path), text, may_quote=True) from error
-    return shape.stored(result, path)
+    return to_stored(result, shape, path)
 
 
 def _typed_copy(new: Any, shape: Shape) -> Any:
@@ -103,14 +110,18 @@ def _typed_copy(new: Any, shape: Shape) -> Any:
 def _appended(old: Json, new: object, path: Path, shape: Shape) -> Json:
     if not isinstance(old, list | None):
         raise StateValidationError.at(dotted(path), f"Append needs a list here, not {type(old).__name__}")
-    # A tuple or set counts as one item, unless the field is declared as a tuple or set.
-    many = isinstance(new, list) or any(isinstance(new, kind) and shape.holds(kind) for kind in (tuple, Set))
-    return Append(old, shape.stored(new if many else [new], path))
+    # A tuple, set or deque counts as one item, unless the field is declared as one.
+    kinds = (tuple, Set, deque)
+    many = isinstance(new, list) or any(isinstance(new, kind) and shape.holds(kind) for kind in kinds)
+    items: Any = new if many else [new]
+    if shape.bound is not None:  # A deque drops its oldest items, and validation does that to the old ones.
+        items = list(deque(items, shape.bound))
+    return Append(old, to_stored(items, shape, path))
 
 
 def _number(value: object, path: Path, shape: Shape) -> Any:
     try:
-        number = shape.load_unconstrained(plain(value, path))
+        number = shape.load_unconstrained(to_stored(value, shape, path))
     except ValidationError as error:
         raise StateValidationError.at(dotted(path), error.errors()[0]["msg"]) from None
     if isinstance(value, bool) or isinstance(number, str | list | dict | None):
@@ -153,8 +164,13 @@ class ThreeWay:
         return head
 
     def _merge_objects(self, base: Json, edit: Json, head: Json, shape: Shape, path: Path) -> Json:
-        merged = {}
-        for key in {**head, **edit}:
+        merged, keys = {}, {**head, **edit}
+        if shape.holds(OrderedDict) and _is_reordered(base, edit):
+            if not _is_reordered(base, head):
+                keys = {**edit, **head}
+            elif list(edit) != list(head):
+                self.clashes.append(dotted(path))
+        for key in keys:
             child, below = shape.child(key), (*path, key)
             start = base.get(key, MISSING)
             if start is MISSING and key in edit and key in head:
@@ -165,10 +181,18 @@ class ThreeWay:
         return merged
 
 
+def _is_reordered(base: Json, edit: Json) -> bool:
+    """Whether the edit's order is other than what removing keys and adding new ones at the end gives."""
+    return list(edit) != list({key: None for key in base if key in edit} | edit)
+
+
 def _added(start: list[Json], grown: list[Json], shape: Shape) -> list[Json] | None:
     """Return the items that were added to `start`, or None if it changed in any other way."""
     if same(start, grown[: len(start)]):
         return grown[len(start) :]
+    if len(grown) == shape.bound:  # A full deque has dropped its oldest items.
+        kept = next(n for n in reversed(range(len(start))) if same(start[len(start) - n :], grown[:n]))
+        return grown[kept:] if kept else None
     # A set is stored sorted, so its new items can be anywhere.
     if shape.holds(Set) and all(item in grown for item in start):
         return [item for item in grown if item not in start]

@@ -88,8 +88,9 @@ def _restore_indexes(new: Json, items: dict[int, tuple[Json, Restore]], checked:
 class Analysis:
     """What one core schema allows to be validated in parts."""
 
-    def __init__(self, schema: Core) -> None:
-        self.schema = schema
+    def __init__(self, schema: Core, whole: Callable[[type, str], bool] = lambda *_: False) -> None:
+        """`whole` says whether a model's field must be left in one piece for another reason."""
+        self.schema, self._whole = schema, whole
         self._definitions: dict[str, Core] = {}
         self._definitions = {node["ref"]: node for node in self._nodes(schema) if "ref" in node}
         self._models: dict[int, Part] = {}
@@ -121,6 +122,7 @@ class Analysis:
             case "model" if self._has_independent_fields(schema):
                 fields = schema["schema"]["fields"].items()
                 parts = {name: inner(each["schema"], config=schema.get("config")) for name, each in fields}
+                parts |= {name: WHOLE for name in parts if self._whole(schema["cls"], name)}
                 return self._models.setdefault(id(schema), Part(parts))
             case "list" | "dict" if self._has_independent_items(schema):
                 items = schema.get("items_schema") or schema.get("values_schema") or {"type": "any"}

@@ -11,16 +11,18 @@ from pydantic_core.core_schema import ErrorType
 
 from stateline.state import limits
 from stateline.state.changes import diff
+from stateline.state.containers import restored, with_order
 from stateline.state.errors import Problem, SchemaError, StatelineError, StateValidationError, suggest
+from stateline.state.exact import check_default, to_stored
 from stateline.state.parts import ANY, WHOLE, Analysis, Part, pruned
 from stateline.state.reducers import Add, Append, Replace
 from stateline.state.shape import FREE, Shape
+from stateline.state.values import MEMORY as MEMORY
 from stateline.state.values import MISSING, Json, Path, copy, dotted, dump, dumps_as, plain, same
 
 _CALLED = ("model_validate_json", "model_dump", "model_copy", "__copy__")
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
-MEMORY: Path = ("memory",)
 
 # pydantic writes the text of these errors itself, and never quotes the input in them.
 _NEVER_QUOTE_INPUT = frozenset(get_args(ErrorType)) - {
@@ -68,7 +70,7 @@ class Schema:
 
     def dump(self, memory: object) -> Json:
         """Convert a whole memory from the user's code to JSON, without validating it."""
-        return self.shape.stored(memory, MEMORY)
+        return to_stored(memory, self.shape, MEMORY)
 
     def json_schema(self) -> dict[str, Any]:
         return {"type": "object"}
@@ -118,12 +120,14 @@ class ModelSchema(Schema):
         for path, shape in shapes:
             shape.check_reducer(path)
             shape.check_aliases(path)
+            shape.check_iterable(path)
+            check_default(shape, path)
         self.shared = _shared_fields(model, shapes)
         # "forbid" overrides every nested model, so it cannot be used where one of them allows extras.
         self._allows_extras = any(shape.allows_extras for _, shape in shapes)
         self._drops_keys = self._allows_extras or any(shape.has_custom_init for _, shape in shapes)
         self._has_sets = any(shape.holds(Set) for _, shape in shapes)
-        analysis = Analysis(model.__pydantic_core_schema__)
+        analysis = Analysis(model.__pydantic_core_schema__, self._has_template)
         # The core schema does not show a model's own versions of the methods that are called here.
         overrides = any(
             name in vars(base) for base in model.__mro__ if base is not BaseModel for name in _CALLED
@@ -134,7 +138,13 @@ class ModelSchema(Schema):
         self._last_checked: list[tuple[bytes, BaseModel]] = []
         """The model from the last `check`, kept because the next `load` is usually of the same memory."""
 
+    def _has_template(self, model: type, name: str) -> bool:
+        return self.shape.has_templates and self.shape.of_class(model).child(name).template is not None
+
     def check(self, memory: Json) -> Json:
+        return with_order(self._check(memory), self.shape)
+
+    def _check(self, memory: Json) -> Json:
         memory, text = self._encode(memory)
         validated = self._validate(text)
         # Usually validation changes nothing. Return the given value then, because it shares objects with the
@@ -163,7 +173,9 @@ class ModelSchema(Schema):
     def _validate(self, text: bytes) -> BaseModel:
         try:
             extra: Any = None if self._allows_extras else "forbid"
-            return self.model.model_validate_json(text, extra=extra, by_name=True, by_alias=False)
+            model = self.model.model_validate_json(text, extra=extra, by_name=True, by_alias=False)
+            restored(model, self.shape)
+            return model
         except ValidationError as error:
             errors = _first_errors(error)
             memory = None if errors[0]["type"] == "json_invalid" else from_json(text)

@@ -8,7 +8,8 @@ import fractions
 import inspect
 import types
 import typing
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -39,8 +40,9 @@ class Shape:
         reducer: Reducer | None = None,
         default: Callable[[], Any] | None = None,
         config: ConfigDict | None = None,
+        factory: Callable[[], Any] | None = None,
     ) -> None:
-        """`config` belongs to the model that contains this position."""
+        """`config` belongs to the model, and `factory` to the defaultdict, that contains this position."""
         metadata: list[Any] = []
         self.annotation = annotation
         self.kinds = list(_alternatives(annotation, metadata))
@@ -54,6 +56,10 @@ class Shape:
         self.bytes_mode = self._config.get("val_json_bytes", "utf8")
         self.aliases: dict[str, str] = {}
         self._contains: dict[Any, bool] = {}
+        self._by_class: dict[type, Shape] = {}
+        self._make = default or factory
+        self.classes = [get_origin(kind) or kind for kind in self.kinds]
+        self.is_untyped = any(kind in (Any, object) or isinstance(kind, TypeVar) for kind in self.kinds)
 
     @cached_property
     def records(self) -> list[Any]:
@@ -82,12 +88,59 @@ class Shape:
     @cached_property
     def items(self) -> "Shape":
         """The shape of a mapping's values, or of a list's items."""
+        factory = getattr(self.template, "default_factory", None)
         for kind in self.kinds:
             args = [arg for arg in get_args(kind) if arg is not ...]
             if args and _is_a(kind, Collection) and get_origin(kind) not in self.records:
                 item = args[-1] if _is_a(kind, Mapping) else _union(args)
-                return Shape(item, config=self._config)
-        return FREE
+                return Shape(item, config=self._config, factory=factory)
+        # A factory may make defaultdicts without end, so only declared types are followed further.
+        return Shape(factory=factory) if factory and self._default else FREE
+
+    @cached_property
+    def example(self) -> Any:
+        """The default as Python has it, if that may be or hold a container. Otherwise None."""
+        if self._make and (self.is_untyped or self.records or self.holds((Mapping, list, tuple, deque))):
+            with contextlib.suppress(Exception):  # It is reported when the default is needed.
+                return self._make()
+        return None
+
+    @cached_property
+    def template(self) -> Any:
+        """The default, if it is a container that a loaded value must be made like."""
+        return self.example if type(self.example) in (deque, defaultdict, Counter) else None
+
+    @cached_property
+    def bound(self) -> int | None:
+        """How many items the deque here keeps."""
+        return getattr(self.template, "maxlen", None) if self.is_untyped or self.holds(deque) else None
+
+    @cached_property
+    def has_templates(self) -> bool:
+        return any(shape.template is not None for _, shape in self.walk())
+
+    @cached_property
+    def has_order(self) -> bool:
+        return any(shape.holds(OrderedDict) for _, shape in self.walk())
+
+    @cached_property
+    def is_tagged(self) -> bool:
+        return bool(self._tags)
+
+    def of_class(self, record: type) -> "Shape":
+        """The shape of an instance of a model or dataclass that is found here."""
+        if not (shape := self._by_class.get(record)):
+            shape = next((each for each in (self, *self.variants) if each.classes == [record]), None)
+            if not shape:
+                try:
+                    shape = Shape(record)
+                    list(shape.walk())
+                except SchemaError:  # It could not be part of a schema, but it is only a value here.
+                    shape = FREE
+            if len(self._by_class) > 100:  # Classes may be made without end.
+                self._by_class.clear()
+            self._by_class[record] = shape
+        return shape
 
     @cached_property
     def open(self) -> bool:
@@ -242,7 +295,7 @@ class Shape:
         """Yield this shape and all below it. Each type is entered once, since it may contain itself."""
         seen = [] if seen is None else seen
         yield path, self
-        if self.kinds in seen:
+        if self.kinds in seen and self.template is None:
             return
         seen.append(self.kinds)
         for variant in self.variants:
@@ -265,6 +318,10 @@ class Shape:
                             f"{dotted((*below, name))} has an alias, and is in a model with its own __init__,"
                             f" so its value would be lost. Set validate_by_name=True on {record.__name__}."
                         )
+
+    def check_iterable(self, path: Path) -> None:
+        if Iterable in self.classes or Generator in self.classes:
+            raise SchemaError(f"{dotted(path)} is an iterable, which can be read only once. Declare a list.")
 
     def check_reducer(self, path: Path) -> None:
         kinds = [kind for kind in self.kinds if kind is not Any and not isinstance(kind, TypeVar)]

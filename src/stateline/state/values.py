@@ -9,7 +9,7 @@ import enum
 import math
 import os
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NoReturn
 
@@ -21,6 +21,7 @@ from stateline.state.errors import StateValidationError
 
 Json = Any
 Path = tuple[str | int, ...]
+MEMORY: Path = ("memory",)
 
 _LARGEST_NUMBER = 10**limits.NUMBER_DIGITS
 _AS_STORED: dict[str, Any] = {"by_alias": False, "round_trip": True, "polymorphic_serialization": True}
@@ -93,7 +94,7 @@ def plain(value: object, path: Path) -> Json:
         return dump(value, path)
     if isinstance(value, Whole):
         return plain(value.value, path)
-    if (fields := _fields(value)) is not value:
+    if (fields := fields_of(value)) is not value:
         return plain(fields, path)
     if hasattr(value, "get_secret_value"):
         return plain(value.get_secret_value(), path)
@@ -102,12 +103,12 @@ def plain(value: object, path: Path) -> Json:
     try:
         converted = to_jsonable_python(value)
     except (ValueError, TypeError):
-        hint = _BYTES_HINT if isinstance(value, bytes) else ""
+        hint = _BYTES_HINT if isinstance(value, bytes) else ". Use its `tolist()`" * hasattr(value, "tolist")
         _refuse(path, f"a {kind.__name__} value cannot be stored as JSON{hint}")
     return plain(from_json(to_json(converted)) if type(converted) is kind else converted, path)
 
 
-def _fields(value: object) -> object:
+def fields_of(value: object) -> object:
     """Return the fields of a model or dataclass, unconverted. Any other value is returned as it is."""
     if isinstance(value, RootModel):
         return value.root
@@ -136,7 +137,7 @@ def dump(model: BaseModel, path: Path) -> Json:
     try:
         as_json = model.model_dump(mode="json", warnings="error", **_AS_STORED)
     except (ValueError, TypeError):
-        fields = _fields(model)
+        fields = fields_of(model)
         if isinstance(model, RootModel) or not isinstance(fields, dict):
             return plain(fields, path)
         return {plain_key(name, path): _dump_field(model, name, item, path) for name, item in fields.items()}
@@ -171,7 +172,7 @@ def _restore(as_json: Json, as_python: object, path: Path) -> Json:
     """Restore what pydantic's JSON mode masks, shuffles or turns into null."""
     if as_json == as_python:
         return as_json
-    if (fields := _fields(as_python)) is not as_python:
+    if (fields := fields_of(as_python)) is not as_python:
         if isinstance(fields, dict) and isinstance(as_json, dict) and not isinstance(as_python, RootModel):
             fields = {key: fields.get(key, item) for key, item in as_json.items()}
         return _restore(as_json, fields, path)
@@ -197,10 +198,12 @@ def _restore(as_json: Json, as_python: object, path: Path) -> Json:
 
 
 def same(a: Json, b: Json) -> bool:
-    """Compare two values, treating 1, 1.0 and True as different and ignoring the order of keys."""
+    """Compare two values. 1, 1.0 and True differ, and the order of keys counts only in an OrderedDict."""
     if a is b:
         return True
-    if type(a) is not type(b) or a != b:
+    if type(a) is not type(b):
+        return {type(a), type(b)} == {dict, OrderedDict} and same(OrderedDict(a), OrderedDict(b))
+    if a != b:
         return False
     if not isinstance(a, dict | list) or to_json(a) == to_json(b):
         return True

@@ -14,7 +14,8 @@ from stateline.state.errors import SchemaError
 from stateline.state.results import RAISED, Result, Status
 from stateline.state.values import same
 from stateline.tools.context import CallContext
-from stateline.tools.tool import Tool, ToolResult, result_text
+from stateline.tools.result_text import result_text, shown
+from stateline.tools.tool import Tool, ToolResult
 from stateline.tools.waiting import Wait
 from stateline.turns.results import REFUSALS, ToolOutput, explain
 
@@ -50,12 +51,14 @@ async def attempt(
             return _failure("error", text, SchemaError(text))
         question = None if given.error is not None else given.result.as_question(tool.answer_schema)
         given = replace(given, result=None)
-    text = _fitted(result_text(given.result))
+    text, is_shown = shown(given.result)
+    text = _fitted(text)
     output = ToolOutput(
         Result("ok", text),
-        returned=text,
+        returned=text if is_shown else "null",
         is_json=not isinstance(given.result, str),
-        ends_turn=bool(given.end_turn),
+        ends_turn=bool(given.end_turn) and is_shown,
+        is_shown=is_shown,
         question=question,
         timers=ctx.timers if ctx else {},
     )

@@ -1,8 +1,6 @@
 """Tools: functions that a model may call, and what they return."""
 
-import contextlib
 import copy
-import json
 import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -11,14 +9,12 @@ from datetime import timedelta
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, overload
 
-from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import ParamSpec, TypeVar
 
 from stateline import threads
 from stateline.models.base import ToolSpec
 from stateline.state.errors import SchemaError
 from stateline.state.messages import MessageLike
-from stateline.state.values import clean_text
 from stateline.tools.parameters import SchemaParameters, SignatureParameters, read_object
 from stateline.tools.signature import Signature, is_unbound_method, read_docstring, unwrap
 from stateline.tools.waiting import AnswerType, OnAnswer, Reply
@@ -284,18 +280,3 @@ class ToolResult:
     """The result is the turn's response, and the model is not asked again."""
     role: str | None = None
     """The role that answers from now on."""
-
-
-def result_text(value: object) -> str:
-    """Turn a result into text for the model. This never raises, because the tool's effect has happened."""
-    if isinstance(value, str):
-        return clean_text(str.__str__(value))
-    with contextlib.suppress(Exception):
-        return to_json(value, inf_nan_mode="strings", fallback=str).decode()
-    try:  # Binary data and lone surrogates.
-        loose = to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null", fallback=str)
-        return clean_text(json.dumps(loose, ensure_ascii=False, separators=(",", ":")))
-    except Exception as error:
-        # Do not use the repr, which would show the fields that a model excludes from its dumps.
-        kind = type(value).__name__
-        return clean_text(f"The tool ran, but its result ({kind}) cannot be shown as JSON: {error!s:.200}")

@@ -53,6 +53,8 @@ class ToolOutput(NamedTuple):
     """If an output guardrail has blocked what the tool was to tell the user, the turn's reply."""
     spent_below: tuple[Usage, int] | None = None
     """What a sub-agent has spent, and its sub-session's version after that."""
+    is_shown: bool = True
+    """If false, the result's text only says why the value that the tool returned cannot be shown."""
 
     def save(self, tx: Transaction) -> Exception | None:
         """Make the tool's changes. If they cannot be made, note why on the commit, and return the error."""
@@ -78,6 +80,8 @@ class ToolOutput(NamedTuple):
             tx.note["answer"] = self.returned
         if dropped and self.error is None:
             tx.note["error"] = f"{UNSAVED} {explain(dropped)}"
+        if not self.is_shown:
+            tx.note.setdefault("error", self.result.text)
         return dropped
 
     def _schedule(self, tx: Transaction) -> Exception | None:
