@@ -27,9 +27,9 @@ def spy(monkeypatch, owner, name):
 
 async def imported(store, length):
     """The session "s", whose version `n + 1` added its `n`th message."""
-    messages = [{"role": ("user", "assistant")[n % 2], "content": f"m{n}"} for n in range(length)]
+    messages = [Message(("user", "assistant")[n % 2], f"m{n}") for n in range(length)]
     sessions = Sessions(store=store)
-    await archive.add(sessions, archive.Conversation.of({"id": "s", "messages": messages}))
+    await archive.add(sessions, archive.Conversation.of("s", messages, {}))
     return sessions.open("s")
 
 

@@ -7,7 +7,7 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from rich.cells import cell_len
@@ -146,16 +146,24 @@ def json_array(values: Iterable[object]) -> None:
 
 
 @contextlib.contextmanager
-def progress(items: Iterable[T], verb: str) -> Iterator[Iterable[T]]:
-    """Show a progress bar on stderr while the items are iterated, if stderr is a terminal."""
+def progress(
+    items: Iterable[T], verb: str, share: Callable[[], float] | None = None
+) -> Iterator[Iterable[T]]:
+    """Show a bar on stderr, if that is a terminal. For a stream, `share` says what fraction is done."""
     if not sys.stderr.isatty():
         yield items
         return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-    columns = verb, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    def tracked() -> Iterator[T]:
+        for count, item in enumerate(items, 1):
+            yield item
+            bar.update(task, completed=share() if share else count, count=count)
+
+    columns = verb, BarColumn(), TaskProgressColumn(), "{task.fields[count]:,} done", TimeRemainingColumn()
     with Progress(*columns, console=_err, transient=True, redirect_stdout=False) as bar:
-        yield bar.track(items, total=len(items) if isinstance(items, Sequence) else None)
+        task = bar.add_task(verb, total=len(items) if isinstance(items, Sequence) else 1, count=0)
+        yield tracked()
 
 
 def _text(parts: Iterable[Part]) -> Text:

@@ -1,29 +1,22 @@
 """The commands that move sessions in and out: `import` and `export`."""
 
+import contextlib
 import sys
-from collections.abc import Iterable
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, get_args
 
 import typer
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.cli import log_file, options, output, render
-from stateline.cli.conversations import conversations
-from stateline.cli.json_file import JsonFile
+from stateline.cli import conversations, options, output, render
 from stateline.cli.options import AsJson, Name, Store, as_typed, open_sessions
-from stateline.sessions import archive, backup
+from stateline.sessions import archive, backup, json_file, log_file
 from stateline.sessions.archive import Conversation
 from stateline.sessions.backup import Backup
-from stateline.state.errors import DamageError, StatelineError, StoreError
+from stateline.sessions.json_file import JsonFile
+from stateline.state.errors import DamageError, StoreError
 from stateline.state.scopes import described, scope_of, titled
-from stateline.state.text import decode
-
-_NOT_TEXT = {
-    b"\x1f\x8b": "compressed. Unpack it with gunzip first",
-    b"PK\x03\x04": "a zip archive. Unpack it first",
-    b"SQLite format 3\0": "a database. Import what `export --format log` prints for it",
-}
 
 
 def import_file(
@@ -35,35 +28,40 @@ def import_file(
     name: Name = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store conversations in OpenAI's chat format as sessions, or restore an exported log."""
-    source = _read(file, encoding)
-    is_log = log_file.recognises(source)
-    found: Iterable[Conversation | Backup] = log_file.backups(source) if is_log else conversations(source)
-    with output.progress(found, "Checking") as checking:
-        # Shared memory goes first, so that no session is used without it.
-        checked = sorted(checking, key=lambda item: not scope_of(item.id)[0])
+    """Store conversations as sessions, or restore an exported log."""
+    counts = Counter[str]()
     ids: dict[str, list[str]] = {outcome: [] for outcome in get_args(archive.Outcome)}
-    with (
-        open_sessions(store, name, create=True) as sessions,
-        output.progress(checked, "Importing") as importing,
-    ):
-        for item in importing:
-            storing = (
-                backup.restore(sessions, item) if isinstance(item, Backup) else archive.add(sessions, item)
-            )
-            try:
-                ids[run_sync(storing)].append(item.id)
-            except StoreError as error:
-                if done := len(ids["imported"]):
-                    raise StoreError(
-                        f"{error} Stored so far: {done:,}. Import again for the rest."
-                    ) from error
-                raise
+    with _read(file, encoding) as source:
+        is_log = log_file.recognises(source)
+        checked = _checked(source, is_log)
+        with (
+            open_sessions(store, name, create=True) as sessions,
+            output.progress(checked, "Importing", lambda: source.position / source.size) as importing,
+        ):
+            for item in importing:
+                storing = (
+                    backup.restore(sessions, item)
+                    if isinstance(item, Backup)
+                    else archive.add(sessions, item)
+                )
+                try:
+                    outcome = run_sync(storing)
+                except StoreError as error:
+                    if done := counts["imported"]:
+                        raise StoreError(
+                            f"{error} Stored so far: {done:,}. Import again for the rest."
+                        ) from error
+                    raise
+                is_shared = bool(scope_of(item.id)[0])
+                counts[outcome] += not is_shared
+                # Keep only the ids that are printed, since a file can have millions.
+                if as_json or is_shared or outcome == "conflict" or counts[outcome] == 1:
+                    ids[outcome].append(item.id)
     for id in ids["conflict"]:
         output.error(f"{titled(id)} exists with other content, and was left as it is.")
     own = {outcome: [id for id in each if not scope_of(id)[0]] for outcome, each in ids.items()}
     shared = {outcome: [described(id) for id in each if scope_of(id)[0]] for outcome, each in ids.items()}
-    summary = _summary(own, "session" if is_log else "conversation")
+    summary = _summary(counts, own["imported"], "session" if is_log else "conversation")
     if any(shared.values()):
         output.result(as_json, own | {"shared": shared}, f"{summary} {_shared_summary(shared)}")
     else:
@@ -117,15 +115,32 @@ def export(
         raise typer.Exit(1)
 
 
-def _read(file: str, encoding: str | None) -> JsonFile:
-    source, data = ("stdin", sys.stdin.buffer.read()) if file == "-" else (file, Path(file).read_bytes())
-    for start, problem in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise StatelineError(f"{source} is {problem}.")
-    text, guessed = decode(data, source, encoding)
-    if guessed:
-        output.note(f"{source} is not UTF-8, so it is read as cp1252. For another encoding, use --encoding.")
-    return JsonFile(text, source)
+@contextlib.contextmanager
+def _read(file: str, encoding: str | None) -> Iterator[JsonFile]:
+    with (
+        contextlib.nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream,
+        json_file.reading(stream, "stdin" if file == "-" else file, encoding) as source,
+    ):
+        if source.encoding == "cp1252" and not encoding:
+            advice = "For another encoding, use --encoding."
+            output.note(f"{source.source} is not UTF-8, so it is read as cp1252. {advice}")
+        yield source
+
+
+def _checked(source: JsonFile, is_log: bool) -> Iterator[Conversation | Backup]:
+    """Check the whole file now, keeping none of it, and return a second reading of it."""
+    ids = (item.id for item in (log_file.backups(source) if is_log else conversations.checked(source)))
+    with output.progress(ids, "Checking", lambda: source.position / source.size) as checking:
+        shared = sum(bool(scope_of(id)[0]) for id in checking)
+    source.outcome = "The file has changed since it was checked, and what came before this is stored."
+    return _shared_first(source, shared > 0) if is_log else conversations.conversations(source)
+
+
+def _shared_first(source: JsonFile, has_shared: bool) -> Iterator[Backup]:
+    """Shared memory goes first, so that no session is used without it."""
+    if has_shared:
+        yield from (item for item in log_file.backups(source) if scope_of(item.id)[0])
+    yield from (item for item in log_file.backups(source) if not scope_of(item.id)[0])
 
 
 def _shared_summary(names: dict[str, list[str]]) -> str:
@@ -137,10 +152,9 @@ def _shared_summary(names: dict[str, list[str]]) -> str:
     )
 
 
-def _summary(ids: dict[str, list[str]], noun: str) -> str:
-    imported = ids["imported"]
-    text = f"Imported {render.count(len(imported), noun)}"
-    text += f" as {imported[0]}" if len(imported) == 1 else ""
+def _summary(counts: Counter[str], imported: list[str], noun: str) -> str:
+    text = f"Imported {render.count(counts['imported'], noun)}"
+    text += f" as {imported[0]}" if counts["imported"] == 1 else ""
     for outcome, words in (("unchanged", "already there"), ("conflict", "in conflict")):
-        text += f"; {len(ids[outcome]):,} {words}" if ids[outcome] else ""
+        text += f"; {counts[outcome]:,} {words}" if counts[outcome] else ""
     return text + "."

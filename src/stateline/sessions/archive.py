@@ -20,16 +20,12 @@ from stateline.state.errors import (
     DamageError,
     SessionExistsError,
     SessionNotFoundError,
-    StateValidationError,
-    suggest,
 )
-from stateline.state.messages import Message, as_message
+from stateline.state.messages import Message
 from stateline.state.values import Json, Path, copy, dotted, new_id, plain
 from stateline.stores import Query
 
 Outcome = Literal["imported", "unchanged", "conflict"]
-
-_KEYS = ("id", "messages", "metadata")
 
 
 @dataclass(frozen=True)
@@ -39,18 +35,15 @@ class Conversation:
     metadata: Mapping[str, Json]
 
     @classmethod
-    def of(cls, value: Json, path: Path = ()) -> "Conversation":
-        """Check an object with `messages`, or a bare list of them. `path` names it in errors."""
-        if isinstance(value, list):
-            id, messages, metadata = None, _messages(value, path), {}
-        elif isinstance(value, dict):
-            id, metadata = value.get("id"), _metadata(value, path)
-            messages = _messages(value.get("messages"), (*path, "messages"))
-        else:
-            raise _refused(path, 'must be a conversation such as {"id": "a", "messages": […]}')
+    def of(
+        cls, id: Json, messages: Sequence[Message], metadata: Mapping[str, Json], path: Path = ()
+    ) -> "Conversation":
+        """Check the id and the metadata. With no id, it gets one from its content. `path` is for errors."""
+        metadata = plain(metadata, (*path, "metadata"))
+        size = len(json.dumps(metadata, ensure_ascii=False).encode())
+        limits.check_size(size, limits.SETTINGS_BYTES, dotted((*path, "metadata")))
         if id is None:
-            content = json.dumps([_chat(messages), metadata], sort_keys=True)
-            id = "import-" + blake2b(content.encode(), digest_size=8).hexdigest()
+            id = "import-" + _digest([_chat(messages), metadata])
         return cls(
             limits.check_id(str(id) if type(id) is int else id, dotted((*path, "id"))), messages, metadata
         )
@@ -58,6 +51,10 @@ class Conversation:
     def is_in(self, messages: Sequence[Message], metadata: Mapping[str, Json]) -> bool:
         """Whether a stored session is this conversation. It may have more metadata, which exports omit."""
         return _chat(self.messages) == _chat(messages) and self.metadata.items() <= metadata.items()
+
+    def digests(self) -> set[str]:
+        """One digest of the messages and one of each metadata key. `is_in` holds where these are a subset."""
+        return {_digest(_chat(self.messages)), *map(_digest, self.metadata.items())}
 
 
 async def add(sessions: Sessions[Any], conversation: Conversation) -> Outcome:
@@ -110,38 +107,9 @@ def _replay(tx: Transaction, messages: Sequence[Message]) -> None:
         tx.seal()
 
 
-def _messages(values: Json, path: Path) -> list[Message]:
-    if not isinstance(values, list):
-        raise _refused(path, "is missing" if values is None else "must be a list of messages")
-    messages: dict[str, Message] = {}
-    for index, value in enumerate(values):
-        message = as_message(value, (*path, index))
-        if messages.setdefault(message.id, message) is not message:
-            raise _refused((*path, index, "id"), "is the id of an earlier message too")
-    return list(messages.values())
-
-
-def _metadata(value: dict[str, Json], path: Path) -> dict[str, Json]:
-    """`metadata`, and every key that has no other place, such as `title` or `tools`."""
-    others = {key: item for key, item in value.items() if key not in _KEYS}
-    for key in others:
-        if hint := suggest(key, [known for known in ("id", "messages") if known not in value]):
-            raise _refused((*path, key), f"is not a key of a conversation{hint}")
-    given = {} if value.get("metadata") is None else value["metadata"]
-    if not isinstance(given, dict):
-        raise _refused((*path, "metadata"), "must be an object")
-    for key in others.keys() & given.keys():
-        if others[key] != given[key]:
-            raise _refused((*path, key), "has another value in `metadata`, where it would be kept")
-    metadata: dict[str, Json] = plain(given | others, (*path, "metadata"))
-    size = len(json.dumps(metadata, ensure_ascii=False).encode())
-    limits.check_size(size, limits.SETTINGS_BYTES, dotted((*path, "metadata")))
-    return metadata
-
-
 def _chat(messages: Sequence[Message]) -> list[dict[str, Json]]:
     return [m.to_openai() | ({"metadata": copy(m.metadata)} if m.metadata else {}) for m in messages]
 
 
-def _refused(path: Path, text: str) -> StateValidationError:
-    return StateValidationError.at(dotted(path), text)
+def _digest(value: Json) -> str:
+    return blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=8).hexdigest()

@@ -28,6 +28,7 @@ _EXTRA_KEYS = (
     *("refusal", "annotations", "audio", "function_call", "weight"),
     *("reasoning", "reasoning_content", "reasoning_details", "provider_specific_fields"),
 )
+MESSAGE_KEYS = frozenset((*_KEYS, *_EXTRA_KEYS))
 _PARTS = {"text": str, "refusal": str, "image_url": dict, "file": dict, "input_audio": dict}
 
 _new, _set = object.__new__, object.__setattr__
@@ -159,7 +160,7 @@ def as_message(value: object, path: Path = ("message",)) -> Message:
         example = '{"role": "user", "content": "…"}'
         _refuse(path, f"must be a message such as {example}, not {type(value).__name__}")
     for key, item in value.items():
-        if key not in _KEYS and key not in _EXTRA_KEYS and item is not None:
+        if key not in MESSAGE_KEYS and item is not None:
             _refuse((*path, key), "is not a key of a message" + suggest(key, _KEYS))
     role: Any = value.get("role")
     if role not in _ROLES:

@@ -2,24 +2,18 @@
 
 import codecs
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from stateline.state.errors import StatelineError
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # This starts with UTF-16's mark, so it must come first.
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "cp1252"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-# UTF-16 and UTF-32 files that have no mark are recognised by the zero bytes in their first character.
-_ZERO_PATTERNS = (
-    (rb"[^\0]\0\0\0", "utf-32-le"),
-    (rb"\0\0\0[^\0]", "utf-32-be"),
-    (rb"[^\0]\0", "utf-16-le"),
-    (rb"\0[^\0]", "utf-16-be"),
-)
+_SAMPLE_BYTES = 64
+_ASCII = re.compile(rb"(?:[\0-\x7f]{4})*+")  # Four at a time, so that no wide character is split.
 
 
 class Decoded(NamedTuple):
@@ -29,32 +23,52 @@ class Decoded(NamedTuple):
     """Whether cp1252 was assumed. The guess may be wrong, so the caller should tell the user."""
 
 
-def decode(data: bytes, source: str, encoding: str | None = None) -> Decoded:
-    """Read UTF-8, UTF-16, UTF-32 or cp1252, or else the given `encoding`. `source` names it in errors."""
-    encoding = encoding or _detect_encoding(data)
-    guessed = not encoding and _is_cp1252(data)
-    encoding = encoding or ("cp1252" if guessed else "utf-8")
+def decode(data: bytes, source: str) -> Decoded:
+    """Read UTF-8, UTF-16, UTF-32 or cp1252. `source` names the data in errors."""
+    encoding = encoding_of([data])
+    return Decoded("".join(whole_lines([data], source, encoding)).lstrip("\ufeff"), encoding == "cp1252")
+
+
+def encoding_of(blocks: Iterable[bytes]) -> str:
+    import chardet  # This import would slow every program's start.
+
+    found = chardet.detect(_sample(iter(blocks)), include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
+
+
+def whole_lines(blocks: Iterable[bytes], source: str, encoding: str) -> Iterator[str]:
+    """Decode the blocks into pieces of text that each end where a line does."""
     try:
-        text = data.decode(encoding)
-    except LookupError:
+        "".encode(encoding)
+    except (LookupError, ValueError):
         raise StatelineError(f"There is no text encoding named {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        line = _normalise_newlines(data[: error.start].decode(encoding, "replace")).count("\n") + 1
-        problem = f"is not {'UTF-8' if guessed else encoding.upper()} text. Save it as UTF-8."
+    line, held = 1, list[str]()
+    try:
+        for text in codecs.iterdecode(blocks, encoding):
+            # A carriage return at the very end may be the first half of a line ending.
+            end = max(text.rfind("\n"), text.rstrip("\r").rfind("\r")) + 1
+            if end:
+                yield (piece := _with_line_feeds("".join([*held, text[:end]])))
+                line, held = line + piece.count("\n"), []
+            held.append(text[end:])
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            held.append(error.object[: error.start].decode(encoding, "replace"))
+        line += _with_line_feeds("".join(held)).count("\n")
+        problem = f"is not {'UTF-8' if encoding == 'cp1252' else encoding.upper()} text. Save it as UTF-8."
         raise StatelineError(f"{source}, line {line}: {problem}") from None
-    return Decoded(_normalise_newlines(text).lstrip("\ufeff"), guessed)
+    yield _with_line_feeds("".join(held))
 
 
-def _detect_encoding(data: bytes) -> str | None:
-    marked = (name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark))
-    wide = (name for pattern, name in _ZERO_PATTERNS if re.match(pattern, data))
-    return next(marked, None) or next(wide, None)
+def _sample(blocks: Iterator[bytes]) -> bytes:
+    """Return the start of a file and its first bytes that are not ASCII, which may come a gigabyte later."""
+    first = next(blocks, b"")
+    block = next((block for block in chain([first], blocks) if not block.isascii()), b"")
+    start = found.end() if (found := _ASCII.match(block)) else 0
+    rest = block[start : start + _SAMPLE_BYTES] + next(blocks, b"")
+    head = first[: min(start, _SAMPLE_BYTES) if block is first else _SAMPLE_BYTES]
+    return head + rest[:_SAMPLE_BYTES]
 
 
-def _is_cp1252(data: bytes) -> bool:
-    """Whether no non-ASCII byte is valid UTF-8. Damaged UTF-8 does not count, as cp1252 would garble it."""
-    return not data.isascii() and data.decode("utf-8", "ignore").isascii()
-
-
-def _normalise_newlines(text: str) -> str:
+def _with_line_feeds(text: str) -> str:
     return re.sub(r"\r\r?\n|\r", "\n", text) if "\r" in text else text

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
-from stateline.cli.json_file import JsonFile
 from stateline.log.commit import Doc, Entry
 from stateline.sessions import check
 from stateline.sessions.backup import Backup, BranchLog
 from stateline.sessions.check import Count, Damage
+from stateline.sessions.json_file import JsonFile
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.scopes import HIDDEN, PerOwner, described, log_name, scope_of

@@ -1,0 +1,154 @@
+import copy
+import json
+import re
+
+import pytest
+
+from stateline import StateValidationError
+from stateline.cli.shapes import conversation
+from stateline.state.results import Result
+from tests.cli import shapes
+from tests.cli.shapes import SAMPLES, text
+
+
+def said(value):
+    return [(message.role, message.text) for message in conversation(value).messages]
+
+
+@pytest.mark.parametrize("shape", SAMPLES)
+def test_each_shape_gives_the_same_conversation_and_loses_nothing(cli, shape):
+    source = json.dumps(SAMPLES[shape])
+    [id] = cli("import", "-", "--json", stdin=source).json["imported"]
+    read = conversation(SAMPLES[shape])
+    *system, ask, call, result, answer = read.messages
+    assert [(m.role, m.text) for m in system] == [("system", shapes.SYSTEM)] * (shape != "adk")
+    assert [(m.role, m.text) for m in (ask, call, result, answer)] == [
+        ("user", shapes.ASK),
+        ("assistant", ""),
+        ("tool", shapes.RESULT),
+        ("assistant", shapes.ANSWER),
+    ]
+    [made] = call.tool_calls
+    assert (made.name, json.loads(made.arguments), made.id) == (
+        "track",
+        shapes.ARGUMENTS,
+        result.tool_call_id,
+    )
+    if shapes.THOUGHT in source:
+        assert call.extra["reasoning_content"] == shapes.THOUGHT
+    if "iVBO" in source:
+        assert ask.content[1] == {"type": "image_url", "image_url": {"url": shapes.IMAGE}}
+
+    exported = cli("export").out
+    stored = exported + json.dumps(cli("show", id, "--json").json["metadata"])
+    assert set(re.findall(r"keep-\w+", stored)) == set(re.findall(r"keep-\w+", source))
+    assert exported.count(shapes.ASK) == 1
+    assert cli("import", "-", "--json", stdin=source + exported).json["unchanged"] == [id, id]
+
+
+def paths(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from paths(value[key], (*path, key))
+
+
+@pytest.mark.parametrize("shape", SAMPLES)
+def test_a_wrong_value_anywhere_is_kept_or_refused_but_never_a_crash(shape):
+    refused = 0
+    for *parents, key in filter(None, paths(SAMPLES[shape])):
+        for wrong in (None, 7, "x", [[]], {"a": {}}):
+            holder = value = copy.deepcopy(SAMPLES[shape])
+            for parent in parents:
+                holder = holder[parent]
+            holder[key] = wrong
+            try:
+                conversation(value)
+            except StateValidationError:
+                refused += 1
+    assert refused
+
+
+def test_langchains_own_dumps_are_read():
+    messages = pytest.importorskip("langchain_core.messages")
+    from langchain_core.load import dumpd
+
+    live = [
+        messages.HumanMessage("Hi", name="ann"),
+        messages.AIMessageChunk("", tool_calls=[{"id": "c", "name": "track", "args": {"n": 1}}]),
+        messages.ToolMessage("No.", tool_call_id="c", status="error"),
+        messages.ChatMessage("Bye", role="assistant"),
+    ]
+    for dump in (messages.messages_to_dict(live), dumpd(live), [m.model_dump() for m in live]):
+        ask, call, result, answer = conversation(dump).messages
+        assert (ask.role, ask.name, answer.role, answer.text) == ("user", "ann", "assistant", "Bye")
+        assert [(c.name, c.arguments) for c in call.tool_calls] == [("track", '{"n": 1}')]
+        assert Result.of(result) == Result("error", "No.")
+
+
+def test_results_come_before_what_the_user_said_with_them():
+    calls = [{"type": "tool_use", "id": id, "name": "f", "input": {}} for id in "ab"]
+    results = [
+        {"type": "tool_result", "tool_use_id": "a", "content": "No.", "is_error": True},
+        {"type": "tool_result", "tool_use_id": "b"},
+    ]
+    value = [{"role": "assistant", "content": calls}, {"role": "user", "content": [text("Go on."), *results]}]
+    assert said(value)[1:] == [("tool", "No."), ("tool", ""), ("user", "Go on.")]
+    assert [Result.of(m).status for m in conversation(value).messages[1:3]] == ["error", "ok"]
+
+
+def test_results_without_ids_find_their_calls_by_name_and_order():
+    calls = [{"function_call": {"name": name}} for name in "fgf"]
+    results = [{"function_response": {"name": name, "response": {}}} for name in "gff"]
+    reply, *answers = conversation([shapes.event("a", *calls), shapes.event("a", *results)]).messages
+    assert [m.tool_call_id for m in answers] == [reply.tool_calls[index].id for index in (1, 0, 2)]
+
+
+def test_a_call_that_is_not_json_stays_as_text():
+    broken = "<tool_call>{'name': oops}</tool_call>"
+    assert said([{"from": "gpt", "value": broken}]) == [("assistant", broken)]
+
+
+def test_a_tools_list_of_records_is_not_taken_for_blocks():
+    rows = [{"type": "file", "name": "a.txt"}]
+    assert said([{"type": "function_call_output", "call_id": "c", "output": rows}]) == [
+        ("tool", json.dumps(rows))
+    ]
+
+
+def test_a_chatgpt_tree_with_a_loop_or_no_current_node_is_read():
+    mapping = {id: shapes.node(parent, "user", id) for id, parent in ("ab", "ba", "cb", "xy", "yx")}
+    assert said({"mapping": mapping}) == [("user", "a"), ("user", "b"), ("user", "c")]
+
+
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        {"instruction": "Add.", "input": "1 1", "output": "2"},
+        {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]},
+        [{"role": "assistant", "parts": [text("Hi")]}],
+        {"messages": [{"speaker": "ann", "text": "Hi"}]},
+        ["Hi"],
+    ],
+)
+def test_any_other_shape_gets_a_list_of_the_known_ones(cli, unknown):
+    error = cli("import", "-", stdin=json.dumps(unknown)).error
+    assert all(
+        name in error for name in ("Responses", "Anthropic", "LangChain", "ADK", "ShareGPT", "ChatGPT")
+    )
+
+
+@pytest.mark.parametrize(
+    ("message", "problem"),
+    [
+        (
+            {"role": "assistant", "contnet": "Hi"},
+            "line 5, 0.contnet: is not a key of a message (did you mean",
+        ),
+        ({"role": "assistant", "content": "", "toolCalls": [1]}, "did you mean 'tool_calls'"),
+        ({"value": "Hi", "from": "humn"}, "line 5, 0.from: must be human, gpt"),
+        ({"kind": "response", "parts": 5}, "line 5, 0.parts: must be a list"),
+    ],
+)
+def test_a_mistake_in_a_message_is_named(cli, message, problem):
+    assert problem in cli("import", "-", stdin="\n" + json.dumps([message], indent=1)).error
