@@ -39,13 +39,13 @@ def _other_branches(nodes: _Nodes, parents: dict[str, str], shown: list[str]) ->
     """Return the nodes that are not shown, under the id of the shown node that their branch leaves."""
     forks = {id: id for id in shown}
     others = defaultdict(list)
-    for id, node in nodes.items():
+    for id, node in sorted(nodes.items()):  # An editor may reorder the keys.
         trail, at = {id}, id
         while at not in forks and (at := parents.get(at, "")) and at not in trail:
             trail.add(at)
         forks |= dict.fromkeys(trail, forks.get(at, ""))
         if forks[id] != id and node.left.get("message"):
-            others[forks[id]].append({"type": "other_branch", "parent": parents[id], **node.rest()})
+            others[forks[id]].append({"type": "other_branch", "id": id, "parent": parents[id], **node.rest()})
     return others
 
 
