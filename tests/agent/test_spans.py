@@ -6,7 +6,7 @@ from datetime import date
 from pydantic import BaseModel
 
 from stateline import Agent, otel
-from stateline.agent.agent import client
+from stateline.agent.entry import client
 from stateline.runtime.recovery import recover
 from stateline.testing import ScriptedModel, ToolCall
 from tests.support.anthropic_server import AnthropicServer

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from stateline import Agent, Context, Event, StateValidationError, Timer
-from stateline.agent.agent import client
+from stateline.agent.entry import client
 from stateline.runtime.recovery import recover
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import FakeTime, Gate, Memory, results, until

@@ -14,7 +14,7 @@ from stateline import (
     VoiceSession,
     tool,
 )
-from stateline.agent.agent import send
+from stateline.agent.entry import send
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, Memory, Strict, commits, results, said, unhurried
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from stateline import Event
-from stateline.agent.agent import client
+from stateline.agent.entry import client
 from stateline.runtime.recovery import recover
 from tests.agent.helpers import until
 from tests.durability import faults

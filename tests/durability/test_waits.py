@@ -2,7 +2,7 @@
 
 import pytest
 
-from stateline.agent.agent import client
+from stateline.agent.entry import client
 from stateline.turns import admission
 from tests.agent.helpers import DEAD, results, transition, until, with_clock
 from tests.durability import faults

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from stateline import Agent, Message, StateValidationError, ToolExecutor
-from stateline.agent.agent import spec_of
+from stateline.agent.entry import spec_of
 from stateline.mcp import HTTPServer, in_flight
 from stateline.mcp.connection import _connections
 from stateline.state.results import Result

@@ -13,7 +13,7 @@ import pytest
 from pydantic import BaseModel
 
 from stateline import Agent, ModelError, TextDelta, tool
-from stateline.agent.agent import spec_of
+from stateline.agent.entry import spec_of
 from stateline.models import Request, adapter
 from stateline.models.wire import once
 from stateline.state.errors import ContextOverflowError

@@ -1,182 +1,42 @@
 """The agent: a model and tools, working on sessions."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import cached_property, partial
 from importlib import import_module
-from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar, Unpack, overload
-from weakref import WeakKeyDictionary
+from typing import Any, Self, TypeVar, Unpack, overload
 
-from pydantic import Field
-
+from stateline.agent.entry import client, send, spec_of
 from stateline.agent.inputs import (
-    OnBusy,
     RunOptions,
-    check_options,
-    check_policy,
     session_of,
     trigger_input,
     user_input,
 )
-from stateline.agent.roles import Role, Team
-from stateline.flows import Flow, Flows, Graph
-from stateline.flows.planner import FlowPlanner
-from stateline.log.ledger import Ledger, Ref
-from stateline.log.update import MAIN, Patch, as_patch
-from stateline.models import Model, open_model
-from stateline.models.providers import ModelLike
-from stateline.prompts.compaction import Compaction
-from stateline.prompts.output import as_output, as_purpose, described
-from stateline.runtime import decisions, deliveries, recovery, submissions
-from stateline.runtime.client import Client
+from stateline.agent.settings import AgentSettings, with_sub_agents
+from stateline.agent.sub_agent import as_tool
+from stateline.log.update import Patch
+from stateline.runtime import decisions, deliveries, recovery
 from stateline.runtime.events import Event, as_event
-from stateline.runtime.guardrails import Guardrails, Kind, as_kind
-from stateline.runtime.handlers import Handlers, Listener
-from stateline.runtime.running import RunningTurn
-from stateline.runtime.spec import Dispatch, Job, Spec
-from stateline.runtime.stream import Channel, streamed
-from stateline.runtime.sub_agents import SubAgentCall
+from stateline.runtime.guardrails import Kind, as_kind
+from stateline.runtime.handlers import Listener
+from stateline.runtime.stream import streamed
 from stateline.runtime.turn import O, Progress, Turn
 from stateline.runtime.upkeep import Upkeep
 from stateline.sessions.session import Messages, Session
-from stateline.sessions.sessions import CACHE_BYTES, Sessions, check_owner
 from stateline.sessions.state import M, State
-from stateline.state.errors import SchemaError, StateValidationError
-from stateline.state.limits import check_count, check_id, seconds
-from stateline.state.schema import Migration, Schema
-from stateline.state.values import new_id, plain
-from stateline.stores import Branch, Row, StoreLike
+from stateline.state.limits import check_id
+from stateline.state.values import plain
+from stateline.stores import Row
 from stateline.threads import call, each_limited
-from stateline.tools.context import as_cdp
-from stateline.tools.tool import Approval, Tool, by_name, tool
-from stateline.turns.admission import Input
-from stateline.turns.records import Call, ClientTool
-from stateline.turns.results import ToolOutput
-from stateline.turns.steps import Rules
+from stateline.tools.tool import Approval, Tool
 from stateline.turns.waits import Decision
-from stateline.turns.work import OpenWorkRules
 
 G = TypeVar("G", bound=Callable[..., Any])
 H = TypeVar("H", bound=Callable[[Any], Any])
 
 
-class Precondition(NamedTuple):
-    """A branch, and the version at which it must be when a call makes its first commit."""
-
-    branch: Branch
-    version: int
-
-
-@dataclass
-class Wiring:
-    """The parts of an agent that are not settings. Stateline's own integrations attach here."""
-
-    handlers: Handlers
-    team: Team
-    guardrails: Guardrails = field(default_factory=Guardrails)
-    requestable: dict[str, Tool] = field(default_factory=dict)
-    """The tools that tool executors have registered, so that an approval can run them."""
-    other_models: dict[str, Model] = field(default_factory=dict)
-    dispatch: Dispatch | None = None
-    precondition: Precondition | None = None
-    """The server sets this on a copy of the agent, for one request that has `If-Match`."""
-    client_tools: Mapping[str, ClientTool] | None = None
-    """The server sets this on a copy too, for one run whose client has tools of its own."""
-    original: "Agent[Any] | None" = None
-    """The agent that such a copy was made from."""
-
-
-class Agent(Generic[M]):
+class Agent(AgentSettings[M]):
     """An agent keeps only a cache between calls, so one can serve many conversations."""
-
-    def __init__(
-        self,
-        schema: type[M] | Schema | None = None,
-        *,
-        model: ModelLike,
-        instructions: str | Callable[[State[M]], str | Awaitable[str]] = "",
-        tools: Iterable[Callable[..., Any]] = (),
-        flows: Flows = (),
-        store: StoreLike = "stateline.db",
-        name: str = "default",
-        migrations: Sequence[Migration] = (),
-        saving: Literal["implicit", "explicit"] = "implicit",
-        on_busy: OnBusy = "queue",
-        max_steps: int = 25,
-        history_limit: int | None = None,
-        lease_seconds: float = 30,
-        initial: M | Patch | None = None,
-        deps: Any = None,
-        model_settings: Mapping[str, Any] | None = None,
-        parse_session_id: Callable[[Any], Any] | None = None,
-        token: str | None = None,
-        ttl: float | timedelta | None = None,
-        compaction: int | Compaction | None = None,
-        cache_bytes: int = CACHE_BYTES,
-        max_tokens_per_turn: int | None = None,
-        keep_attachments: int | None = 10,
-        roles: Sequence[Role] = (),
-    ) -> None:
-        if saving not in ("implicit", "explicit"):
-            raise SchemaError(f'`saving` is "implicit" or "explicit", not {saving!r:.40}.')
-        if not isinstance(instructions, str) and not callable(instructions):
-            raise SchemaError("`instructions` is text, or a function of the state.")
-        if not seconds(lease_seconds, "lease_seconds"):
-            raise SchemaError("`lease_seconds` must be more than 0.")
-        self.sessions: Sessions[M] = Sessions(
-            schema, store=store, name=name, migrations=migrations, cache_bytes=cache_bytes
-        )
-        self.name, self.model, self.instructions = name, open_model(model), instructions
-        self.tools = by_name(tools)
-        self.saving, self.on_busy = saving, check_policy(on_busy)
-        self.max_steps = check_count(max_steps, "max_steps", least=1)
-        self.history_limit = _limit(history_limit, "history_limit")
-        self.max_tokens_per_turn = _limit(max_tokens_per_turn, "max_tokens_per_turn")
-        self.keep_attachments = _limit(keep_attachments, "keep_attachments")
-        self.lease_seconds, self.ttl = lease_seconds, ttl
-        self.initial, self.deps, self.model_settings = initial, deps, dict(model_settings or {})
-        self.compaction = compaction if isinstance(compaction, Compaction | None) else Compaction(compaction)
-        self.parse_session_id, self.token = parse_session_id, token
-        ledger = self.sessions.ledger
-        self.graph = Graph(
-            flows, {name: each.parameters for name, each in self.tools.items()}, ledger.versions.schema
-        )
-        self.graph.warn_of_unhandled_failures()
-        self.wiring = Wiring(Handlers(ledger), Team(roles, self.tools))
-        if roles and self.graph.nodes:
-            raise SchemaError(
-                "An agent has `roles` or `flows`, not both, since each decides who speaks next."
-                " Make the flow a sub-agent of a role, with `as_tool`."
-            )
-        ledger.rules = OpenWorkRules(self.graph.nodes, [MAIN, *self.roles])
-        ledger.for_sub_agent = partial(_sub_agent_ledger, self.tools, self.roles)
-
-    # `initial` and `ttl` are kept in the ledger, so that sessions which are made without a turn get them too.
-    @property
-    def initial(self) -> object:
-        return self.sessions.ledger.initial
-
-    @initial.setter
-    def initial(self, memory: object) -> None:
-        self.sessions.ledger.initial = memory
-
-    @property
-    def ttl(self) -> float | None:
-        return self.sessions.ledger.ttl
-
-    @ttl.setter
-    def ttl(self, ttl: float | timedelta | None) -> None:
-        self.sessions.ledger.ttl = seconds(ttl, "ttl")
-
-    @property
-    def flows(self) -> list[Flow]:
-        return self.graph.flows
-
-    @property
-    def roles(self) -> Mapping[str, Role]:
-        return self.wiring.team.roles
 
     @cached_property
     def compiled_graph(self) -> Any:
@@ -285,18 +145,7 @@ class Agent(Generic[M]):
 
     def as_tool(self, name: str, description: str, *, output: Any = None, approval: Approval = False) -> Tool:
         """This agent as another's tool. Each call runs a turn in a sub-session, in that agent's store."""
-
-        def delegate(
-            input: Annotated[
-                str, Field(description="The task. The agent sees nothing else of the conversation.")
-            ],
-        ) -> None:
-            raise SchemaError(f"The tool {name!r} is a sub-agent, and runs only within another agent's turn.")
-
-        return replace(
-            tool(delegate, name=name, description=description, approval=approval),
-            sub_agent=_SubAgent(self, output),
-        )
+        return as_tool(self, name, description, output, approval)
 
     async def deliver(self) -> int:
         """Run the durable handlers on what is due, and return how many events they handled."""
@@ -399,9 +248,15 @@ class Agent(Generic[M]):
 
     async def close(self) -> None:
         """Let go of connections. A later call opens them again."""
-        for model in _models(self, []):
-            if close := getattr(model, "close", None):
-                await call(close)
+        for agent in with_sub_agents(self):
+            models = (
+                agent.model,
+                agent.compaction and agent.compaction.model,
+                *agent.wiring.other_models.values(),
+            )
+            for model in (*models, *(role.model for role in agent.roles.values())):
+                if close := getattr(model, "close", None):
+                    await call(close)
         await self.sessions.close()
 
     async def __aenter__(self) -> Self:
@@ -409,163 +264,3 @@ class Agent(Generic[M]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-def spec_of(agent: Agent[Any]) -> Spec:
-    """Freeze the agent's settings, which the app may change at any time, for one call."""
-    wiring = agent.wiring
-    roles = wiring.team.specs(agent.instructions, agent.model, agent.tools)
-    return Spec(
-        agent=wiring.original or agent,
-        name=agent.name,
-        ledger=agent.sessions.ledger,
-        rules=Rules(
-            FlowPlanner(agent.graph),
-            agent.tools,
-            wiring.requestable,
-            agent.max_steps,
-            not wiring.handlers,
-            agent.max_tokens_per_turn,
-            {name: role.tools for name, role in roles.items()},
-        ),
-        model=agent.model,
-        other_models=wiring.other_models,
-        instructions=agent.instructions,
-        model_settings=agent.model_settings,
-        history_limit=agent.history_limit,
-        keep_attachments=agent.keep_attachments,
-        compaction=agent.compaction,
-        tools=agent.tools,
-        requestable=wiring.requestable,
-        saving=agent.saving,
-        graph=agent.graph,
-        handlers=wiring.handlers,
-        lease_seconds=agent.lease_seconds,
-        dispatch=wiring.dispatch,
-        roles=roles,
-        guardrails=wiring.guardrails,
-    )
-
-
-def client(
-    agent: Agent[Any],
-    id: str,
-    branch: str = "main",
-    *,
-    deps: Any = None,
-    output: Any = None,
-    owner: str | None = None,
-    cdp_url: str | None = None,
-    channel: Channel | None = None,
-) -> Client:
-    """Check a caller's arguments, and return its way into the runtime."""
-    pinned, expect = agent.wiring.precondition or (None, None)
-    ref = Ref(
-        agent.sessions.ledger,
-        check_id(id, "session_id"),
-        check_id(branch, "branch"),
-        check_owner(owner),
-        pinned,
-    )
-    deps = agent.deps if deps is None else deps
-    job = Job(ref, deps, as_output(output), channel, as_cdp(cdp_url), expect, agent.wiring.client_tools)
-    if agent.wiring.dispatch:
-        if job.deps is not agent.deps:
-            text = "cannot travel to a worker. Give the Agent its `deps`, which may be a function"
-            raise StateValidationError.at("deps", text)
-        if job.cdp:
-            raise StateValidationError.at("cdp_url", "is never stored, so it cannot travel to a worker")
-        if schema := as_purpose(job.output).output:
-            described(schema)  # Refuse here a schema that the worker could not use.
-    return Client(spec_of(agent), job)
-
-
-async def send(
-    agent: Agent[Any],
-    input: Input,
-    given: object,
-    output: Any,
-    options: RunOptions,
-    channel: Channel | None = None,
-) -> Turn[Any]:
-    """Check a caller's options, and run its input as a turn. `given` is the input as it was passed."""
-    check_options(options)
-    id, key, initial = options.get("session_id"), options.get("key"), options.get("initial")
-    id, branch, deps = new_id() if id is None else id, options.get("branch", "main"), options.get("deps")
-    sender = client(agent, id, branch, deps=deps, output=output, owner=options.get("owner"), channel=channel)
-    memory, config = as_patch(options.get("memory"), "memory"), as_patch(options.get("config"), "config")
-    if memory is not None or config is not None:
-        input = replace(input, update=replace(input.update, memory=memory, config=config))
-    new = partial(agent.sessions.ledger.new_session, id, sender.job.ref.owner, agent.ttl)
-    submission = submissions.Submission(
-        input,
-        None if key is None else check_id(key, "key"),
-        agent.initial if initial is None else initial,
-        options.get("session_type", "text"),
-        new if branch == "main" and options.get("create", True) else None,
-    )
-    submission = await submissions.screened(sender, submission)
-    policy = check_policy(options.get("on_busy") or agent.on_busy)
-    try:
-        return await submissions.send(sender, submission, None if callable(policy) else policy)
-    except submissions.Busy as busy:
-        state = busy.state
-    # The user's policy function is called here, because it must not run within a transaction.
-    policy = check_policy(await call(policy, state, given), resolved=True)
-    return await submissions.send(sender, submission, policy)
-
-
-def _limit(value: int | None, name: str) -> int | None:
-    return None if value is None else check_count(value, name, least=1)
-
-
-class _SubAgent:
-    """An agent behind a tool. It implements the runtime's `SubAgent`."""
-
-    def __init__(self, agent: Agent[Any], output: Any) -> None:
-        self.agent, self._output = agent, as_output(output)
-        self._ledgers: WeakKeyDictionary[Ledger, Ledger] = WeakKeyDictionary()
-
-    def spec(self, parent: Spec) -> Spec:
-        """The settings of a copy of the agent, whose sessions are in the parent's store and namespace."""
-        agent, ledger = copy(self.agent), self.ledger(parent.ledger)
-        agent.sessions = copy(agent.sessions)
-        agent.sessions.name, agent.sessions.store, agent.sessions.ledger = (
-            ledger.namespace,
-            ledger.store,
-            ledger,
-        )
-        agent.wiring = replace(agent.wiring, handlers=agent.wiring.handlers.on(ledger), dispatch=None)
-        return spec_of(agent)
-
-    def ledger(self, parent: Ledger) -> Ledger:
-        own, found = self.agent.sessions.ledger, self._ledgers.get(parent)
-        if not found or (found.store, found.namespace) != (parent.store, parent.namespace):
-            found = self._ledgers[parent] = parent.beside(own)
-        found.clock, found.initial = parent.clock, own.initial
-        return found
-
-    async def run(self, turn: RunningTurn, key: str, call: Call, input: str) -> ToolOutput:
-        return await SubAgentCall(turn, key, call).run(input, self._output, self.agent.deps)
-
-
-def _sub_agent_ledger(
-    tools: Mapping[str, Tool], roles: Mapping[str, Role], parent: Ledger, name: str
-) -> Ledger | None:
-    found = (each for each in all_tools(tools, roles) if each.name == name and each.sub_agent)
-    return next((each.sub_agent.ledger(parent) for each in found), None)
-
-
-def all_tools(tools: Mapping[str, Tool], roles: Mapping[str, Role]) -> list[Tool]:
-    """The tools of an agent and of its roles."""
-    return [*tools.values(), *(each for role in roles.values() for each in role.tools.values())]
-
-
-def _models(agent: Agent[Any], seen: list[Agent[Any]]) -> Iterator[object]:
-    """The models of an agent, its roles and its sub-agents."""
-    seen.append(agent)
-    yield from (agent.model, *agent.wiring.other_models.values(), agent.compaction and agent.compaction.model)
-    yield from (role.model for role in agent.roles.values())
-    for each in all_tools(agent.tools, agent.roles):
-        if each.sub_agent and each.sub_agent.agent not in seen:
-            yield from _models(each.sub_agent.agent, seen)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from stateline.agent.agent import Agent, spec_of
+from stateline.agent.agent import Agent
+from stateline.agent.entry import spec_of
 from stateline.log import writer
 from stateline.log.commit import Entry
 from stateline.log.head import Head
@@ -26,7 +27,7 @@ from stateline.sessions.state import CDP, snapshot
 from stateline.state.errors import SchemaError, StatelineError, StoreError, suggest
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, ToolCall
-from stateline.state.results import Result
+from stateline.state.results import CALL_BLOCKED, Result
 from stateline.state.values import copy, new_id
 from stateline.threads import call, finish
 from stateline.tools.attempt import attempt, hide_url
@@ -91,7 +92,7 @@ class ToolExecutor:
             try:
                 request = replace(request, arguments=await screen.arguments(tool.name, request.arguments))
             except Blocked as blocked:
-                return ToolResponse(error=f"The call was blocked and not run. Reason: {blocked.reason}")
+                return ToolResponse(error=f"{CALL_BLOCKED} Reason: {blocked.reason}")
             except Exception as error:
                 await spec.handlers.report(ref.session, ref.name, error)
                 return ToolResponse(error=f"Not run: a guardrail raised {type(error).__name__}.")

@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Unpack
 
-from stateline.agent.agent import Agent, client, send, spec_of
+from stateline.agent.agent import Agent
+from stateline.agent.entry import client, send, spec_of
 from stateline.agent.inputs import RunOptions, check_options
 from stateline.agent.speech import cut_to, speech_of, unknown
 from stateline.log import writer
@@ -81,9 +82,7 @@ class VoiceSession(Generic[M]):
         try:
             corrected = await screen.message(corrected)
         except Blocked as blocked:  # The misheard message stays as it is.
-            refusal = Input(
-                new_id(), author="voice", purpose=Purpose(blocked=blocked.reply), verdicts=screen.verdicts
-            )
+            refusal = screen.refusal(new_id(), "voice", blocked)
             own: RunOptions = options | {"memory": None, "config": None}
             return await send(self.agent, refusal, text, output, self._options(own)) if respond else None
         if corrected == misheard:
@@ -104,7 +103,7 @@ class VoiceSession(Generic[M]):
                 tx.update(update)
                 return None
             tx.check(update)
-            return _answer_again(tx, corrected)
+            return replace(_answer_again(tx, corrected), is_screened=True)
 
         input = (await writer.write(ref, fix)).result
         return await send(self.agent, input, text, output, self._options(options)) if input else None

@@ -7,7 +7,8 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from stateline.agent.agent import Agent, client, spec_of
+from stateline.agent.agent import Agent
+from stateline.agent.entry import client, spec_of
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import hints, output, render
 from stateline.cli.keyboard import LEAVING, Keyboard, is_yes

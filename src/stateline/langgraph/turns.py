@@ -6,7 +6,7 @@ from typing import Any
 
 from langgraph.types import Command, Interrupt
 
-from stateline.agent.agent import client, send
+from stateline.agent.entry import client, send
 from stateline.agent.inputs import RunOptions
 from stateline.langgraph.messages import edits
 from stateline.langgraph.resuming import decision

@@ -47,6 +47,8 @@ class Ledger:
         self.ttl: float | None = None
         self.for_sub_agent: Callable[[Ledger, str], Ledger | None] = lambda parent, tool: None
         """Gives the ledger that has the schema of the sub-agent behind a tool, if this process knows it."""
+        self.root = self
+        """For a sub-agent's ledger, that of the outermost agent."""
         self._cache_bytes = cache_bytes
         self._start_afresh()
         _ledgers.add(self)
@@ -73,6 +75,7 @@ class Ledger:
         self._distrust = 0
         """How many more writes read the row first, because another process was seen to write too."""
         self._plain: Ledger | None = None
+        self._beside: dict[Ledger, Ledger] = {}
         self._retries: set[asyncio.Task[None]] = set()
 
     @property
@@ -83,10 +86,13 @@ class Ledger:
         return self._plain
 
     def beside(self, other: "Ledger") -> "Ledger":
-        """A ledger on this store and namespace, with another's schema. It serves a sub-agent."""
-        versions = SessionVersions(other.versions.schema, other.versions.migrations)
-        ledger = Ledger(self.store, self.namespace, versions, other.rules, self._cache_bytes)
-        ledger.for_sub_agent = other.for_sub_agent
+        """The ledger of a sub-agent's sessions: on this store and namespace, with that agent's schema."""
+        if not (ledger := self._beside.get(other)):
+            versions = SessionVersions(other.versions.schema, other.versions.migrations)
+            ledger = Ledger(self.store, self.namespace, versions, other.rules, self._cache_bytes)
+            ledger.for_sub_agent, ledger.root = other.for_sub_agent, self.root
+            ledger = self._beside.setdefault(other, ledger)
+        ledger.clock, ledger.initial = self.clock, other.initial
         return ledger
 
     def new_session(self, id: str, owner: str | None, ttl: float | None) -> Head:
@@ -155,8 +161,11 @@ class Ledger:
             self.subscriptions.settle()
             self.leases.settle()
             self.backlog_leases.settle()
-            self.store.close()
+            if self.root is self:
+                self.store.close()
 
+        for ledger in list(self._beside.values()):
+            await ledger.close()
         # Tasks on another event loop end with that loop.
         if tasks := [task for task in self._retries if task.get_loop() is asyncio.get_running_loop()]:
             for task in tasks:

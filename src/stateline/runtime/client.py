@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from stateline.log import writer
+from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
@@ -19,13 +20,17 @@ from stateline.prompts.output import as_purpose
 from stateline.runtime import from_log, spans
 from stateline.runtime.driver import Driver, held_leases, log_warnings
 from stateline.runtime.handlers import reset_handler_guard
+from stateline.runtime.running import SubAgent
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import Turn
 from stateline.sessions import subsessions, timers
 from stateline.sessions.history import require_version
+from stateline.sessions.state import snapshot
 from stateline.state.errors import SessionBusyError, StoreError
+from stateline.state.results import Result
 from stateline.state.values import new_id
 from stateline.threads import shared_lock
+from stateline.tools.context import resolve_deps
 from stateline.turns import admission, waits
 from stateline.turns.admission import Input, Ticket
 from stateline.turns.records import Delegation, StopReason
@@ -130,13 +135,17 @@ class Client:
             return t.tx.row.lapsed or bool(t.handed_over)
 
         written = await self.write(expire)
-        if any("denied" in entry.note for entry in written.entries):
-            await self._close_sub_sessions(written.head)
+        await self._close_sub_sessions(written.head, written.entries)
         return written
 
-    async def _close_sub_sessions(self, head: Head) -> None:
-        if "format" in head.doc:  # A branch that has called a sub-agent is of format 2.
-            await subsessions.close_abandoned(self._ledger, self.job.ref.session)
+    async def _close_sub_sessions(self, head: Head, entries: Sequence[Entry] | None = None) -> None:
+        """A call that these commits closed as failed may have left its sub-session with open work."""
+        if "format" not in head.doc:  # A branch that has called a sub-agent is of format 2.
+            return
+        results = (m for entry in entries or () for m in entry.added if m.role == "tool")
+        if entries is None or any(Result.of(result).failed for result in results):
+            with contextlib.suppress(StoreError):  # The caller's own commits are stored.
+                await subsessions.close_abandoned(self._ledger, self.job.ref.session)
 
     async def claim(self, wanted: str | None) -> Claim:
         """Run the next turn, if its lease can be had. With `wanted`, do so only while that turn is open."""
@@ -162,14 +171,19 @@ class Client:
         tools = self.job.client_tools
         return replace(input, purpose=replace(input.purpose, client_tools=tools)) if tools else input
 
-    def below(self, via: Delegation) -> "Client | None":
+    def below(self, via: Delegation, head: Head) -> "Client | None":
         """A client of the sub-session that a call runs, or None if this agent has no such sub-agent."""
         tool = self.spec.tool(via["tool"], via["role"])
         if not (tool and tool.sub_agent):
             return None
-        spec: Spec = tool.sub_agent.spec(self.spec)
-        name = subsessions.name_for(via["tool"], via["key"])
-        return Client(spec, Job(Ref(spec.ledger, self.job.ref.session, name), self.job.deps))
+        sub_agent: SubAgent = tool.sub_agent
+        spec, name = sub_agent.spec(self.spec), subsessions.name_for(via["tool"], via["key"])
+
+        async def inherited(_: object) -> Any:  # A function of the state is written for the parent's.
+            return await resolve_deps(self.job.deps, snapshot(head, self._ledger.versions))
+
+        deps = sub_agent.deps if self.job.deps is None else inherited
+        return Client(spec, Job(Ref(spec.ledger, self.job.ref.session, name), deps))
 
     def check_version(self, t: Transition) -> None:
         require_version(t.tx.head, self.job.expect)
@@ -227,7 +241,9 @@ class Client:
             await self._run_for_another(driver, in_passing=wanted is not None)
         else:
             await driver.run()
-        return Claim((driver and driver.ended_at) or head, driver), Written(head, entries, result)
+        newest = (driver and driver.ended_at) or head
+        await self._close_sub_sessions(newest, driver.entries if driver else entries)
+        return Claim(newest, driver), Written(head, entries, result)
 
     async def _run_for_another(self, driver: Driver, *, in_passing: bool) -> None:
         """Run a turn whose caller is gone. If it fails, this caller still has its own work to do."""

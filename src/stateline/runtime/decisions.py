@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,17 +10,17 @@ from typing import Any
 from pydantic_core import to_json
 
 from stateline.log.config import allows
-from stateline.log.head import Head
 from stateline.prompts.sizes import attachments
+from stateline.runtime import routing
 from stateline.runtime.client import Client
 from stateline.runtime.driver import held_leases
-from stateline.runtime.guardrails import Blocked
+from stateline.runtime.routing import Route, Screened
 from stateline.runtime.spec import Spec
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import Turn
 from stateline.sessions.state import snapshot
 from stateline.state import limits
-from stateline.state.errors import ConflictError, ModelError, SessionNotFoundError, StateValidationError
+from stateline.state.errors import ConflictError, ModelError, StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message
 from stateline.state.results import Result
@@ -31,7 +31,7 @@ from stateline.tools.tool import Tool
 from stateline.tools.waiting import AnswerType
 from stateline.turns import admission, calls, waits
 from stateline.turns.admission import Input, Ticket
-from stateline.turns.records import Delegation, Purpose, Ready, Running, key_of
+from stateline.turns.records import Purpose, Ready, Running, key_of
 from stateline.turns.steps import Worker
 from stateline.turns.waits import Decision
 from stateline.turns.work import OpenWait, Transition, Work
@@ -44,51 +44,69 @@ class _InProgress(Exception):
         self.ticket = ticket
 
 
-async def decide(client: Client, decision: Decision) -> Turn[Any]:
+class _Unscreened(Exception):
+    """The wait began only after its route was looked for, so the decision must be screened anew."""
+
+
+async def decide(client: Client, given: Decision) -> Turn[Any]:
     """Commit a decision, and see the turn that acts on it through."""
-    id, author, key = new_id(), check_id(decision.by, "by"), key_of(check_id(decision.call, "call_id"))
-    head, verdicts = (await client.expire_waits()).head, list[Json]()
-    try:
-        decision = await _screened(client, Work(head.doc).waits.get(decision.call), decision, verdicts)
-    except Blocked as blocked:  # The call waits on.
-        input = Input(id, author=author, purpose=Purpose(blocked=blocked.reply), verdicts=verdicts)
-        return await client.submit(lambda t, worker: admission.admit(t, input, "queue", worker))
-
-    def opening(t: Transition, worker: Worker | None) -> Ticket:
-        if first := waits.repeated(t, decision):
-            return Ticket.of(first)
-        client.check_version(t)
-        if decision.call not in t.waits and (ticket := _sub_agent_turn(t, client.spec)):
-            raise _InProgress(ticket)
-        wait, arguments = waits.awaited(t, decision), None
-        tool = tool_of(client.spec, wait)
-        if decision.answer:
-            checked_answer(decision.answer[0], answer_type(wait.call, tool))
-        elif decision.approved:  # Check even the model's own arguments. A deploy may have changed the tool.
-            given = wait.call.arguments if decision.arguments is None else decision.arguments
-            arguments = checked_arguments(given, tool)
-        waits.decide(t, client.spec.rules, decision, id, None if decision.arguments is None else arguments)
-        call = t.calls[wait.key]
-        # No model asked for an executor's call, so none is told of its result.
-        purpose = Purpose(decided=wait.key, was_asked=bool(call.questions), calls_only=bool(call.request))
-        input = client.with_client_tools(Input(id, author=author, purpose=purpose, verdicts=verdicts))
-        return admission.admit(t, input, "queue", worker)
-
+    check_id(given.by, "by")
+    key = key_of(check_id(given.call, "call_id"))
     while True:
-        if decision.answer and (early := await _answer_early(client, decision)):
+        route = await routing.route_to(client, (await client.expire_waits()).head, given.call)
+        screened = await routing.screened(route, given)
+        if early := await _answer_early(route, screened):
             return early
         try:
-            turn = await client.submit(opening)
+            turn = await client.submit(partial(_open, client, new_id(), given, screened, route))
             break
         except _InProgress as other:
             with contextlib.suppress(ModelError):
                 await _see_through(client, other.ticket)
-    for result in (message for message in turn.messages if message.id == key and decision.approved):
+        except _Unscreened:
+            pass
+    for result in (message for message in turn.messages if message.id == key and given.approved):
         if Result.of(result).status == "not_run" and not allows(turn.state.config, result.name or ""):
             raise ConflictError(
                 f"The call {key!r} was approved, but its tool was disabled before it could run."
             )
     return turn
+
+
+def _open(
+    client: Client,
+    id: str,
+    given: Decision,
+    screened: Screened,
+    route: Route,
+    t: Transition,
+    worker: Worker | None,
+) -> Ticket:
+    """Record the decision, and admit the turn with this id to act on it."""
+    decision, purpose = screened.decision, Purpose(blocked=screened.reply)
+    if decision and (first := waits.repeated(t, decision)):
+        return Ticket.of(first)
+    client.check_version(t)
+    if given.call not in t.waits and decision and (ticket := _sub_agent_turn(t, client.spec)):
+        raise _InProgress(ticket)
+    wait = waits.awaited(t, given)
+    if not route.call and given.call not in Work(route.stops[0][1].doc).waits:
+        raise _Unscreened
+    if decision:
+        tool, arguments = tool_of(client.spec, wait), None
+        if decision.answer:
+            checked_answer(decision.answer[0], answer_type(wait.call, tool))
+        elif decision.approved:  # Check even the model's own arguments. A deploy may have changed the tool.
+            chosen = wait.call.arguments if decision.arguments is None else decision.arguments
+            arguments = checked_arguments(chosen, tool)
+        waits.decide(t, client.spec.rules, decision, id, None if decision.arguments is None else arguments)
+        call = t.calls[wait.key]
+        # No model asked for an executor's call, so none is told of its result.
+        purpose = replace(
+            purpose, decided=wait.key, was_asked=bool(call.questions), calls_only=bool(call.request)
+        )
+    input = Input(id, author=given.by, purpose=purpose, verdicts=screened.verdicts)
+    return admission.admit(t, client.with_client_tools(input), "queue", worker)
 
 
 async def _see_through(client: Client, ticket: Ticket) -> Turn[Any]:
@@ -114,54 +132,22 @@ def tool_of(spec: Spec, wait: OpenWait) -> Tool | None:
     return spec.tool(wait.call.tool, wait.call.role)
 
 
-async def _screened(
-    client: Client, wait: OpenWait | None, decision: Decision, verdicts: list[Json]
-) -> Decision:
-    """Pass a decision through the guardrails of each agent on its way. Blocked arguments make it a denial."""
-    clients = [client]
-    for step in wait.via if wait else ():
-        clients += filter(None, [clients[-1].below(step)])
-    for each in (each for each in clients if each.spec.guardrails):
-        head = await each.job.ref.head()
-        screen = each.spec.screen(head, each.job.deps)
-        try:
-            answer, reason = await screen.strings(decision.answer), await screen.strings(decision.reason)
-            decision = replace(decision, answer=answer, reason=reason)
-            if decision.arguments is not None and each is clients[-1]:
-                tool = wait.call.tool if wait else await _decided_tool(each, decision.call)
-                try:
-                    arguments = await screen.arguments(tool, checked_arguments(decision.arguments, None))
-                    decision = replace(decision, arguments=arguments)
-                except Blocked as blocked:
-                    decision = Decision(decision.call, False, decision.by, reason=blocked.reason)
-        finally:
-            verdicts += screen.verdicts
-    return decision
-
-
-async def _decided_tool(client: Client, key: str) -> str:
-    """The tool of a call that no longer waits. A repeated decision must be screened as it was at first."""
-
-    def read(head: Head) -> str:
-        call, result = Work(head.doc).calls.get(key), head.locate([key]).get(key)
-        return call.tool if call else (result and result[1].name) or ""
-
-    return await client.job.ref.read(read)
-
-
-async def _answer_early(client: Client, decision: Decision) -> Turn[Any] | None:
+async def _answer_early(route: Route, screened: Screened) -> Turn[Any] | None:
     """Keep an answer that has come while its tool still runs, here or in a sub-agent. Else return None."""
-    head, _, kept = await client.write(partial(_keep, client, decision))
-    asker, asked, work = client, head, Work(head.doc)
-    if not kept and work.turn:
-        async for asker in _running_below(client, work):
-            asked, _, kept = await asker.write(partial(_keep, asker, decision))
-            if kept:
-                kept = Ticket(work.running.id, work.running.version - 1), kept[1]
-                break
+    (client, head), (asker, _), decision = route.stops[0], route.stops[-1], screened.decision
+    if not (decision and decision.answer and route.call):
+        return None
+    asked, _, kept = await asker.write(partial(_keep, asker, decision, screened.verdicts))
     if not kept:
         return None
     ticket, is_abandoned = kept
+    if asker is client:
+        head = asked
+    elif turn := Work(head.doc).turn or Work(head.doc).failed:
+        ticket = Ticket(turn.id, turn.version - 1)
+        head = (await client.write(partial(_note_kept_below, decision, turn.id))).head
+    else:  # The sub-agent was resumed only after its route was looked for.
+        return None
     # The tool may itself be waiting for this caller, as when a service calls its webhook before it replies.
     ledger = client.spec.ledger
     with asker.spec.ledger.subscriptions.follow(asked) as commits:
@@ -176,7 +162,9 @@ async def _answer_early(client: Client, decision: Decision) -> Turn[Any] | None:
     return await _see_through(client, ticket)
 
 
-def _keep(client: Client, decision: Decision, t: Transition) -> tuple[Ticket, bool] | None:
+def _keep(
+    client: Client, decision: Decision, verdicts: Sequence[Json], t: Transition
+) -> tuple[Ticket, bool] | None:
     """Return the turn that will use the answer, and whether its worker is gone."""
     if not (call := waits.about_to_ask(t, client.spec.rules, decision.call)):
         return None
@@ -187,20 +175,14 @@ def _keep(client: Client, decision: Decision, t: Transition) -> tuple[Ticket, bo
     assert tool and tool.answer_type and decision.answer
     checked_answer(decision.answer[0], tool.answer_type)
     waits.keep_early_answer(t, decision)
+    if verdicts:
+        t.tx.note["guardrails"] = list(verdicts)
     return Ticket(t.running.id, t.running.version - 1), t.tx.row.lapsed
 
 
-async def _running_below(client: Client, work: Work) -> AsyncIterator[Client]:
-    for key, call in work.calls.items():
-        via = Delegation(key=key, tool=call.tool, role=call.role)
-        if isinstance(call, Ready | Running) and (below := client.below(via)):
-            try:
-                inner = Work((await below.job.ref.head()).doc)
-            except SessionNotFoundError:  # It has yet to start.
-                continue
-            yield below
-            async for deeper in _running_below(below, inner):
-                yield deeper
+def _note_kept_below(decision: Decision, turn: str, t: Transition) -> None:
+    if t.turn_id == turn and not waits.repeated(t, decision):
+        waits.note_early_answer(t, decision)
 
 
 def as_answer(t: Transition, spec: Spec, input: Input) -> Input:

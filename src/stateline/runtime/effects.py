@@ -1,7 +1,6 @@
 """Performing the effects that the state machine asks for. Each ends in an outcome to commit."""
 
 from stateline.flows.planner import ChooseEdge, PrepareCall, RecallCall
-from stateline.log.update import MAIN
 from stateline.runtime.events import Event, TriggerEvent
 from stateline.runtime.flow_steps import FlowSteps
 from stateline.runtime.guardrails import Blocked, Screen
@@ -61,9 +60,9 @@ class Effects:
     async def _ask_model(self, asked: AskModel, screen: Screen) -> Outcome:
         prompt = await self._flow.prompt(asked.node and self._turn.spec.graph.nodes[asked.node].prompt)
         rules = self._turn.spec.rules
-        role = rules.role_of(self._turn.work)
+        role, self.model.calls.speaker = rules.role_of(self._turn.work), rules.speaker(self._turn.work)
         answer = await self.model.reply(asked, prompt, role, screen)
-        message = answer.message((role or MAIN) if rules.roles else None)
+        message = answer.message()
         invalid = await self.tools.invalid(dict(new_calls(message, role))) if message else {}
         return ModelReplied(asked, message, invalid, role, answer.blocked)
 

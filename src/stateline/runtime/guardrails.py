@@ -6,12 +6,14 @@ from typing import Any, Literal, get_args
 
 from stateline.state.errors import SchemaError, suggest
 from stateline.state.messages import Message, ToolCall, as_message
-from stateline.state.results import Result
+from stateline.state.results import CALL_BLOCKED, WITHHELD, Result
 from stateline.state.values import Json, clean_text, plain, same
 from stateline.threads import call
 from stateline.tools.context import Context
 from stateline.tools.parameters import ArgumentError, read_object
-from stateline.turns.results import ToolOutput
+from stateline.turns.admission import Input
+from stateline.turns.records import Purpose, WaitBelow
+from stateline.turns.results import Question, ToolOutput
 
 Kind = Literal["input", "output", "call", "result"]
 
@@ -66,6 +68,28 @@ class Screen:
             return [await self.strings(item) for item in value]
         return await self.text("input", value) if isinstance(value, str) else value
 
+    async def input(self, input: Input) -> Input:
+        """Return the input as it may be stored. If it is blocked, what is returned only gives the reply."""
+        given, trigger = input.update.messages, input.purpose.trigger
+        try:
+            messages = [
+                await self.message(m)
+                if isinstance(m, Message) and m.role not in ("system", "developer")
+                else m
+                for m in given
+            ]
+            trigger = trigger and replace(trigger, body=await self.strings(trigger.body))
+        except Blocked as blocked:
+            ids = () if input.update.fresh else [m.id for m in given if isinstance(m, Message)]
+            return replace(self.refusal(input.id, input.author, blocked), withheld=ids)
+        update, purpose = replace(input.update, messages=messages), replace(input.purpose, trigger=trigger)
+        return replace(input, update=update, purpose=purpose, verdicts=self.verdicts, is_screened=True)
+
+    def refusal(self, id: str, author: str, blocked: Blocked) -> Input:
+        """The input of a turn that only ends as blocked."""
+        purpose = Purpose(blocked=blocked.reply)
+        return Input(id, author=author, purpose=purpose, verdicts=self.verdicts, is_screened=True)
+
     async def message(self, message: Message) -> Message:
         content = message.content
         if isinstance(content, str):
@@ -92,30 +116,40 @@ class Screen:
         try:
             screened = await self.arguments(made.name, given)
         except Blocked as blocked:
-            return ToolCall(
-                made.name, "{}", made.id
-            ), f"The call was blocked and not run. Reason: {blocked.reason}"
+            return ToolCall(made.name, "{}", made.id), f"{CALL_BLOCKED} Reason: {blocked.reason}"
         return (made if screened is given else ToolCall(made.name, screened, made.id)), None
 
     async def tool_output(self, tool: str, output: ToolOutput) -> ToolOutput:
         """Screen a tool's result or question. What is meant for the user passes the output guardrails too."""
-        question, for_user = output.question, False
-        given = text = question.text if question else output.result.text
         try:
-            text = await self.text("result", text, tool)
-            if for_user := question.from_user if question else output.ends_turn and not output.result.failed:
-                text = await self.text("output", text)
+            if output.question:
+                return output._replace(question=await self._question(tool, output.question))
+            text = await self._told(tool, output.result.text, output.ends_turn and not output.result.failed)
         except Blocked as blocked:
             output = withheld(output, f"Reason: {blocked.reason}")
-            return output._replace(blocked=blocked.reply) if for_user else output
-        if text == given:
+            return output._replace(blocked=blocked.reply) if self.verdicts[-1]["kind"] == "output" else output
+        if text == output.result.text:
             return output
-        if question:
-            return output._replace(question=question._replace(text=text))
         error = output.error and text.removeprefix("Error: ")
         result, raised = replace(output.result, text=text), output.raised and RuntimeError(error)
         returned = "null" if error else text
         return output._replace(result=result, error=error, raised=raised, returned=returned)
+
+    async def _told(self, tool: str, text: str, is_for_user: bool) -> str:
+        text = await self.text("result", text, tool)
+        return await self.text("output", text) if is_for_user else text
+
+    async def _question(self, tool: str, question: Question) -> Question:
+        """A sub-agent's call has a copy of each question below. Its own text is the one that was said."""
+        if not question.below:
+            return question._replace(text=await self._told(tool, question.text, question.from_user))
+        below, said = dict(question.below), ""
+        for id, wait in question.below.items():
+            if (call := wait["call"]).get("question"):
+                text = await self._told(tool, call["question"], bool(call.get("from_user")))
+                below[id] = WaitBelow(via=wait["via"], call={**call, "question": text})
+                said = text if call["question"] == question.text else said
+        return question._replace(text=said, below=below)
 
     async def _run(self, kind: Kind, tool: tuple[str, ...], subject: Json, wanted: type) -> Json:
         for guardrail in self._guardrails.get(kind, ()):
@@ -140,7 +174,7 @@ class Screen:
 
 def withheld(output: ToolOutput, why: str) -> ToolOutput:
     """The output without the tool's words. The tool has run, so its changes stay."""
-    error = f"the tool ran, but its result was withheld. {why}"
+    error = f"{WITHHELD} {why}"
     result = Result("error", f"Error: {error}")
     return output._replace(
         result=result, error=error, raised=None, returned="null", is_json=True, question=None

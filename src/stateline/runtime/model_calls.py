@@ -32,6 +32,8 @@ class Answer:
     id: str
     model: str
     pieces: list[str] = field(default_factory=list)
+    role: str | None = None
+    """The role that gives it, if the agent has roles."""
     reply: Reply = field(default=Reply(truncated=True))
     blocked: dict[int, str] = field(default_factory=dict)
     """The results of the calls that a guardrail has blocked, by their index."""
@@ -40,9 +42,9 @@ class Answer:
     def text(self) -> str:
         return "".join(self.pieces)
 
-    def message(self, role: str | None = None) -> Message | None:
+    def message(self) -> Message | None:
         """The message to store, if the model said anything."""
-        text, reply = self.text, self.reply
+        text, reply, role = self.text, self.reply, self.role
         if not text and not reply.tool_calls:
             return None
         if not reply.tool_calls and reply.opaque is None and not reply.truncated and not role:
@@ -64,10 +66,13 @@ class ModelCalls:
         """The tokens that no commit has recorded yet, and the name of their model."""
         self.streaming: Answer | None = None
         """The reply that no commit holds yet."""
+        self.speaker: str | None = None
+        """The role that the model is asked as, if the agent has roles."""
 
     def partial_reply(self) -> Message | None:
         """The text of a reply that will not be finished, marked as interrupted."""
-        return Answer(self.streaming.id, "", self.streaming.pieces).message() if self.streaming else None
+        answer = self.streaming
+        return Answer(answer.id, "", answer.pieces, answer.role).message() if answer else None
 
     async def ask(self, model: Model, request: Request, accept: Accept | None = None) -> Answer:
         """`accept` is given for the turn's own reply, which is streamed. It may change the answer."""
@@ -75,18 +80,18 @@ class ModelCalls:
             unrecorded = self.spent[0].total_tokens if self.spent else 0
             if self._turn.work.running.tokens + unrecorded >= limit:
                 raise TokenLimit
-        answer = Answer(reply_id(self._turn.id), model.name)
+        answer = Answer(reply_id(self._turn.id), model.name, role=self.speaker)
         held_back = "output" in self._spec.guardrails
         self.streaming = answer if accept and not held_back else None
-        with spans.chat_span(model, request, self._turn.job.ref.session) as span:
+        with spans.chat_span(model, request, self._turn.job.ref.session, answer.role) as span:
             spans.note_request(span, request)
             await self._receive(model, request, answer)
+            spans.note_reply(span, answer.reply)
             if accept:
                 await accept(answer)
             # No guardrail has seen what a flow or a summary asked for, so that is left out of the span.
-            spans.note_reply(
-                span, answer.text, answer.reply, with_content=bool(accept or not self._spec.guardrails)
-            )
+            if accept or not self._spec.guardrails:
+                spans.note_output(span, answer.text, answer.reply)
         if accept and held_back and answer.text:
             self.streaming = answer
             self._turn.emit(TextDelta(answer.id, answer.text))

@@ -57,6 +57,10 @@ class RunningTurn:
 class SubAgent(Protocol):
     """An agent that serves as a tool. `agent/sub_agent.py` implements this."""
 
+    @property
+    def deps(self) -> Any:
+        """Its own, for a parent that has none."""
+
     def spec(self, parent: Spec) -> Spec:
         """Its settings, on the parent's store."""
 

@@ -38,7 +38,7 @@ def note_turn(current: Span, turn: Turn[Any], *, usage: bool = True) -> None:
     current.set(attributes)
 
 
-def chat_span(model: Model, request: Request, session: str) -> AbstractContextManager[Span]:
+def chat_span(model: Model, request: Request, session: str, role: str | None) -> AbstractContextManager[Span]:
     def attributes() -> Attributes:
         own = request.settings.get(model.name.partition(":")[0])
         given = {**request.settings, **(own if isinstance(own, Mapping) else {})}
@@ -51,6 +51,7 @@ def chat_span(model: Model, request: Request, session: str) -> AbstractContextMa
         return {
             "gen_ai.operation.name": "chat",
             "gen_ai.conversation.id": session,
+            "stateline.role": role,
             **_model(model.name),
             **output,
             **settings,
@@ -70,22 +71,26 @@ def note_request(current: Span, request: Request) -> None:
     current.content(content)
 
 
-def note_reply(current: Span, text: str, reply: Reply, *, with_content: bool = True) -> None:
-    reason = "length" if reply.truncated else "tool_call" if reply.tool_calls else "stop"
+def note_reply(current: Span, reply: Reply) -> None:
     current.set(
         lambda: {
-            "gen_ai.response.finish_reasons": [reason],
+            "gen_ai.response.finish_reasons": [_finish_reason(reply)],
             **_usage(reply.usage),
             **(_model(reply.model) if reply.model else {}),
         }
     )
 
+
+def note_output(current: Span, text: str, reply: Reply) -> None:
     def content() -> Attributes:
         message = Message("assistant", text, tuple(reply.tool_calls))
-        return {"gen_ai.output.messages": messages_json([message], finish_reason=reason)}
+        return {"gen_ai.output.messages": messages_json([message], finish_reason=_finish_reason(reply))}
 
-    if with_content:
-        current.content(content)
+    current.content(content)
+
+
+def _finish_reason(reply: Reply) -> str:
+    return "length" if reply.truncated else "tool_call" if reply.tool_calls else "stop"
 
 
 def tool_span(name: str, call: str) -> AbstractContextManager[Span]:

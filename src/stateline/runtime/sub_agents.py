@@ -28,7 +28,6 @@ from stateline.state.results import RAISED, Result
 from stateline.state.usage import Usage, noted_usage
 from stateline.state.values import new_id
 from stateline.threads import finish
-from stateline.tools.context import resolve_deps
 from stateline.tools.result_text import result_text
 from stateline.turns.admission import Input, pass_on
 from stateline.turns.records import Call, Delegation, WaitBelow
@@ -42,19 +41,18 @@ class SubAgentCall:
         self._turn, self._call = turn, call
         self._via = Delegation(key=key, tool=call.tool, role=call.role)
         self._parent = Parent(turn.job.ref, turn.id, turn.work.running.epoch, key)
-        client = Client(turn.spec, turn.job).below(self._via)
+        client = Client(turn.spec, turn.job).below(self._via, turn.head)
         assert client
         self._spec, self._job = client.spec, client.job
 
-    async def run(self, input: str, output: Output | None, own_deps: Any) -> ToolOutput:
+    async def run(self, input: str, output: Output | None) -> ToolOutput:
         turn, parents = self._turn, [*self._turn.job.parents, self._parent]
         if len(parents) > limits.SUB_AGENT_DEPTH:
             return _error(f"sub-agents may be nested {limits.SUB_AGENT_DEPTH} deep, so this one was not run.")
-        deps = own_deps if turn.job.deps is None else await resolve_deps(turn.job.deps, turn.state)
         # What the parent's guardrails have yet to see must not reach its stream.
         is_shown = turn.job.channel and not turn.spec.guardrails.keys() & {"output", "result"}
         channel = _Forwarder(turn.job.channel, self._via) if turn.job.channel and is_shown else None
-        job = self._job._replace(deps=deps, output=output, channel=channel, cdp=turn.job.cdp, parents=parents)
+        job = self._job._replace(output=output, channel=channel, cdp=turn.job.cdp, parents=parents)
         client = Client(self._spec, job)
         task = asyncio.create_task(self._see_through(client, input))
         try:

@@ -6,20 +6,18 @@ from typing import Any, NamedTuple
 
 from stateline.log import writer
 from stateline.log.head import Head
+from stateline.log.scopes import is_sub_session
 from stateline.log.transaction import Transaction
-from stateline.log.update import NO_UPDATE, initial_memory, split_shared
+from stateline.log.update import initial_memory, split_shared
 from stateline.runtime.client import Client
 from stateline.runtime.decisions import as_answer
-from stateline.runtime.guardrails import Blocked
 from stateline.runtime.turn import Turn
 from stateline.sessions.state import State, snapshot
 from stateline.state.errors import StateValidationError
 from stateline.state.merge import patched
-from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
 from stateline.turns import admission
 from stateline.turns.admission import Input, Policy, Ticket
-from stateline.turns.records import Purpose
 from stateline.turns.steps import Worker
 from stateline.turns.work import Transition
 
@@ -64,27 +62,19 @@ async def send(client: Client, submission: Submission, policy: Policy | None) ->
 async def screened(client: Client, submission: Submission) -> Submission:
     """Pass a submission through the input guardrails, before any of it is stored."""
     spec, input, key = client.spec, submission.input, submission.key
-    if "input" not in spec.guardrails or input.author == "voice":  # A correction has passed them already.
+    if "input" not in spec.guardrails:
         return submission
     head = await writer.preview(client.job.ref, submission.new, lambda tx: _create_session(tx, submission))
     # A repeat is not screened again, since the verdict might differ. What was taken out cannot be compared.
     if key and (first := await spec.ledger.readers.run(head.log.keyed, key, head.version)) and first.key:
         digest = first.key[1] if "guardrails" in first.note else _digest(input)
         return submission._replace(input=Input(input.id), digest=digest, new=None)
-    screen, trigger = spec.screen(head, client.job.deps), input.purpose.trigger
-    try:
-        messages = [
-            await screen.message(m) if isinstance(m, Message) and m.role not in ("system", "developer") else m
-            for m in input.update.messages
-        ]
-        trigger = trigger and replace(trigger, body=await screen.strings(trigger.body))
-    except Blocked as blocked:
+    if not input.is_screened:
+        input = await spec.screen(head, client.job.deps).input(input)
+    if input.purpose.blocked is not None and not head.tip:
         # The memory patch is dropped too, unless the new session needs it for a required field.
-        initial = submission.initial if head.tip else spec.ledger.versions.memory(head)
-        input = Input(input.id, NO_UPDATE, input.author, Purpose(blocked=blocked.reply), screen.verdicts)
-        return submission._replace(input=input, initial=initial)
-    update, purpose = replace(input.update, messages=messages), replace(input.purpose, trigger=trigger)
-    return submission._replace(input=replace(input, update=update, purpose=purpose, verdicts=screen.verdicts))
+        submission = submission._replace(initial=spec.ledger.versions.memory(head))
+    return submission._replace(input=input)
 
 
 def _digest(input: Input) -> str:
@@ -95,6 +85,8 @@ def _create_session(tx: Transaction, submission: Submission) -> Input:
     """Make the session's first commit, and return what is left of the input."""
     schema, input = tx.versions.schema, submission.input
     memory = initial_memory(schema, submission.initial)
+    if is_sub_session(tx.row.branch):
+        tx.require_format_2()
     try:
         tx.create(memory, submission.session_type)
     except StateValidationError:

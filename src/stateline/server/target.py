@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from starlette.exceptions import HTTPException
 
-from stateline.agent.agent import Agent, Precondition
+from stateline.agent.agent import Agent
+from stateline.agent.settings import Precondition
 from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import Log

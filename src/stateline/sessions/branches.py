@@ -91,7 +91,10 @@ async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
 
 
 def _unstored_fork(base: Head, name: str) -> Head:
-    parent = base.log.branch
+    if is_sub_session(parent := base.log.branch):
+        raise ConflictError(
+            "A sub-session runs only through its parent's call. Fork the parent, or `copy` this."
+        )
     branch = parent._replace(id=new_branch_id(), name=name, parent=parent.id, base=base.version)
     # Load the head afresh, since the versions of one branch share their list of messages.
     return Head.load(Log(base.log.store, [branch, *base.log.lineage]), base.version)

@@ -17,6 +17,8 @@ from stateline.state.errors import VersionConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
 from stateline.turns.records import Running
+from stateline.turns.waits import answer_key, approval_key
+from stateline.turns.work import OpenWait, Work
 
 
 @dataclass
@@ -49,6 +51,17 @@ async def turns(ledger: Ledger, head: Head, after: int = 0) -> AsyncIterator[Tur
         turn.last_version, turn.status = entry.version, entry.note.get("ended", "running")
     if turn:
         yield turn
+
+
+def wait_named(head: Head, id: str) -> OpenWait | None:
+    """The wait that has this id. It may have been decided, since a request may be a repeat."""
+    if wait := Work(head.doc).waits.get(id):
+        return wait
+    for key in (answer_key(id), approval_key(id)):
+        decided = head.log.keyed(key, head.version)
+        if decided and (wait := Work(head.at(decided.version - 1).doc).waits.get(id)):
+            return wait
+    return None
 
 
 def _last_turn(log: Log, upto: int) -> str | None:

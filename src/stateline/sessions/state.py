@@ -82,7 +82,7 @@ class State(Generic[M]):
 def _as_released(call: Pending) -> dict[str, Any]:
     """An approval keeps the keys that it had in the first release, so that stored states compare equal."""
     shown = call.to_json()
-    return shown if call.kind == "answer" else {key: shown[key] for key in list(shown)[:6]}
+    return shown if call.kind == "answer" or call.via else {key: shown[key] for key in list(shown)[:6]}
 
 
 def snapshot(head: Head, versions: Versions) -> State[Any]:

@@ -16,9 +16,13 @@ or it asked a question that got no answer."""
 
 UNSAVED = "The tool ran, but a change was not saved."
 RAISED = "the tool raised"
+CALL_BLOCKED = "The call was blocked and not run."
+EDIT_BLOCKED = "The edited arguments were blocked."
+WITHHELD = "the tool ran, but its result was withheld."
 
 _EDITED = re.compile(r"\A(\[The approver changed the arguments) to .*\]\n")
 _EXCEPTION = re.compile(rf"\A((?:\[The approver .*\n)?(?:Error: )?{RAISED}) (?s:.*)")
+_GUARDED = re.compile(f"({CALL_BLOCKED}|{EDIT_BLOCKED}|{WITHHELD}) Reason: (?s:.*)")
 _DECIMAL = re.compile(r"\s*-?\d+\.\d+\s*")
 _OPENINGS: dict[str, Status] = {
     f"Error: {RAISED}": "raised",
@@ -95,8 +99,8 @@ def without_arguments(text: str) -> str:
 
 
 def without_reason(text: str) -> str:
-    """Keep the remark that a change was not saved, but hide the reason, which names paths of the memory."""
-    before, found, _ = text.partition(UNSAVED)
+    """Hide why a guardrail acted, and why a change was not saved, which names paths of the memory."""
+    before, found, _ = _GUARDED.sub(r"\1", text).partition(UNSAVED)
     return before + found + ("]" if found and before.endswith("[") else "")
 
 

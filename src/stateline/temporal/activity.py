@@ -7,7 +7,8 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from stateline.agent.agent import Agent, spec_of
+from stateline.agent.agent import Agent
+from stateline.agent.entry import spec_of
 from stateline.runtime.client import Client
 from stateline.runtime.recovery import run_next
 from stateline.runtime.spec import Job

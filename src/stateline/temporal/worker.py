@@ -9,7 +9,8 @@ from typing import Any, Unpack
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from stateline.agent.agent import Agent, client, spec_of
+from stateline.agent.agent import Agent
+from stateline.agent.entry import client, spec_of
 from stateline.runtime.upkeep import Upkeep
 from stateline.state.errors import StateValidationError, TemporalError
 from stateline.state.limits import check_count, seconds

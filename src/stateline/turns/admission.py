@@ -8,7 +8,7 @@ from stateline.log.commit import Entry
 from stateline.log.update import NO_UPDATE, Update, digest
 from stateline.state import limits
 from stateline.state.errors import SessionBusyError, StateValidationError
-from stateline.state.messages import Message
+from stateline.state.messages import Message, RemoveMessage
 from stateline.state.values import Json
 from stateline.stores.base import Lease
 from stateline.turns import calls, timers, waits
@@ -31,6 +31,10 @@ class Input:
     purpose: Purpose = NO_PURPOSE
     verdicts: Sequence[Json] = ()
     """What guardrails did to it."""
+    is_screened: bool = False
+    """It has passed the input guardrails already."""
+    withheld: Sequence[str] = ()
+    """The ids of the caller's messages, if a guardrail has blocked them."""
 
     @property
     def is_from_user(self) -> bool:
@@ -60,6 +64,10 @@ def admit(t: Transition, input: Input, policy: Policy, worker: Worker | None) ->
     if input.purpose.blocked is not None:
         tx.require_format_2()
         policy = "reject" if policy == "reject" else "queue"  # What was blocked interrupts nothing.
+    # Record a blocked message as removed, so that it is passed over when a client resends its transcript.
+    for id in input.withheld:
+        if not tx.find([id])[id]:
+            tx.put([Message("user", "", id=id), RemoveMessage(id)])
     if "timers" in t.doc and input.is_from_user:
         timers.drop(tx, lambda timer: timer.unless_input)
     if worker and not tx.row.holder:

@@ -172,6 +172,11 @@ def abandoned(call: Call, why: str) -> Result:
     if isinstance(call, Running) or call.attempts:
         text = f"Error: outcome unknown, because {why}. The call had started, and may have taken effect."
         return Result("unknown", text)
+    if call.below and not call.denial:
+        text = (
+            f"The sub-agent was stopped while it awaited a decision, because {why}. What it had done stands."
+        )
+        return Result("unanswered", text)
     if call.questions:
         what = "its answer was not acted on" if call.answer else "its question was not answered"
         return Result("unanswered", call.denial or f"The tool ran, but {what}, because {why}.")

@@ -45,7 +45,7 @@ def next_steps(work: Work, rules: Rules, in_flight: Collection[Effect] = ()) -> 
     if work.calls:
         if due := dict(calls.due(work, rules)):
             return [step for step in _call_steps(work, rules, due) if step not in in_flight]
-        if waits.must_wait(work):
+        if turn.blocked is None and waits.must_wait(work):
             return [EndTurn("waiting")]
     if turn.blocked is not None:
         return [EndTurn("blocked", turn.blocked)]

@@ -179,22 +179,22 @@ class EndTurn(Outcome):
             t.warnings.append(f"the turn reached max_steps ({rules.max_steps}).")
             rules.planner.start_over(t)
         elif self.status == "blocked":
-            say(t, self.reply)
+            say(t, self.reply, rules)
         elif self.status == "token_limit":
             t.warnings.append(f"the turn reached max_tokens_per_turn ({rules.max_tokens}).")
         else:
             if (response := t.running.response) is not None:
                 rules.planner.pause(t)
             question = waits.next_question(t) if self.status == "waiting" else None
-            say(t, "\n\n".join(filter(None, [response, question])))
+            say(t, "\n\n".join(filter(None, [response, question])), rules)
         admission.end_turn(t, self.status)
 
 
-def say(t: Transition, text: str) -> None:
+def say(t: Transition, text: str, rules: Rules) -> None:
     """Add a reply that no model wrote, as the last message of the running turn."""
     if text:
         t.tx.note["said"] = id = f"{t.turn_id}-said"
-        t.tx.add(text_message("assistant", text, ("response",), id))
+        t.tx.add(replace(text_message("assistant", text, ("response",), id), name=rules.speaker(t)))
 
 
 @dataclass(eq=False, repr=False)

@@ -143,6 +143,10 @@ class Rules:
         """The role that answers now, or None for `main`, which also stands in for one that was removed."""
         return work.doc.get("role") if work.doc.get("role") in self.roles else None
 
+    def speaker(self, work: Work) -> str | None:
+        """The `name` of the next reply. It is its role, if the agent has roles."""
+        return (self.role_of(work) or MAIN) if self.roles else None
+
     def tools_of(self, role: str | None) -> Mapping[str, ToolRules]:
         return self.roles.get(role or MAIN, {} if role else self.tools)
 

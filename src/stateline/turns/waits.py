@@ -31,9 +31,12 @@ class Decision:
     reason: str | None = None
     answer: Sequence[Json] | None = None
     """The answer in a list, if this decision is one."""
+    is_screened: bool = False
+    """It has passed the guardrails of every agent on its way, so a sub-agent does not screen it again."""
 
     def to_json(self) -> dict[str, Json]:
         fields = {key: value for key, value in vars(self).items() if value is not None}
+        del fields["is_screened"]
         return fields | {"answer": self.answer[0]} if self.answer else fields
 
 
@@ -42,10 +45,15 @@ def answer_key(id: str) -> str:
     return f"\0answered:{id}"
 
 
+def approval_key(id: str) -> str:
+    """The same for the commit that approves or denies a call. No caller's own key has a control character."""
+    return f"\0decision:{id}"
+
+
 def repeated(t: Transition, decision: Decision) -> Entry | None:
     """Return the commit that made this same decision, if there is one."""
-    # A call may be approved and then answered, so each has a key. A caller's own has no control character.
-    answered, key = answer_key(decision.call), f"\0decision:{decision.call}"
+    # A call may be approved and then answered, so each has a key.
+    answered, key = answer_key(decision.call), approval_key(decision.call)
     is_asking = (wait := t.waits.get(decision.call)) and isinstance(wait.call, Asking)
     if decision.answer or (not decision.approved and (is_asking or t.tx.has_used(answered))):
         key = answered
@@ -78,11 +86,16 @@ def about_to_ask(work: Work, rules: Rules, id: str) -> Call | None:
 
 
 def keep_early_answer(t: Transition, decision: Decision) -> None:
-    key, turn = key_of(decision.call), t.running
+    key = key_of(decision.call)
     t.tx.require_format_2()
     t.put_call(key, replace(t.calls[key], early_answer=decision.answer))
-    t.tx.author, t.tx.turn = decision.by, turn.id
-    t.tx.note |= {"decision": decision.to_json(), "_since": turn.version - 1}
+    note_early_answer(t, decision)
+
+
+def note_early_answer(t: Transition, decision: Decision) -> None:
+    """Record which turn uses the answer, so that a repeat of it can be given that turn."""
+    t.tx.author, t.tx.turn = decision.by, t.turn_id
+    t.tx.note |= {"decision": decision.to_json(), "_since": t.running.version - 1}
 
 
 def decide(t: Transition, rules: Rules, decision: Decision, turn: str, arguments: Json = None) -> None:

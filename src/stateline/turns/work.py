@@ -71,6 +71,15 @@ class OpenWait(NamedTuple):
     """The call that is to be decided. It is a sub-session's, if there is a way `via` sub-agents."""
     via: Sequence[Delegation] = ()
 
+    @property
+    def tool_path(self) -> str:
+        return tool_path([step["tool"] for step in self.via], self.call.tool)
+
+
+def tool_path(via: Sequence[str], tool: str) -> str:
+    """A tool's name, after those of the sub-agents that lead to it, as in `payments.refund`."""
+    return ".".join((*via, tool))
+
 
 class _Key(Generic[R]):
     """A record that the document may have under one key. Only a `Transition` can set it."""

@@ -10,7 +10,8 @@ from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Body, Response
 
-from stateline.agent.agent import Agent, client, spec_of
+from stateline.agent.agent import Agent
+from stateline.agent.entry import client, spec_of
 from stateline.log.head import Head
 from stateline.log.update import digest
 from stateline.runtime import decisions
