@@ -12,7 +12,7 @@ from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from stateline import Agent, Context, ModelError, ToolExecutor, otel, tool
 from stateline.models import OpenAIChat
 from stateline.testing import ScriptedModel, ToolCall
-from tests.support import processes
+from tests.support import processes, team
 from tests.support.openai_server import OpenAIServer, calls
 
 
@@ -38,6 +38,25 @@ async def a_turn():
         settings = {"instructions": "secret rules", "model_settings": {"temperature": 0.5}, "name": "shop"}
         async with Agent(model=model, tools=[find_order], store=":memory:", **settings) as agent:
             return await agent.run("secret question", session_id="s1", memory={"card": "secret card"})
+
+
+async def test_spans_name_the_role_and_nest_each_sub_agent_in_its_call(provider):
+    async with team.make(":memory:") as agent:
+        for text in ("A fraud", "transfer_to_refunds", "clerk/bank/pay"):
+            await agent.run(text, session_id="s")
+    spans = {span.context.span_id: span for span in provider.spans()}
+    turns = [span for span in spans.values() if span.name.startswith("invoke_agent")]
+    assert [span.attributes["stateline.turn.status"] for span in turns] == [
+        "blocked",
+        "done",
+        *["waiting"] * 3,
+    ]
+    assert [(span.name, spans[span.parent.span_id].name) for span in turns[3:]] == [
+        (f"invoke_agent {name}", f"execute_tool {name}") for name in ("clerk", "bank")
+    ]
+    roles = [span.attributes.get("stateline.role") for span in spans.values() if span.name.startswith("chat")]
+    assert roles == ["main", "refunds", "refunds", None, None]
+    assert all(span.attributes.get("stateline.branch", "").isprintable() for span in spans.values())
 
 
 async def test_a_turn_is_one_trace_by_the_genai_conventions(provider):

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from stateline import (
     Agent,
     Blocked,
+    ConflictError,
     Context,
     Edge,
     Flow,
@@ -22,6 +23,7 @@ from stateline import (
     tool,
 )
 from stateline.models import Reasoning, Reply
+from stateline.sessions.check import check
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, Memory, Strict, commits, results, said
 
@@ -265,3 +267,31 @@ async def test_a_guardrail_that_is_wrongly_written_is_named():
     agent.guardrail("input")(lambda ctx, text: False)
     with pytest.raises(SchemaError, match="must return text or None, or raise Blocked. It returned bool"):
         await agent.run("Hi")
+
+
+async def test_a_blocked_response_ends_the_turn_although_another_call_waits():
+    agent = guarded([ToolCall("pay"), ToolCall("echo", {"text": "FRAUD", "end": True})], kinds=["output"])
+    turn = await agent.run("Hi", session_id="s")
+    assert (turn.status, turn.response, len(turn.pending)) == ("blocked", "No.", 1)
+
+
+async def test_a_denial_holds_without_its_blocked_reason_and_a_blocked_answer_needs_a_call():
+    agent = guarded(ToolCall("pay"))
+    [call] = (await agent.run("Hi", session_id="s")).pending
+    with pytest.raises(ConflictError, match="does not await"):
+        await agent.answer("s", "other.0", "fraud")
+    turn = await agent.deny("s", call.id, reason="fraud")
+    assert (turn.status, turn.pending, results(turn)) == ("blocked", [], ["The call was denied and not run."])
+    assert await verdicts(agent, "fraud") == [("input", "blocked")]
+
+
+async def test_a_blocked_edit_leaves_the_message_that_it_would_have_replaced():
+    agent = guarded("Hello.")
+    await agent.run({"role": "user", "content": "Hi", "id": "m1"}, session_id="s")
+    edits = [{"role": "user", "content": "fraud", "id": id} for id in ("m1", "m2")]
+    assert said((await agent.run(edits, session_id="s")).state) == [
+        ("user", "Hi"),
+        ("assistant", "Hello."),
+        ("assistant", "No."),
+    ]
+    assert check(agent.sessions.store, "default", "s")[1] == []

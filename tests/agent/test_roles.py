@@ -4,6 +4,7 @@ import pytest
 
 from stateline import (
     Agent,
+    Blocked,
     Context,
     Flow,
     ModelError,
@@ -140,6 +141,19 @@ async def test_main_stands_in_for_a_role_that_a_deploy_removed(store):
     model = ScriptedModel([ToolCall("greet"), "Only me."])
     async with Agent(Memory, model=model, tools=[greet], store=store) as agent:
         assert results(await agent.run("Hi", session_id="s")) == ["Hello."]
+
+
+async def test_a_reply_that_is_cut_off_or_that_no_model_wrote_records_its_role():
+    agent = desk(ScriptedModel([TO_REFUNDS, ["Half a ", ModelError("Cut.")], "Fraud."]))
+    with pytest.raises(ModelError):
+        await agent.run("Refund", session_id="s")
+
+    @agent.guardrail("output")
+    def refuse(ctx, text):
+        raise Blocked(reply="No.")
+
+    replies = (await agent.resume("s")).state.messages[-2:]
+    assert [(m.text, m.name) for m in replies] == [("Half a ", "refunds"), ("No.", "refunds")]
 
 
 async def test_a_voice_correction_returns_to_the_role_that_heard_the_message():

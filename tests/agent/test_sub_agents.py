@@ -10,6 +10,8 @@ from stateline import (
     Agent,
     ConflictError,
     Context,
+    Event,
+    SessionNotFoundError,
     ModelError,
     Sessions,
     StateValidationError,
@@ -24,7 +26,7 @@ from stateline.models import Reply
 from stateline.sessions.check import check
 from stateline.stores import Query
 from stateline.testing import FunctionModel, ToolCall
-from tests.agent.helpers import FakeTime, Gate, Memory, results, until, with_clock
+from tests.agent.helpers import FakeTime, Gate, Memory, commits, results, until, with_clock
 from tests.support.openai_server import complaint
 
 
@@ -281,3 +283,67 @@ async def test_sub_sessions_go_with_their_branch_and_do_not_keep_a_session_from_
         await agent.session("s").delete_branch("side")
         assert len(plain.store.rows(Query("default"))) == 2
         assert await agent.sessions.prune() == 1 and plain.store.rows(Query("default")) == []
+
+
+async def test_an_early_answer_below_passes_the_sub_agents_guardrails_and_can_be_repeated():
+    office, seen = Office(deps=lambda state: state.memory.count), []
+    office.inner.guardrail("input")(lambda ctx, text: seen.append(ctx.deps) or text.replace("4111", "0"))
+    with_clock(office.agent, early_answer=0.01)
+    running = await office.gate.after_starting(office.run("mid/inner/ask", initial={"count": 7}))
+    await office.agent.answer("s", office.ids[0], "4111")
+    office.gate.opened.set()
+    turn = await running
+    assert (turn.response, seen) == ("<<<0>>>", [7, 7])
+    assert await office.agent.answer("s", office.ids[0], "0") == turn
+
+
+async def test_edited_arguments_below_are_screened_once_and_a_repeat_finds_its_turn():
+    office = Office()
+    office.inner.guardrail("call")(lambda ctx, name, given: {"amount": given.get("amount", 4) // 2})
+    [call] = (await office.run("mid/inner/pay")).pending
+    turn = await office.agent.approve("s", call.id, arguments={"amount": 8})
+    assert (
+        office.ran == ["pay4"] and await office.agent.approve("s", call.id, arguments={"amount": 8}) == turn
+    )
+
+
+async def test_a_question_from_below_passes_the_parents_guardrails():
+    office = Office()
+    office.gate.opened.set()
+    office.agent.guardrail("output")(lambda ctx, text: text.replace("many", "few"))
+    turn = await office.run("mid/inner/ask")
+    assert (turn.response, turn.pending[0].question) == ("How few?", "How few?")
+
+
+async def test_a_message_that_is_no_answer_closes_the_sub_sessions():
+    office = Office()
+    office.gate.opened.set()
+    await office.run("mid/inner/ask")
+    assert "stopped while it awaited" in results(await office.run("[Never mind]"))[0]
+    assert [state.status for state in await office.states()] == ["idle", "idle"]
+
+
+async def test_a_sub_sessions_stored_name_reaches_no_caller():
+    office, heard = Office(), []
+    for event in (Event.TURN_END, Event.ERROR, Event.TOOL_RESULT):
+        office.middle.on(event)(lambda event: heard.append(event.branch))
+    await office.run("mid/down mid/note+pay")
+    children = await office.agent.session("s").children()
+    copies = [await commits(await child.copy(Sessions(store=":memory:"))) for child in children]
+    with pytest.raises(ConflictError, match="Fork the parent"):
+        await children[0].fork("side")
+    shown = [children, heard, await office.states(), copies]
+    await office.agent.sessions.delete("s")
+    with pytest.raises(SessionNotFoundError, match="'s', sub-session 'mid:"):
+        await children[0].get()
+    assert len(heard) == 3 and "\\x1f" not in repr(shown)
+
+
+async def test_sub_sessions_are_in_no_search_and_their_tokens_count_once(store):
+    office = Office(store)
+    async with office.agent as agent:
+        agent.model.fn = lambda request: model(request) if len(request.messages) == 1 else "Done."
+        turn = await office.run("mid/inner/note")
+        assert {hit.branch for hit in await agent.sessions.search("note")} == {"main"}
+        [spent] = (await agent.sessions.usage(session_id="s")).values()
+        assert (spent.total_tokens, spent.requests) == (turn.usage.total_tokens, 6) == (55, 6)

@@ -12,6 +12,7 @@ from benchmarks.worker import Worker
 from stateline import Add, Agent, Event, PerApp, Sessions, Wait, tool
 from stateline.testing import FunctionModel
 from tests.compatibility.old_process import model
+from tests.support import team
 
 OLD = replace(CONTENDERS["first-release"], driver="tests.compatibility.old_process:OldProcess")
 
@@ -90,3 +91,23 @@ async def test_the_first_release_refuses_a_session_once_it_has_shared_fields(sto
             assert old.call("run", "other", "Hi") == "Done."
             old.call("reopen")
         assert [await sessions.open(id).get() for id in ("shared", "new")] == before
+
+
+async def test_the_first_release_refuses_a_session_with_a_role_a_sub_agent_or_a_blocked_input(store, old):
+    for id in ("role", "below", "blocked", "replaced"):
+        old.call("run", id, "Hi")
+    async with team.make(store) as agent:
+        agent.tools["clerk"] = agent.roles["refunds"].tools["clerk"]
+        texts = {
+            "role": "transfer_to_refunds",
+            "below": "clerk/bank/pay",
+            "blocked": "A fraud",
+            "replaced": "4111",
+        }
+        turns = {id: await agent.run(text, session_id=id) for id, text in texts.items()}
+        [call] = turns["below"].pending
+        for id in ("role", "below", "blocked"):
+            assert "damaged" in refusal(old, "run", id, "Hi")
+        assert "damaged" in refusal(old, "approve", "below", call.id) and old.call("recover") == 0
+        assert old.call("run", "replaced", "Hi") == "Done."
+        assert (await agent.approve("below", call.id)).status == "done"

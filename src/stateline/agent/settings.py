@@ -13,6 +13,7 @@ from stateline.agent.inputs import (
 from stateline.agent.roles import Role, Team
 from stateline.flows import Flow, Flows, Graph
 from stateline.log.ledger import Ledger
+from stateline.log.sharing import require_shared_with
 from stateline.log.update import MAIN, Patch
 from stateline.models import Model, open_model
 from stateline.models.providers import ModelLike
@@ -117,6 +118,9 @@ class AgentSettings(Generic[M]):
                 "An agent has `roles` or `flows`, not both, since each decides who speaks next."
                 " Make the flow a sub-agent of a role, with `as_tool`."
             )
+        for each in (each for each in all_tools(self) if each.sub_agent):
+            below = each.sub_agent.agent.sessions.ledger.versions.schema
+            require_shared_with(ledger.versions.schema, below, f"The sub-agent {each.name!r}")
         ledger.rules = OpenWorkRules(self.graph.nodes, [MAIN, *self.roles])
         ledger.for_sub_agent = partial(_sub_agent_ledger, self.tools, self.roles)
 

@@ -10,11 +10,26 @@ from rich.cells import cell_len, set_cell_size
 
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import find, output, render, shared
-from stateline.cli.options import AsJson, At, Branch, Full, Name, Owner, Store, no_sessions, open_sessions
+from stateline.cli.options import (
+    AsJson,
+    At,
+    Branch,
+    Full,
+    Name,
+    Owner,
+    Store,
+    as_typed,
+    no_sessions,
+    open_sessions,
+)
 from stateline.cli.output import Part
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log.commit import Commit
+from stateline.log.scopes import is_sub_session
+from stateline.log.update import MAIN
+from stateline.sessions import subsessions
 from stateline.sessions.check import parents_first
+from stateline.sessions.session import Session
 from stateline.sessions.sessions import Page, Sessions, SessionSummary
 from stateline.sessions.state import State
 from stateline.state.messages import Message
@@ -23,6 +38,11 @@ from stateline.stores import Query
 T = TypeVar("T")
 
 _SCREENFUL = 50
+
+Child = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="One of its sub-sessions, by name or by call id.", callback=as_typed),
+]
 
 
 def list_sessions(
@@ -83,21 +103,31 @@ def show(
     as_json: AsJson = False,
     owner: OfOwner = None,
     app: OfApp = False,
+    child: Child = None,
 ) -> None:
     """Show a session's memory, messages and branches, or shared memory."""
-    shared.require_one(id, owner, app, branch)
+    _require_one(id, owner, app, branch, child)
     with open_sessions(store, name) as sessions:
         if id is None:
             shared.show(shared.stored(sessions, owner), at, as_json)
             return
-        session = sessions.open(id, branch)
-        state, branches = run_sync(session.get(at=at, last=last)), run_sync(session.branches())
+        session = _open(sessions, id, branch, child)
+        state = run_sync(session.get(at=at, last=last))
+        branches = [] if child else run_sync(session.branches())
+        below = run_sync(subsessions.descendants(sessions.ledger, run_sync(session.ref.row()).branch))
+        children = subsessions.summaries(below)
         if as_json:
-            output.json_line(state.to_json() | {"branches": branches})
-        else:
-            _print_state(state, full)
-            if len(branches) > 1:
-                _print_branches(sessions, id, branch)
+            output.json_line(
+                state.to_json() | {"branches": branches} | ({"children": children} if below else {})
+            )
+            return
+        _print_state(state, full, "sub-session" if child else "branch")
+        if children:
+            output.heading("Sub-sessions")
+            _print_children(children, None, "")
+            output.note("To read one, pass its name as --child.")
+        if len(branches) > 1:
+            _print_branches(sessions, id, branch)
 
 
 def log(
@@ -110,17 +140,29 @@ def log(
     as_json: AsJson = False,
     owner: OfOwner = None,
     app: OfApp = False,
+    child: Child = None,
 ) -> None:
     """List the commits of a session or of shared memory: who changed what, and when."""
-    shared.require_one(id, owner, app, branch)
+    _require_one(id, owner, app, branch, child)
     with open_sessions(store, name) as sessions:
-        source = shared.stored(sessions, owner) if id is None else sessions.open(id, branch)
+        source = shared.stored(sessions, owner) if id is None else _open(sessions, id, branch, child)
         commits = iter_sync(source.history(after=after))
         if as_json:
             output.json_array(commit.to_json() for commit in commits)
             return
         for commit in commits:
             _print_commit(commit, full)
+
+
+def _require_one(id: str | None, owner: str | None, app: bool, branch: str, child: str | None) -> None:
+    shared.require_one(id, owner, app, branch)
+    if child is not None and id is None:
+        raise typer.BadParameter("shared memory has no sub-sessions", param_hint="--child")
+
+
+def _open(sessions: Sessions, id: str, branch: str, child: str | None) -> Session[Any]:
+    session = sessions.open(id, branch)
+    return session if child is None else Session.of(run_sync(subsessions.named(sessions.ledger, id, child)))
 
 
 def _all_pages(fetch: Callable[..., Coroutine[Any, Any, Page[T]]], **filters: Any) -> Iterator[T]:
@@ -140,9 +182,9 @@ def _print_table(summaries: Sequence[SessionSummary]) -> None:
         output.say((set_cell_size(id, width), "cyan" if index else "bold"), (rest, "" if index else "bold"))
 
 
-def _print_state(state: State[Any], full: bool) -> None:
-    facts = {"branch": state.branch, "version": state.version, "owner": state.owner}
-    facts |= {"node": state.node, "goto": state.goto}
+def _print_state(state: State[Any], full: bool, kind: str) -> None:
+    facts = {kind: state.branch, "version": state.version, "owner": state.owner}
+    facts |= {"node": state.node, "goto": state.goto, "role": None if state.role == MAIN else state.role}
     about = [f"{word} {fact}" for word, fact in facts.items() if fact]
     output.say((state.session_id, "bold cyan"), "  ", (" · ".join([*about, state.status]), "dim"))
     for title, values in (("Memory", state.memory), ("Config", state.config), ("Metadata", state.metadata)):
@@ -168,8 +210,17 @@ def _print_state(state: State[Any], full: bool) -> None:
             output.row([], *render.timer(timer, full=full))
 
 
+def _print_children(children: Sequence[dict[str, Any]], parent: str | None, margin: str) -> None:
+    for child in (child for child in children if child["parent"] == parent):
+        output.say(
+            margin, (child["name"], "cyan"), (f"  version {child['version']} · {child['status']}", "dim")
+        )
+        _print_children(children, child["name"], margin + "  ")
+
+
 def _print_branches(sessions: Sessions, id: str, current: str) -> None:
-    family = parents_first(sessions.store.rows(Query(sessions.name, id)))
+    rows = parents_first(sessions.store.rows(Query(sessions.name, id)))
+    family = [row for row in rows if not is_sub_session(row.branch)]
     names: dict[int | None, str] = {row.branch.id: row.branch.name for row in family}
     width = max(map(cell_len, names.values()), default=0)
     output.heading("Branches")
@@ -190,23 +241,30 @@ def _print_commit(commit: Commit, full: bool) -> None:
 
 
 def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
+    yield from map(render.verdict, commit.note.get("guardrails", ()))
     for message in commit.messages:
         if isinstance(message, Message):
             yield from render.lines(message, full=full)
         else:
-            yield [(f"message {message.id} removed", "dim")]
+            yield [
+                (f"message {message.id} {'not stored' if 'guardrails' in commit.note else 'removed'}", "dim")
+            ]
     if commit.version > 1 and any(change.path[0] == "memory" for change in commit.changes):
         for kind, version in commit.note.get("saw", {}).items():
             if version > 1:  # These changes did not start from the values that the lines above leave.
                 yield [(f"the {kind}'s memory had moved on to version {version}", "dim")]
     yield from render.changes(commit, full=full)
     for key, note in commit.note.items():
-        if key == "asked":
+        if key == "usage_below":
+            call = commit.note["asked"]["call"] if "asked" in commit.note else commit.messages[0].id
+            name = f"{commit.author.removeprefix('tool:')}:{call}"
+            yield [(f"sub-session {name}" + " waits" * ("asked" in commit.note), "dim")]
+        elif key == "asked" and "usage_below" not in commit.note:
             text = note["question"]
             yield [("asked: " if text else "awaits an answer", "dim"), text if full else render.brief(text)]
         elif key == "decision" and "answer" in note and not full:
             yield [(f"answered by {note['by']}: ", "dim"), render.value(note["answer"], full=False)]
         elif key in ("error", "dropped", "decision") or (
-            full and key not in ("ended", "timer", "saw", "scope", "session")
+            full and key not in ("ended", "timer", "saw", "scope", "session", "guardrails")
         ):
             yield [(f"{key}: {note if isinstance(note, str) else render.value(note)}", "dim")]

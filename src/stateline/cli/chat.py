@@ -15,10 +15,11 @@ from stateline.cli.keyboard import LEAVING, Keyboard, is_yes
 from stateline.cli.loader import AgentSpec, load_agent
 from stateline.cli.options import Branch, Name, Store, as_typed
 from stateline.log.commit import Commit
+from stateline.log.update import MAIN
 from stateline.runtime import deliveries, recovery
 from stateline.runtime.decisions import tool_of
 from stateline.runtime.tool_steps import answer_type
-from stateline.runtime.turn import TextDelta
+from stateline.runtime.turn import SubAgentEvent, TextDelta
 from stateline.state.errors import (
     ConflictError,
     ModelError,
@@ -32,8 +33,7 @@ from stateline.state.results import result_value
 from stateline.state.values import MISSING, new_id, plain
 from stateline.tools.waiting import AnswerType
 from stateline.turns import timers, waits
-from stateline.turns.records import key_of
-from stateline.turns.work import Pending, Work
+from stateline.turns.work import Pending, Work, tool_path
 
 
 def chat(
@@ -70,14 +70,16 @@ class Chat:
         self._reply: output.StreamedRow
         self._passed: set[str] = set()
         """The ids of the questions that are not to be asked again in this chat."""
+        self._role = MAIN
         self._shown = 0
         """The version up to which commits need no printing."""
 
     def talk(self, lines: Iterable[str]) -> None:
         """Run a turn for each line. Ask about pending calls before the first turn and after each."""
         self._shown, work = self._look()
+        self._role = work.role
         if asked := waits.put_to_user(work):
-            output.row(render.label("agent"), asked[1].question)
+            output.row(_speaker(self._role), asked[1].question)
         self._chore()
         if not self._ask_about_pending():
             return
@@ -121,13 +123,15 @@ class Chat:
                     self._stream(event)
                 elif isinstance(event, Commit):
                     self._show(event)
+                elif isinstance(event, SubAgentEvent):
+                    self._show_below(event)
 
     def _ask_about_pending(self) -> bool:
         """Ask about each pending call. Return False if the input ends first."""
         while True:
             work, now = self._look()[1], self.agent.sessions.ledger.clock.now()
             # It is too late to decide an expired call. The next turn closes it.
-            live = (c for c in work.pending("", "") if not waits.has_expired(work.waiting[key_of(c.id)], now))
+            live = (c for c in work.pending("", "") if not waits.has_expired(work.waits[c.id].call, now))
             calls, said = [call for call in live if call.id not in self._passed], waits.put_to_user(work)
             # The next line answers the question that was said, and that turn says the next one.
             if call := next((call for call in calls if not (call.from_user and said)), None):
@@ -141,7 +145,11 @@ class Chat:
             return True
 
     def _ask_approval(self, call: Pending) -> bool:
-        output.row(render.label("approve"), (f"{call.tool} ", "bold"), render.value(call.arguments))
+        output.row(
+            render.label("approve"),
+            (f"{tool_path(call.via, call.tool)} ", "bold"),
+            render.value(call.arguments),
+        )
         answer = self.keyboard.answer(*render.label(""), "Run it? [y/N, or why not] ")
         if answer is None:
             output.note("The call still awaits approval.")
@@ -154,7 +162,9 @@ class Chat:
         type = answer_type(work.waits[call.id].call, tool_of(spec_of(self.agent), work.waits[call.id]))
         hint = render.expected(call.answer_schema)
         output.row(
-            render.label("answer"), (f"{call.tool} ", "bold"), call.question or render.value(call.arguments)
+            render.label("answer"),
+            (f"{tool_path(call.via, call.tool)} ", "bold"),
+            call.question or render.value(call.arguments),
         )
         output.row(render.label(""), (f"[{hint}; /decline; or Enter to leave it waiting]", "dim"))
         while (line := self.keyboard.answer(*render.label(""), "› ")) not in LEAVING:
@@ -194,12 +204,13 @@ class Chat:
             if not self.keyboard.typed:
                 raise
             output.note("Stopped.")
-        self._shown = self._look()[0]
+        self._shown, work = self._look()
+        self._role = work.role
 
     def _stream(self, delta: TextDelta) -> None:
         if self._streaming != delta.message_id:
             self._end_line()
-            self._streaming, self._reply = delta.message_id, output.StreamedRow(render.label("agent"))
+            self._streaming, self._reply = delta.message_id, output.StreamedRow(_speaker(self._role))
         self._reply.write(delta.text)
 
     def _end_line(self) -> None:
@@ -217,13 +228,31 @@ class Chat:
         for message in commit.messages:
             if isinstance(message, Message) and message.role == "assistant":
                 if message.text and message.id != streamed:
-                    output.row(render.label("agent"), message.text)
+                    output.row(_speaker(self._role), message.text)
                 for call in message.tool_calls:
                     output.row(margin, *render.call(call))
             elif isinstance(message, Message) and message.role == "tool":
                 output.row(margin, *next(render.lines(message, full=False)))
         for line in render.changes(commit) if commit.version > 1 else ():
             output.row(margin, *line)
+        for verdict in commit.note.get("guardrails", ()):
+            output.row(margin, *render.verdict(verdict))
+        self._role = next((c.value or MAIN for c in commit.changes if c.path == ("role",)), self._role)
+
+    def _show_below(self, below: SubAgentEvent, margin: str = "") -> None:
+        """Print a sub-agent's calls and their results. Its last words follow as its own call's result."""
+        event, margin = below.event, f"{margin}{below.tool} › "
+        if isinstance(event, SubAgentEvent):
+            self._show_below(event, margin)
+        for message in event.messages if isinstance(event, Commit) else ():
+            if isinstance(message, Message) and (message.tool_calls or message.role == "tool"):
+                self._end_line()
+                for line in render.lines(message, full=False):
+                    output.row(render.label(""), (margin, "dim"), *line)
+
+
+def _speaker(role: str) -> list[output.Part]:
+    return render.label("agent") if role == MAIN else [(render.one_line(role).ljust(9) + " ", "bold green")]
 
 
 def _objection(type: AnswerType, text: str) -> str:

@@ -6,6 +6,7 @@ import typer
 
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, Store, as_typed, no_sessions, open_sessions
+from stateline.log.scopes import is_sub_session
 from stateline.sessions import check as checking
 from stateline.state.scopes import described, scope_of
 from stateline.stores.sql import find_orphans
@@ -40,7 +41,11 @@ def check(
                         counts["shared"] = counts.get("shared", 0) + 1
                     else:
                         counts["sessions"] += 1
-                        counts["branches"] += len(rows)
+                        counts["branches"] += len(rows) - (
+                            below := sum(is_sub_session(r.branch) for r in rows)
+                        )
+                        if below:
+                            counts["sub_sessions"] = counts.get("sub_sessions", 0) + below
                     counts["commits"] += sum(row.version - row.branch.base for row in rows)
                     faults += found
     if as_json:
@@ -62,6 +67,8 @@ def _print_report(counts: dict[str, int], faults: list[checking.Fault]) -> None:
         where = f"{namespace}: {described(session)}{part}, version {version}: "
         output.say((where if session else "Unknown session: ", "bold red"), f"{problem}.")
     sessions, branches, commits = map(render.count, counts.values(), ("session", "branch", "commit"))
+    if below := counts.get("sub_sessions"):
+        branches += f", {render.count(below, 'sub-session')}"
     if shared := counts.get("shared"):
         branches += f", {shared:,} shared {'memory' if shared == 1 else 'memories'}"
     verdict = render.count(len(faults), "fault") if faults else "no faults"

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from stateline.cli import output
 from stateline.cli.output import Part
 from stateline.log.commit import Commit
+from stateline.log.update import MAIN
 from stateline.state.changes import Change
 from stateline.state.messages import Message, ToolCall
 from stateline.state.values import Json, Path, dotted
 from stateline.turns.timers import Timer, listed
-from stateline.turns.work import Pending, Work
+from stateline.turns.work import Pending, Work, tool_path
 
 _COLOURS = {"user": "cyan", "you": "cyan", "assistant": "green", "model": "green", "agent": "green"}
 _BRIEF = 160
@@ -62,17 +63,19 @@ def call(made: ToolCall, *, full: bool = False) -> list[Part]:
 def lines(message: Message, *, full: bool) -> Iterator[list[Part]]:
     """Yield a line for the message's text, and one for each of its tool calls."""
     text = content(message) if full else brief(content(message))
+    is_named = message.role == "assistant" and message.name
+    role: list[Part] = [(f"[{one_line(message.name or '')}] ", "green")] if is_named else []
     if message.role == "tool":
         yield [("← ", "yellow"), (text or "<empty>", "dim")]
     elif text or not message.tool_calls:
-        yield [text]
+        yield [*role, text]
     for made in message.tool_calls:
-        yield call(made, full=full)
+        yield [*role, *call(made, full=full)]
 
 
 def pending(call: Pending) -> Iterator[list[Part]]:
     """Yield a line for the call, and for a question its text and what answers it."""
-    yield [(f"{call.tool} ", "yellow"), value(call.arguments)]
+    yield [(f"{tool_path(call.via, call.tool)} ", "yellow"), value(call.arguments)]
     if call.from_client:
         yield [("awaits its result from the client", "dim")]
     elif call.kind == "answer":
@@ -126,7 +129,7 @@ def change(made: Change, *, full: bool = False) -> list[Part]:
         return parts
     path = (one_line(dotted(made.path)), "magenta")
     if made.op == "remove":
-        return [path, " removed"]
+        return [path, f" = {value(MAIN)}" if made.path == ("role",) else " removed"]
     return [path, " = " if made.op == "set" else " += ", value(made.value, full=full)]
 
 
@@ -139,6 +142,11 @@ def changes(commit: Commit, *, full: bool = False) -> Iterator[list[Part]]:
         is_blank = commit.version == 1 and made.value == {} and made.path != ("memory",)
         if not (is_blank or made.path == ("timers", fired)) and (parts := change(made, full=full)):
             yield parts
+
+
+def verdict(it: Mapping[str, str]) -> list[Part]:
+    reason = f": {brief(it['reason'])}" if "reason" in it else ""
+    return [(f"guardrail {one_line(it['guardrail'])}", "red"), f" {it['action']} the {it['kind']}{reason}"]
 
 
 def tree(values: Mapping[str, Json]) -> None:

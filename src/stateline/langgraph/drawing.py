@@ -15,8 +15,8 @@ def drawing(agent: Agent[Any]) -> Graph:
     if agent.flows:
         names, edges = list(agent.graph.nodes), list(_flow_edges(agent.graph))
     else:
-        names = ["agent", "tools"] if agent.tools else ["agent"]
-        loop = [Edge("agent", "tools", conditional=True), Edge("tools", "agent")] if agent.tools else []
+        names = ["agent", "tools"] if agent.tools or agent.roles else ["agent"]
+        loop = [Edge("agent", "tools", conditional=True), Edge("tools", "agent")] if "tools" in names else []
         edges = [Edge(START, "agent"), *loop, Edge("agent", END, conditional=bool(loop))]
     graph = Graph(edges=edges)
     for name in (START, *names, END):

@@ -15,6 +15,7 @@ from langgraph.types import interrupt
 from pydantic import TypeAdapter, WrapValidator
 
 from stateline.agent.agent import Agent
+from stateline.agent.entry import spec_of
 from stateline.langgraph.messages import Edit, as_message_list, same_message, to_langchain
 from stateline.langgraph.resuming import Approval, decision, is_for
 from stateline.langgraph.thread import Thread, Values, interrupt_value, values
@@ -24,7 +25,7 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.transaction import Transaction
 from stateline.log.update import Update, digest, initial_memory
-from stateline.runtime.decisions import checked_answer, checked_arguments
+from stateline.runtime.decisions import checked_answer, checked_arguments, tool_of
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import Turn
 from stateline.sessions.history import entries
@@ -35,9 +36,9 @@ from stateline.state.messages import Message
 from stateline.state.schema import MEMORY
 from stateline.state.values import Json, same
 from stateline.turns.admission import Ticket
-from stateline.turns.records import Call, key_of, reply_of
+from stateline.turns.records import reply_of
 from stateline.turns.waits import Decision
-from stateline.turns.work import Pending, Work
+from stateline.turns.work import OpenWait, Pending, Work
 
 logger = logging.getLogger("stateline")
 
@@ -73,16 +74,25 @@ class NodeRun:
         made = {message.id for message in turn.messages} - sent
         asked: list[Pending] = []
         # Ask only about calls from this run's messages, and not those that earlier input left waiting.
-        while call := next((c for c in turn.pending if reply_of(c.id) in made and c not in asked), None):
+        while found := await self._next_to_ask(turn, made, asked):
+            call, wait = found
             asked.append(call)
-            decided = await _ask_parent(run.thread, self._key, call, turn.state.version)
+            made.add(wait.key)
+            decided = await _ask_parent(run.thread, self._key, call, wait)
             turn = await self._decide(call, decided, turn)
             made |= {message.id for message in turn.messages}
         if any(call in asked for call in turn.pending):  # The call was closed without a turn, so reread.
             # The stamp must lead back to this very memory, so take the shared values that the version saw.
             turn = replace(turn, state=await run.session.get(at=(await run.session.ref.row()).version))
-        made |= {key_of(call.id) for call in asked}
         return Result(await run.session.ref.read(lambda head: self._output(head, turn, made)))
+
+    async def _next_to_ask(
+        self, turn: Turn[Any], made: set[str], asked: list[Pending]
+    ) -> tuple[Pending, OpenWait] | None:
+        if not (calls := [call for call in turn.pending if call not in asked]):
+            return None
+        waits = await self._run.session.ref.read(lambda head: Work(head.doc).waits, turn.state.version)
+        return next(((c, waits[c.id]) for c in calls if reply_of(waits[c.id].key) in made), None)
 
     async def _decide(self, call: Pending, decided: Decision, asking: Turn[Any]) -> Turn[Any]:
         """If the call was decided elsewhere, cancelled or expired meanwhile, that outcome stands."""
@@ -204,7 +214,7 @@ def _is_chat_text(message: Message) -> bool:
     return message.role in ("user", "assistant") and bool(message.text) and not message.tool_calls
 
 
-async def _ask_parent(thread: Thread, task: str, call: Pending, version: int) -> Decision:
+async def _ask_parent(thread: Thread, task: str, call: Pending, wait: OpenWait) -> Decision:
     """Interrupt the parent graph until it gives an answer that is meant for this call.
 
     When a node runs again, LangGraph hands the last `Command(resume=…)` to its next interrupt, whatever that
@@ -212,7 +222,6 @@ async def _ask_parent(thread: Thread, task: str, call: Pending, version: int) ->
     """
     key = f"langgraph:{digest(task, call.id)}:{'asked' if call.kind == 'approval' else 'questioned'}"
     shown = await thread.session.ref.read(lambda head: head.log.keyed(key, head.version))
-    stored = await thread.session.ref.read(lambda head: Work(head.doc).calls[key_of(call.id)], version)
     unchecked = TypeAdapter(Approval).json_schema() if call.kind == "approval" else call.answer_schema
     passed = 0
 
@@ -222,7 +231,7 @@ async def _ask_parent(thread: Thread, task: str, call: Pending, version: int) ->
 
     while True:
         early = not shown or passed < shown.note["_passed"]
-        schema: Any = unchecked if early else _checked_type(thread.agent, call, stored)
+        schema: Any = unchecked if early else _checked_type(thread.agent, call, wait)
         try:
             given = interrupt(interrupt_value(call), response_schema=schema)
         except GraphInterrupt:
@@ -234,16 +243,16 @@ async def _ask_parent(thread: Thread, task: str, call: Pending, version: int) ->
         passed += 1
 
 
-def _checked_type(agent: Agent[Any], call: Pending, stored: Call) -> Any:
+def _checked_type(agent: Agent[Any], call: Pending, wait: OpenWait) -> Any:
     """Validate within the answer's type, because LangGraph stores and replays any answer that fits it."""
-    tool = agent.tools.get(call.tool)
+    tool = tool_of(spec_of(agent), wait)
 
     def check(given: Any, validate: Callable[[Any], Any]) -> Any:
         if is_for(call, given):
             made = decision(call, validate(given))
             check_id(made.by, "by")
             if made.answer:
-                checked_answer(made.answer[0], answer_type(stored, tool))
+                checked_answer(made.answer[0], answer_type(wait.call, tool))
             elif made.approved:
                 checked_arguments(call.arguments if made.arguments is None else made.arguments, tool)
         return given

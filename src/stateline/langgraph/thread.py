@@ -85,7 +85,8 @@ def values(state: State[Any]) -> Values:
 def interrupt_value(call: Pending) -> dict[str, Any]:
     """Return the value of the interrupt that asks for a call's approval, or for its answer."""
     asked = {"question": call.question, "answer_schema": call.answer_schema} if call.kind == "answer" else {}
-    return {"id": call.id, "tool": call.tool, "arguments": call.arguments} | asked
+    via = {"via": list(call.via)} if call.via else {}
+    return {"id": call.id, "tool": call.tool, "arguments": call.arguments} | asked | via
 
 
 def interrupts(state: State[Any]) -> tuple[Interrupt, ...]:

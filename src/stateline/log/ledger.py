@@ -20,7 +20,7 @@ from stateline.log.migrations import Versions
 from stateline.log.reader import Log, not_found
 from stateline.log.scope_reader import with_scopes
 from stateline.log.scopes import HIDDEN, new_branch_id
-from stateline.log.sharing import SessionVersions
+from stateline.log.sharing import SessionVersions, SubSessionVersions
 from stateline.log.subscriptions import Subscriptions
 from stateline.log.transaction import WorkRules
 from stateline.state.errors import SessionNotFoundError, StoreError, suggest
@@ -88,7 +88,8 @@ class Ledger:
     def beside(self, other: "Ledger") -> "Ledger":
         """The ledger of a sub-agent's sessions: on this store and namespace, with that agent's schema."""
         if not (ledger := self._beside.get(other)):
-            versions = SessionVersions(other.versions.schema, other.versions.migrations)
+            assert isinstance(self.versions, SessionVersions)
+            versions = SubSessionVersions(other.versions, self.versions)
             ledger = Ledger(self.store, self.namespace, versions, other.rules, self._cache_bytes)
             ledger.for_sub_agent, ledger.root = other.for_sub_agent, self.root
             ledger = self._beside.setdefault(other, ledger)

@@ -40,9 +40,9 @@ class Prepared:
         if self.base.scopes and self.entries:
             head.scopes = {**self.base.scopes, **{kind: part.head() for kind, part in self.shared.items()}}
             if self.validated:  # Join the stored values themselves, so that the next write can skip them.
-                values = dict(head.checked)
+                values = head.checked
                 for scope in head.scopes.values():
-                    values |= scope.checked
+                    values = scope.checked | values  # A sub-agent's own field may have a shared one's name.
                 head.scratch[LAST_VALID] = head.checked = {name: values[name] for name in self.fields}
         return head
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stateline.log.commit import Entry, MessageEdits, key_mark, message_mark, unpack
 from stateline.state.errors import DamageError, SessionNotFoundError, StatelineError, StoreError
-from stateline.state.scopes import described
+from stateline.state.scopes import HIDDEN, described
 from stateline.state.values import Json
 from stateline.stores import Branch, Query, Row, Store
 
@@ -137,4 +137,5 @@ def lost(session: str) -> StoreError:
 def not_found(session: str, branch: str = "main", hint: str = "") -> SessionNotFoundError:
     name = described(session).removeprefix("session ")
     is_fork = branch != "main" and name == repr(session)
-    return SessionNotFoundError(name + (f", branch {branch!r}{hint}" if is_fork else ""))
+    part = f"sub-session {branch[1:]!r}" if branch.startswith(HIDDEN) else f"branch {branch!r}"
+    return SessionNotFoundError(name + (f", {part}{hint}" if is_fork else ""))

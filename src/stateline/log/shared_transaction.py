@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from stateline.log.commit import Doc
 from stateline.log.head import Head
-from stateline.log.scopes import ReadVersion
+from stateline.log.scopes import ReadVersion, is_sub_session, public_name
 from stateline.log.sharing import ScopeVersions, SessionVersions
 from stateline.log.transaction import Transaction, WorkRules, WouldBlock
 from stateline.state.changes import Change, diff
@@ -28,8 +28,11 @@ class SharedTransaction(Transaction):
         if not may_block and head.checked is None:
             raise WouldBlock
         self._heads, self._parts = head.scopes or {}, versions.scopes
+        self._defaults = versions.defaults
         self._scopes: dict[str, Transaction] = {}
-        self._values = {kind: _values(versions, scope) for kind, scope in self._heads.items()}
+        self._values = {
+            kind: versions.part(kind, _values(versions, scope)) for kind, scope in self._heads.items()
+        }
         """Each scope's values as of the last `seal`."""
         self._whole: Json = None
         """The whole memory as of the last `seal`."""
@@ -60,6 +63,8 @@ class SharedTransaction(Transaction):
         super().create(memory, session_type)
         given, shape = self.doc["memory"], self.versions.schema.shape
         self.set_memory(self.with_shared(given))
+        if is_sub_session(self.row.branch):  # Its defaults may differ from its parent's, and set nothing.
+            return
         for kind, values in self._values.items():
             for name, default in self._parts[kind].unset(self._heads[kind]).items():
                 value = filled(values[name], given[name], default, shape.child(name))
@@ -105,7 +110,7 @@ class SharedTransaction(Transaction):
     def _stored(self) -> Doc:
         if self.mismatch or self.doc["memory"] is self._whole:
             return self.doc | {"memory": self._sealed["memory"]}
-        shared = {name for kind in self._heads for name in self._parts[kind].defaults}
+        shared = {name for kind in self._heads for name in self._defaults[kind]}
         return self.doc | {"memory": {k: v for k, v in self.doc["memory"].items() if k not in shared}}
 
     def _unsealed(self) -> dict[str, list[Change]]:
@@ -116,8 +121,11 @@ class SharedTransaction(Transaction):
         return {
             kind: changes
             for kind, values in self._values.items()
-            if (changes := diff(values, self._parts[kind].pick(memory), MEMORY))
+            if (changes := diff(values, self._pick(kind, memory), MEMORY))
         }
+
+    def _pick(self, kind: str, memory: Json) -> Json:
+        return {name: memory[name] for name in self._defaults[kind]}
 
     def _write_scope(self, kind: str) -> None:
         head, part, branch = self._heads[kind], self._parts[kind], self.head.log.branch
@@ -125,19 +133,21 @@ class SharedTransaction(Transaction):
             row = Row(head.log.branch, head.version, 0)
             tx = self._scopes[kind] = ScopeTransaction(row, head, part, self.rules, self.now, self._may_block)
         tx.author, tx.turn = self.author, self.turn
-        tx.note = {"session": branch.session, "branch": branch.name}
-        tx.set_memory(part.pick(self.doc["memory"]))
+        tx.note = dict(zip(("session", "branch"), public_name(branch.session, branch.name), strict=True))
+        if is_sub_session(branch):
+            tx.note["_below"] = True
+        # A sub-agent may have only some of the scope's fields. The others keep their values.
+        others = {name: value for name, value in tx.doc["memory"].items() if name in part.defaults}
+        tx.set_memory(others | self._pick(kind, self.doc["memory"]))
         tx.seal()
-        self._values[kind] = tx.doc["memory"]
+        self._values[kind] = self._pick(kind, tx.doc["memory"])
 
     def _record_versions(self) -> None:
         """The defaults are stored too, so that code without the schema can read a scope that has no log."""
         seen = {}
         for kind, head in self._heads.items():
             version = self._scopes[kind].version - 1 if kind in self._scopes else head.version
-            defaults = (
-                self._parts[kind].defaults if self._needs_layout else self.doc["shared"][kind]["defaults"]
-            )
+            defaults = self._defaults[kind] if self._needs_layout else self.doc["shared"][kind]["defaults"]
             seen[kind] = {"version": version, "defaults": defaults}
         if seen:
             self.require_format_2()

@@ -14,7 +14,7 @@ from stateline.log.head import Head
 from stateline.log.migrations import Versions
 from stateline.log.transaction import LARGE_BYTES
 from stateline.state.changes import Change, diff
-from stateline.state.errors import SchemaError, StateValidationError
+from stateline.state.errors import SchemaError, StateValidationError, suggest
 from stateline.state.limits import MEMORY_BYTES
 from stateline.state.merge import ThreeWay
 from stateline.state.schema import MEMORY, Migration, ModelSchema, Schema, migrated
@@ -36,10 +36,6 @@ class ScopeVersions(Versions):
         self.kind = kind
         self._others = {name: shape for name, shape in whole.shape.fields.items() if name not in names}
         self.defaults: dict[str, Json] = self.schema.check({})
-
-    def pick(self, memory: Json) -> Json:
-        """This scope's fields of a whole memory."""
-        return {name: memory[name] for name in self.defaults}
 
     def unset(self, head: Head) -> Json:
         """The values that count as unset. Before the first write those are all, even if a default varies."""
@@ -99,6 +95,12 @@ class SessionVersions(Versions):
     def __init__(self, schema: object, migrations: Sequence[Migration]) -> None:
         super().__init__(schema, migrations)
         self.scopes = {kind: ScopeVersions(self.schema, kind, migrations) for kind in KINDS}
+        self.defaults = {kind: scope.defaults for kind, scope in self.scopes.items()}
+        """The fields that a session has in each kind of scope, with their defaults."""
+
+    def part(self, kind: str, values: Json) -> Json:
+        """Those of a scope's values that are fields of a session."""
+        return values
 
     def of(self, branch: Branch) -> Versions:
         return self.scopes[kind] if (kind := scopes.kind_of(branch)) else self
@@ -114,7 +116,7 @@ class SessionVersions(Versions):
         """Whether the head's document keeps in its scopes just the fields that this code would."""
         stored = head.doc.get("shared", {})
         for kind, seen in stored.items():
-            if seen["defaults"].keys() != self.scopes[kind].defaults.keys():
+            if seen["defaults"].keys() != self.defaults[kind].keys():
                 return False
         return bool(stored.keys() == (head.scopes or {}).keys())
 
@@ -123,11 +125,14 @@ class SessionVersions(Versions):
         if not (head.scopes or "shared" in doc):
             return super().read(head)
         if self.foreign(doc):
-            return joined(doc, scopes.of_head(head))
+            memory = joined(doc, scopes.of_head(head))
+            if scopes.is_sub_session(head.log.branch):  # It may share only some of the scopes' fields.
+                return {name: memory[name] for name in shared_defaults(doc)} | doc["memory"]
+            return memory
         if self.has_layout(head) and not self.behind(doc):
             memory = self.migrated(head, doc["memory"])  # This only raises if the code is the older one.
-            for scope in (head.scopes or {}).values():
-                memory = memory | self.memory(scope)
+            for kind, scope in (head.scopes or {}).items():
+                memory = memory | self.part(kind, self.memory(scope))
         else:
             memory = self._rejoined(head)
         # In the schema's order, a valid memory is returned as it is, and so shares its parts with the log's.
@@ -156,18 +161,61 @@ class SessionVersions(Versions):
             own = self.migrated(head, defaults | doc["memory"])
             own = {name: value for name, value in own.items() if name not in defaults}
         for kind, scope in head.scopes.items():
-            memory = memory | self.scopes[kind].absorb(scope, own)
+            memory = memory | self.part(kind, self.scopes[kind].absorb(scope, own))
         return memory
 
     def _as_seen(self, head: Head) -> Json:
         """The whole memory as the head's last commit saw it, under the schema of that time."""
-        memory, migrations = dict(head.doc["memory"]), self.migrations[: head.doc["schema"]["version"] - 1]
+        memory = dict(head.doc["memory"])
         for kind, scope in scopes.seen_by(head).items():
-            defaults, values = head.doc["shared"][kind]["defaults"], {}
-            if scope.doc:
-                values = migrated(_with_context(scope.doc), scope.doc["schema"]["version"], migrations)
+            defaults = head.doc["shared"][kind]["defaults"]
+            values = self._values_then(head, scope) if scope.doc else {}
             memory |= {name: values.get(name, default) for name, default in defaults.items()}
         return memory
+
+    def _values_then(self, head: Head, scope: Head) -> Json:
+        migrations = self.migrations[: head.doc["schema"]["version"] - 1]
+        return migrated(_with_context(scope.doc), scope.doc["schema"]["version"], migrations)
+
+
+class SubSessionVersions(SessionVersions):
+    """A sub-agent's schema. It has some of its parent's shared fields, which the parent's code migrates."""
+
+    def __init__(self, own: Versions, parent: SessionVersions) -> None:
+        super().__init__(own.schema, own.migrations)
+        require_shared_with(parent.schema, self.schema, "A sub-agent")
+        self.scopes = parent.scopes
+        self.defaults = {kind: {n: parent.defaults[kind][n] for n in self.defaults[kind]} for kind in KINDS}
+
+    def of(self, branch: Branch) -> Versions:
+        """A write to any other session would put its memory under the wrong schema."""
+        if not (scopes.is_sub_session(branch) or scopes.kind_of(branch)):
+            raise SchemaError(
+                f"Session {branch.session!r} has its own agent's schema, so a sub-agent cannot use it."
+                " The sub-agent's own session is `ctx.session`."
+            )
+        return super().of(branch)
+
+    def part(self, kind: str, values: Json) -> Json:
+        return {name: values[name] for name in self.defaults[kind] if name in values}
+
+    def _values_then(self, head: Head, scope: Head) -> Json:
+        return self.memory(scope)
+
+
+def require_shared_with(parent: Schema, schema: Schema, who: str) -> None:
+    """The types must be equal too. A narrower model would erase the parts of a value that it lacks."""
+    for kind, names in schema.shared.items():
+        for name in names:
+            marks = f"{who} marks the field {name!r} as {Scope(kind)!r}"
+            if name not in (known := parent.shared.get(kind, ())):
+                raise SchemaError(
+                    f"{marks}, and its parent does not{suggest(name, known)}."
+                    " Give the parent's schema the same field, or take the mark off."
+                )
+            assert isinstance(parent, ModelSchema) and isinstance(schema, ModelSchema)
+            if parent.model.model_fields[name].annotation != schema.model.model_fields[name].annotation:
+                raise SchemaError(f"{marks} with another type than its parent's. Use the same type in both.")
 
 
 def shared_defaults(doc: Doc) -> dict[str, Json]:

@@ -13,6 +13,7 @@ from stateline.log import writer
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ref
+from stateline.log.scopes import public_name
 from stateline.log.transaction import Transaction
 from stateline.log.writer import Written
 from stateline.otel import Span
@@ -190,7 +191,9 @@ class Client:
         t.tx.expect = self.job.expect
 
     def span(self) -> contextlib.AbstractContextManager[Span]:
-        return spans.turn_span(self.spec.name, self.spec.model, self.job.ref.session, self.job.ref.name)
+        return spans.turn_span(
+            self.spec.name, self.spec.model, *public_name(self.job.ref.session, self.job.ref.name)
+        )
 
     async def write(self, change: Callable[[Transition], T]) -> Written[T]:
         """Commit a change of the open work, without taking the lease."""

@@ -114,8 +114,9 @@ class _Delivery:
             events.append((Event.TURN_END, TurnEndEvent(*where, state, assemble(turn.id, entries, state))))
         for number, (kind, event) in enumerate(events):
             # A change of shared memory is heard once. A handler of its path hears it in its scope's order,
-            # and any other in the commit of the session that made it.
-            listeners = [each for each in self._of(kind) if each.path or "session" not in entry.note]
+            # and any other in the commit of the session that made it, unless that is a sub-session.
+            is_heard_here = "session" not in entry.note or "_below" in entry.note
+            listeners = [each for each in self._of(kind) if each.path or is_heard_here]
             for listener in await self._spec.handlers.concerned(
                 listeners, head, entry.version, entry.changes
             ):

@@ -19,6 +19,7 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ref
 from stateline.log.reader import lost
+from stateline.log.scopes import public_name
 from stateline.log.transaction import Transaction
 from stateline.log.writer import Written
 from stateline.runtime.effects import Effects
@@ -226,7 +227,7 @@ class Driver:
                 await finish(asyncio.ensure_future(self._close(cause)))
         if isinstance(error, Exception):
             await self._spec.handlers.fire(
-                Event.ERROR, ErrorEvent(self._branch.session, self._branch.name, error)
+                Event.ERROR, ErrorEvent(*public_name(self._branch.session, self._branch.name), error)
             )
         await finish(asyncio.ensure_future(self._fire_turn_end()))
 
@@ -329,7 +330,7 @@ class Driver:
         if head and Event.TURN_END in self._spec.handlers and self.entries[-1].note["ended"] != "failed":
             entries = await self._ledger.readers.run(head.log.entries, self.ticket.since, head.version)
             turn = assemble(self.ticket.turn, entries, snapshot(head, self._ledger.versions))
-            event = TurnEndEvent(self._branch.session, self._branch.name, turn.state, turn)
+            event = TurnEndEvent(turn.state.session_id, turn.state.branch, turn.state, turn)
             await self._spec.handlers.fire(Event.TURN_END, event)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from stateline.log.head import Head
-from stateline.log.update import Update
+from stateline.log.update import Update, initial_memory
 from stateline.prompts.output import Output
 from stateline.runtime import decisions, submissions
 from stateline.runtime.client import Client
@@ -25,8 +25,9 @@ from stateline.state.errors import (
 )
 from stateline.state.messages import text_message
 from stateline.state.results import RAISED, Result
+from stateline.state.scopes import PerOwner
 from stateline.state.usage import Usage, noted_usage
-from stateline.state.values import new_id
+from stateline.state.values import Json, new_id, same
 from stateline.threads import finish
 from stateline.tools.result_text import result_text
 from stateline.turns.admission import Input, pass_on
@@ -44,6 +45,7 @@ class SubAgentCall:
         client = Client(turn.spec, turn.job).below(self._via, turn.head)
         assert client
         self._spec, self._job = client.spec, client.job
+        self._owners_fields = self._spec.ledger.versions.schema.shared.get(PerOwner.kind, ())
 
     async def run(self, input: str, output: Output | None) -> ToolOutput:
         turn, parents = self._turn, [*self._turn.job.parents, self._parent]
@@ -68,9 +70,28 @@ class SubAgentCall:
         except SessionNotFoundError:  # Its first commit was refused.
             return _raised(error)
         spent = await self._spec.ledger.readers.run(_spent_since, head, self._call.counted)
-        return (_raised(error) if error else self._output(task.result(), head))._replace(
-            spent_below=(spent, head.version)
+        draft = (
+            await self._spec.ledger.readers.run(self._guests_changes, head) if self._owners_fields else None
         )
+        ended = _raised(error) if error else self._output(task.result(), head)
+        return ended._replace(spent_below=(spent, head.version), draft=draft)
+
+    def _initial(self) -> object:
+        """With no owner there is no log to share, so the sub-session starts from its parent's values."""
+        ledger, head = self._spec.ledger, self._turn.head
+        if head.log.branch.owner is not None or not self._owners_fields:
+            return ledger.initial
+        memory = self._turn.spec.ledger.versions.memory(head)
+        own = initial_memory(ledger.versions.schema, ledger.initial)
+        return own | {name: memory[name] for name in self._owners_fields}
+
+    def _guests_changes(self, head: Head) -> tuple[Json, Json] | None:
+        """What it does to those values goes back to the parent as a tool's draft does."""
+        before, after = subsessions.guests_values(head, self._call.counted, self._owners_fields)
+        if same(before, after):
+            return None
+        memory = self._turn.spec.ledger.versions.memory(self._turn.head)
+        return memory | before, memory | after
 
     async def _see_through(self, client: Client, input: str) -> Turn[Any]:
         if self._call.attempts:
@@ -81,7 +102,7 @@ class SubAgentCall:
             update = Update(messages=[text_message("user", input, ("input",))], fresh=True)
             new = partial(subsessions.unstored, self._turn.head, self._job.ref.name)
             submission = submissions.Submission(
-                Input(new_id(), update), "input", self._spec.ledger.initial, "text", new
+                Input(new_id(), update), "input", self._initial(), "text", new
             )
             return await submissions.send(client, await submissions.screened(client, submission), "queue")
         decision = Decision(**self._call.forward)

@@ -11,6 +11,7 @@ from stateline.server.paths import MemoryPaths
 from stateline.server.view import OPERATOR_VIEW, UserView, View
 from stateline.state.values import Json, dotted
 from stateline.turns.records import Asking, Call
+from stateline.turns.work import OpenWait
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,10 @@ class Caller:
         """`approvable` does not count here, since the tool's question may be for staff or for a webhook."""
         return self.is_operator or (isinstance(call, Asking) and (call.from_user or call.from_client))
 
-    def may_decide(self, call: Call) -> bool:
-        return self.may_answer(call) if isinstance(call, Asking) else self.may_approve(call.tool)
+    def may_decide(self, wait: OpenWait) -> bool:
+        return (
+            self.may_answer(wait.call) if isinstance(wait.call, Asking) else self.may_approve(wait.tool_path)
+        )
 
     def check_cdp(self, url: str | None) -> None:
         self.require(not url or _has_allowed_host(url, self.policy.cdp_hosts), "name that CDP host")

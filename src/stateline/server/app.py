@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +14,8 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
 
 from stateline.agent.agent import Agent
+from stateline.agent.entry import spec_of
+from stateline.agent.settings import AgentSettings, all_tools
 from stateline.server import inspector, openapi
 from stateline.server.access import Policy
 from stateline.server.ag_ui import run as ag_ui
@@ -23,14 +25,25 @@ from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
 from stateline.server.paths import MemoryPaths
 from stateline.server.problems import problem_response
 from stateline.server.replies import reply
-from stateline.server.routes import deliveries, finding, reading, shared, timers, tools, turns, writing
+from stateline.server.routes import (
+    children,
+    deliveries,
+    finding,
+    reading,
+    shared,
+    timers,
+    tools,
+    turns,
+    writing,
+)
 from stateline.server.tasks import DRAIN_SECONDS, TaskManager
 from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions
 from stateline.state.errors import SchemaError, suggest
-from stateline.state.limits import check_count, seconds
+from stateline.state.limits import SUB_AGENT_DEPTH, check_count, seconds
 from stateline.state.schema import Schema
 from stateline.state.scopes import PerApp
+from stateline.turns.work import tool_path
 
 
 def create_app(
@@ -63,10 +76,11 @@ def create_app(
     written = MemoryPaths(_names(writable, "writable"), barred=_app_fields(schema))
     shown.check(shape, "visible")
     written.check(shape, "writable", written=True)
+    approvable = _tool_names(agent, approvable, "approvable", below=True)
     policy = Policy(
-        UserView(shown, agent.graph.filled_tools),
+        UserView(shown, agent.graph.filled_tools, approvable),
         written,
-        _tool_names(agent, approvable, "approvable"),
+        approvable,
         _tool_names(agent, switchable, "switchable"),
         _names(triggers, "triggers"),
         _names(models, "models"),
@@ -124,6 +138,7 @@ def _app(service: Service, auth: Authenticator) -> FastAPI:
             expose_headers=["ETag", "Location"],
         )
     app.include_router(reading.router)
+    app.include_router(children.router)
     app.include_router(finding.router)
     app.include_router(shared.reads)
     app.include_router(inspector.router)
@@ -182,8 +197,28 @@ def _names(values: object, option: str) -> tuple[str, ...]:
     return tuple(map(str, listed))
 
 
-def _tool_names(agent: Agent[Any], values: Iterable[str], option: str) -> tuple[str, ...]:
-    known, listed = [*agent.tools, *agent.wiring.requestable], _names(values, option)
+def _tool_paths(agent: AgentSettings[Any], via: tuple[str, ...] = ()) -> Iterator[str]:
+    """The tools of the agent's sub-agents at every depth, as in `payments.refund`."""
+    for tool in all_tools(agent):
+        if via:
+            yield tool_path(via, tool.name)
+        if tool.sub_agent and len(via) < SUB_AGENT_DEPTH:
+            yield from _tool_paths(tool.sub_agent.agent, (*via, tool.name))
+
+
+def _tool_names(
+    agent: Agent[Any], values: Iterable[str], option: str, *, below: bool = False
+) -> tuple[str, ...]:
+    listed, in_roles = (
+        _names(values, option),
+        (name for role in spec_of(agent).roles.values() for name in role.tools),
+    )
+    known = [
+        *agent.tools,
+        *agent.wiring.requestable,
+        *in_roles,
+        *(_tool_paths(agent) if below and listed else ()),
+    ]
     for name in listed:
         if name not in known:
             raise SchemaError(f"`{option}` names {name!r}, which is not a tool{suggest(name, known)}.")

@@ -56,6 +56,7 @@ class Update(Authored):
     goto: Annotated[str | Object | None, Deletes] = None
     config: Annotated[Object | None, Deletes] = None
     metadata: Annotated[Object | None, Deletes] = None
+    role: str | None = None
     expect: int | None = None
     key: str | None = None
 

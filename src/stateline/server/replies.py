@@ -185,6 +185,16 @@ class Branch(BaseModel):
     updated: datetime
 
 
+class Child(BaseModel):
+    name: str
+    tool: str
+    call_id: str
+    parent: str | None
+    version: int
+    status: Status
+    updated: datetime
+
+
 class ToolResponse(BaseModel):
     request_id: str
     result: Any

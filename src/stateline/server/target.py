@@ -14,8 +14,10 @@ from stateline.agent.settings import Precondition
 from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import Log
-from stateline.log.scopes import ReadVersion
+from stateline.log.scopes import ReadVersion, is_sub_session
 from stateline.server.access import Caller
+from stateline.sessions import subsessions
+from stateline.sessions.history import wait_named
 from stateline.sessions.session import Guarded, Session
 from stateline.state.errors import VersionConflictError
 from stateline.state.scopes import KINDS
@@ -79,12 +81,15 @@ class Target:
     async def branches(self) -> list[Row]:
         """Return the rows of all the session's branches: `main`, then the others by name."""
         rows = await self.session.ref.ledger.rows(Query(self.row.branch.namespace, self.session.id))
-        return sorted(rows, key=lambda row: (row.branch.name != "main", row.branch.name))
+        own = (row for row in rows if not is_sub_session(row.branch))
+        return sorted(own, key=lambda row: (row.branch.name != "main", row.branch.name))
 
     async def tool_of(self, call_id: str) -> str | None:
-        """Return the name of a call's tool, whether the call is open or finished."""
+        """Return the name of a call's tool, whether the call is open or finished. A sub-agent's is a path."""
 
         def read(head: Head) -> str | None:
+            if wait := wait_named(head, call_id):
+                return wait.tool_path
             if call := Work(head.doc).calls.get(call_id):
                 return call.tool
             found = head.locate([call_id]).get(call_id)
@@ -96,6 +101,8 @@ class Target:
         """Return the question that has this id. It may have ended, since a request may be a repeat."""
 
         def read(head: Head) -> Asking | None:
+            if (wait := wait_named(head, id)) and wait.via:
+                return wait.call if isinstance(wait.call, Asking) else None
             key = key_of(id)
             if answered := head.log.keyed(answer_key(id), head.version):
                 head = head.at(answered.version - 1)
@@ -137,12 +144,15 @@ class Target:
 
     async def erase_unchanged(self, *, whole_session: bool) -> bool:
         """Erase the session or the branch, if unchanged. Return False if the branch's forks prevent it."""
+        ledger, branch = self.session.ref.ledger, self.row.branch
         while True:
-            rows = await self.branches()
-            own = [row for row in rows if row.branch.id == self.row.branch.id]
+            rows = await ledger.rows(Query(branch.namespace, branch.session))
+            own = [row for row in rows if row.branch.id == branch.id]
             if not own or own[0].version != self.row.version:
                 raise HTTPException(412, STALE)
-            if not whole_session and any(row.branch.parent == self.row.branch.id for row in rows):
-                return False
-            if await self.session.ref.ledger.erase(rows if whole_session else own):
+            if not whole_session:
+                if any(row.branch.parent == branch.id and not is_sub_session(row.branch) for row in rows):
+                    return False
+                rows = own + await subsessions.descendants(ledger, branch)
+            if await ledger.erase(rows):
                 return True

@@ -13,7 +13,7 @@ from stateline.state.messages import Message
 from stateline.state.scopes import PerApp
 from stateline.state.shown import shown_message, shown_result
 from stateline.state.values import Json, plain
-from stateline.turns.work import Pending
+from stateline.turns.work import Pending, tool_path
 
 _HARMLESS_NOTES = ("ended", "queued", "rewound", "scope")
 
@@ -48,8 +48,10 @@ class View:
 class UserView(View):
     """The view of every end user: the conversation and the visible parts of the memory."""
 
-    def __init__(self, visible: MemoryPaths, filled_tools: Collection[str] = ()) -> None:
-        self.visible = visible
+    def __init__(
+        self, visible: MemoryPaths, filled_tools: Collection[str] = (), approvable: Collection[str] = ()
+    ) -> None:
+        self.visible, self._approvable = visible, approvable
         self._filled_tools = filled_tools
         """The tools whose arguments a flow fills from the state. Their arguments are hidden."""
 
@@ -91,6 +93,10 @@ class UserView(View):
         return None
 
     def pending(self, call: Pending) -> Json:
+        if call.via and not (call.kind == "approval" and tool_path(call.via, call.tool) in self._approvable):
+            call = replace(
+                call, tool=call.via[0], arguments={}, via=()
+            )  # Show only that the sub-agent waits.
         if not (call.from_user or call.from_client):
             call = replace(call, question=None, answer_schema=None)
         return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()

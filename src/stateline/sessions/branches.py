@@ -8,7 +8,7 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.migrations import is_blank
 from stateline.log.reader import Log, not_found
-from stateline.log.scopes import is_sub_session, new_branch_id
+from stateline.log.scopes import HIDDEN, is_sub_session, new_branch_id
 from stateline.log.transaction import Transaction
 from stateline.sessions import subsessions
 from stateline.sessions.history import started_calls
@@ -85,7 +85,8 @@ async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
         for message in source.messages():
             tx.add(message)
         _close_calls(tx, ref, source, "the session was copied")
-        tx.note["copied"] = {"session": branch.session, "branch": branch.name, "version": source.version}
+        name = branch.name.removeprefix(HIDDEN)
+        tx.note["copied"] = {"session": branch.session, "branch": name, "version": source.version}
 
     await writer.create(target, target.new_session(id, branch.owner, None), intent)
 

@@ -213,7 +213,7 @@ def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[F
         now = store.row(namespace, session, branch.name)
         if now and now.branch.id == branch.id:  # Otherwise it was erased meanwhile, which is no fault.
             found += [(v, f"the row ends at version {now.version}") for v, _ in stored if v > now.version]
-            faults += [Fault(namespace, session, branch.name, *fault) for fault in found]
+            faults += [Fault(namespace, session, branch.name.removeprefix(HIDDEN), *fault) for fault in found]
     return family, faults
 
 
@@ -227,7 +227,7 @@ def _ancestry(row: Row, by_id: Mapping[int, Row], checked: Container[object]) ->
     elif branch.parent not in checked:
         yield branch.base, "its ancestors do not lead to main"
     elif not (branch.base == 0 if is_sub_session(branch) else 0 < branch.base <= parent.version):
-        yield branch.base, f"its parent {parent.branch.name!r} has no such version"
+        yield branch.base, f"its parent {parent.branch.name.removeprefix(HIDDEN)!r} has no such version"
 
 
 @dataclass

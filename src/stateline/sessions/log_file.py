@@ -48,6 +48,14 @@ class _Branch(_Line):
     commits: Count
 
 
+class _SubSession(_Line):
+    sub_session: str
+    parent: str
+    nested: bool
+    """Its parent is a sub-session too."""
+    commits: Annotated[Count, Field(ge=1)]
+
+
 class _Shared(_Line):
     shared: Literal["owner", "app"]
     owner: str | None
@@ -89,7 +97,11 @@ def _session_lines(backup: Backup) -> Iterator[dict[str, Json]]:
         return
     yield {"session": backup.id, "owner": backup.owner, "ttl": backup.ttl, "branches": len(backup.branches)}
     for name, parent, base, entries in backup.branches:
-        yield {"branch": name, "parent": parent, "base": base, "commits": len(entries)}
+        if parent and name.startswith(HIDDEN):
+            above = {"parent": parent.removeprefix(HIDDEN), "nested": parent.startswith(HIDDEN)}
+            yield {"sub_session": name[1:], **above, "commits": len(entries)}
+        else:
+            yield {"branch": name, "parent": parent, "base": base, "commits": len(entries)}
         yield from map(_commit_line, entries)
 
 
@@ -162,8 +174,11 @@ class _Reader:
         return Backup(id, line.owner, None, [BranchLog(HIDDEN + line.shared, None, 0, entries)])
 
     def _branch(self, session: str, states: dict[str | None, _States]) -> BranchLog:
+        if self._peek("sub_session") is not None:
+            return self._sub_session(states)
         line = self._take(_Branch, f"a branch of {session!r}")
-        name, inherited = check_id(line.branch, "branch"), states.get(line.parent, {})
+        name = check_id(line.branch, "branch")
+        inherited = states.get(line.parent and check_id(line.parent, "parent"), {})
         if name in states:
             raise Damage(f"the branch {name!r} comes twice")
         if (name == "main") != (line.parent is None):
@@ -173,6 +188,20 @@ class _Reader:
         own = states[name] = {version: state for version, state in inherited.items() if version <= line.base}
         entries = self._commits(own, line.base, line.commits, f"the branch {name!r}")
         return BranchLog(name, line.parent, line.base, entries)
+
+    def _sub_session(self, states: dict[str | None, _States]) -> BranchLog:
+        line = self._take(_SubSession, "a sub-session")
+        name, what = (
+            HIDDEN + check_id(line.sub_session, "sub_session"),
+            f"the sub-session {line.sub_session!r}",
+        )
+        parent = HIDDEN * line.nested + check_id(line.parent, "parent")
+        if ":" not in name:
+            raise Damage(f"{what} is not named TOOL:CALL")
+        if name in states or parent not in states:
+            raise Damage(f"{what} comes twice, or before its parent")
+        own = states[name] = {0: ({}, 0)}
+        return BranchLog(name, parent, 0, self._commits(own, 0, line.commits, what))
 
     def _commits(self, states: _States, base: int, count: int, log: str) -> list[Entry]:
         entries = []

@@ -6,6 +6,7 @@ from functools import partial
 
 from stateline.log import writer
 from stateline.log.ledger import Ledger, Ref
+from stateline.log.scopes import is_sub_session
 from stateline.log.transaction import Transaction
 from stateline.state.errors import ConflictError, SessionNotFoundError, StoreError
 from stateline.state.scopes import PerOwner, log_name
@@ -16,7 +17,7 @@ _ERASED_AT_ONCE = 500
 
 async def claim(ref: Ref, owner: str, author: str) -> None:
     """Each step can be repeated. Once `main` has its owner, any write to it moves the guest's values over."""
-    ledger = ref.ledger
+    ledger = ref.ledger.root  # A sub-agent's tool may be the one that signs a guest in.
     if not (set_owner := getattr(ledger.store, "set_owner", None)):
         raise StoreError(
             f"{type(ledger.store).__name__} cannot change a session's owner: it has no `set_owner`."
@@ -31,7 +32,8 @@ async def claim(ref: Ref, owner: str, author: str) -> None:
     for row in sorted(family, key=lambda row: row.branch.name != "main"):
         await ledger.appender.workers.run(set_owner, row.branch.id, owner)
         with contextlib.suppress(SessionNotFoundError):  # The branch was deleted meanwhile.
-            await writer.write(Ref.to(ledger, row.branch), partial(_note_claim, author))
+            own = ledger.without_schema if is_sub_session(row.branch) else ledger
+            await writer.write(Ref.to(own, row.branch), partial(_note_claim, author))
 
 
 def _note_claim(author: str, tx: Transaction) -> None:

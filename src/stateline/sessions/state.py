@@ -100,7 +100,7 @@ def snapshot(head: Head, versions: Versions) -> State[Any]:
         node=work.node,
         role=work.role,
         status=work.status,
-        pending=work.pending(branch.session, branch.name),
+        pending=work.pending(session, name),
         timers=listed(work) if "timers" in head.doc else [],
     )
     return state

@@ -6,14 +6,18 @@ only while its parent exists and erases the parent only together with it, so non
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
 
 from stateline.log import writer
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
-from stateline.log.reader import Log
+from stateline.log.reader import Log, not_found
 from stateline.log.scopes import HIDDEN, is_sub_session, new_branch_id
 from stateline.log.transaction import Transaction
-from stateline.state.errors import SessionNotFoundError
+from stateline.state.changes import apply
+from stateline.state.errors import SessionNotFoundError, suggest
+from stateline.state.values import Json
 from stateline.stores import Branch, Lease, Query, Row
 from stateline.turns.admission import close_all
 from stateline.turns.work import Transition, Work
@@ -44,6 +48,46 @@ async def descendants(ledger: Ledger, branch: Branch) -> list[Row]:
     for row in found:
         found += by_parent.pop(row.branch.id, ())
     return found
+
+
+async def named(ledger: Ledger, session: str, name: str) -> Ref:
+    """The sub-session that has this name, or that serves the call with this id. It is read as stored."""
+    family = await ledger.rows(Query(ledger.namespace, session))
+    known = {row.branch.name[1:]: row.branch for row in family if is_sub_session(row.branch)}
+    for own, branch in known.items():
+        if name in (own, call_of(branch)[1]):
+            return Ref.to(ledger.without_schema, branch)
+    raise not_found(session, HIDDEN + name, suggest(name, known)) if family else not_found(session)
+
+
+def summaries(rows: Sequence[Row]) -> list[dict[str, Json]]:
+    """Describe the rows that `descendants` gave. `parent` is None for those that the branch called itself."""
+    names: dict[int | None, str] = {row.branch.id: row.branch.name[1:] for row in rows}
+    return [
+        {
+            "name": names[row.branch.id],
+            **dict(zip(("tool", "call_id"), call_of(row.branch), strict=True)),
+            "parent": names.get(row.branch.parent),
+            "version": row.version,
+            "status": row.status,
+            "updated": datetime.fromtimestamp(row.updated, UTC).isoformat(),
+        }
+        for row in rows
+    ]
+
+
+def guests_values(head: Head, since: int, names: Collection[str]) -> tuple[Json, Json]:
+    """These `PerOwner` fields at that version, and as they last were while the session had no owner.
+
+    Only then are they in the sub-session's own memory. This reads the log.
+    """
+    doc = (start := head.at(max(since, 1))).doc
+    before = {name: doc["memory"][name] for name in names if name in doc["memory"]}
+    for entry in head.log.scan(start.version, head.version) if before else ():
+        if before.keys() - (later := apply(doc, entry.changes))["memory"].keys():
+            break
+        doc = later
+    return before, {name: doc["memory"][name] for name in before}
 
 
 async def close_abandoned(ledger: Ledger, session: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from ag_ui import core as ag
 
 from stateline.log.head import Head
-from stateline.runtime.decisions import checked_answer
+from stateline.runtime.decisions import checked_answer, tool_of
 from stateline.runtime.model_calls import may_be_reply_of
 from stateline.runtime.spec import Spec
 from stateline.runtime.tool_steps import answer_type
@@ -19,9 +19,9 @@ from stateline.state.errors import StateValidationError
 from stateline.state.javascript import restored
 from stateline.state.messages import Message, as_message
 from stateline.state.values import Json, Path, dotted, plain, same
-from stateline.turns.records import Asking, Waiting, wait_id
+from stateline.turns.records import Asking
 from stateline.turns.waits import Decision, has_expired
-from stateline.turns.work import Work
+from stateline.turns.work import OpenWait, Work
 
 VERSION_KEY = "statelineVersion"
 """The key, in a message's metadata or in `forwardedProps`, of a version that the client has received."""
@@ -84,21 +84,21 @@ def _reported(request: ag.RunAgentInput, key: str) -> list[int]:
 
 def decisions(head: Head, spec: Spec, caller: Caller, request: ag.RunAgentInput) -> Iterator[Decision]:
     """Yield the client's decisions. Skip any for a call that has expired or was decided elsewhere."""
-    waiting, now = Work(head.doc).waiting.items(), spec.ledger.clock.now()
-    pending = {wait_id(key, call.questions): call for key, call in waiting if not has_expired(call, now)}
+    waits, now = Work(head.doc).waits.items(), spec.ledger.clock.now()
+    pending = {id: wait for id, wait in waits if not has_expired(wait.call, now)}
     for decision in tools.results(head, request.messages, caller.author()):
-        if call := pending.pop(decision.call, None):
-            yield _checked(decision, call, spec)
+        if wait := pending.pop(decision.call, None):
+            yield _checked(decision, wait, spec)
     for index, entry in enumerate(request.resume or ()):
-        if call := pending.pop(entry.interrupt_id, None):
-            caller.require(caller.may_decide(call), "decide that call")
-            read = _answer if isinstance(call, Asking) else _approval
-            yield _checked(read(entry, caller, ("resume", index, "payload")), call, spec)
+        if wait := pending.pop(entry.interrupt_id, None):
+            caller.require(caller.may_decide(wait), "decide that call")
+            read = _answer if isinstance(wait.call, Asking) else _approval
+            yield _checked(read(entry, caller, ("resume", index, "payload")), wait, spec)
 
 
-def _checked(decision: Decision, call: Waiting, spec: Spec) -> Decision:
+def _checked(decision: Decision, wait: OpenWait, spec: Spec) -> Decision:
     if decision.answer:
-        checked_answer(decision.answer[0], answer_type(call, spec.tool(call.tool)))
+        checked_answer(decision.answer[0], answer_type(wait.call, tool_of(spec, wait)))
     return decision
 
 

@@ -12,17 +12,19 @@ from stateline.log.commit import Commit
 from stateline.log.head import Head
 from stateline.log.reader import PAGE
 from stateline.log.scopes import ReadVersion
+from stateline.log.update import MAIN
 from stateline.runtime.turn import TextDelta, Turn
 from stateline.server.access import Caller
 from stateline.server.ag_ui.call_ids import CallIds
 from stateline.server.ag_ui.incoming import OWNER_KEY, VERSION_KEY
+from stateline.server.ag_ui.sub_agents import SubAgentRuns
 from stateline.server.target import Target
 from stateline.server.view import UserView
 from stateline.sessions.history import json_patch
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.scopes import PerOwner
 from stateline.state.values import Json
-from stateline.turns.records import key_of, reply_of
+from stateline.turns.records import reply_of
 from stateline.turns.work import Pending, Work
 
 _APPROVAL = {
@@ -37,8 +39,18 @@ _APPROVAL = {
 
 
 class ClientSync:
-    def __init__(self, target: Target, view: UserView, sent: Sequence[Message]) -> None:
-        self._target, self._view = target, view
+    def __init__(
+        self,
+        target: Target,
+        view: UserView,
+        sent: Sequence[Message],
+        has_roles: bool,
+        below: SubAgentRuns | None,
+    ) -> None:
+        self._target, self._view, self._has_roles, self._below = target, view, has_roles, below
+        self._role = MAIN
+        self.turn_status: str | None = None
+        """How the run's last turn ended."""
         self.version = 0
         self._owner_version = 0
         """The version of the owner's memory in the run's first snapshot."""
@@ -69,14 +81,20 @@ class ClientSync:
                     yield event
             elif isinstance(step, Commit | Head | Turn):
                 version = step.state.version if isinstance(step, Turn) else step.version
+                self.turn_status = step.status if isinstance(step, Turn) else self.turn_status
                 async for event in self._catch_up(version):
                     yield event
+            elif self._below:
+                for event in self._below.events(step):
+                    yield event
+        for event in self._below.suspend() if self._below else ():
+            yield event
         async for event in self._end():
             yield event
 
     async def _begin(self, held: set[str]) -> AsyncIterator[ag.BaseEvent]:
         state = await self._target.session.get()
-        self.version, self._memory = state.version, self._view.memory(state)
+        self.version, self._memory, self._role = state.version, self._view.memory(state), state.role
         if isinstance(state.version, ReadVersion):
             self._owner_version = state.version.shared.get(PerOwner.kind, 0)
         stored = self._view.messages(state.messages)
@@ -89,12 +107,13 @@ class ClientSync:
             yield self._snapshot(stored)
         yield self._snapshot([*stored, *self._unstored.values()])
 
-    def _text(self, delta: TextDelta) -> Iterator[ag.BaseEvent]:
+    def _text(self, delta: TextDelta, name: str | None = None) -> Iterator[ag.BaseEvent]:
         if self._open_text != delta.message_id:
             yield from self.close_text()
             self._open_text = delta.message_id
             self._streamed.add(delta.message_id)
-            yield ag.TextMessageStartEvent(message_id=delta.message_id, role="assistant")
+            name = name or (self._role if self._has_roles else None)
+            yield ag.TextMessageStartEvent(message_id=delta.message_id, role="assistant", name=name)
         yield ag.TextMessageContentEvent(message_id=delta.message_id, delta=delta.text)
 
     def close_text(self) -> Iterator[ag.BaseEvent]:
@@ -115,6 +134,9 @@ class ClientSync:
                 for message in self._view.messages(commit.messages):
                     for event in self._message(message):
                         yield event
+                for change in (change for change in commit.changes if change.path == ("role",)):
+                    self._role = change.value or MAIN
+                    yield ag.CustomEvent(name="role_changed", value={"role": self._role})
 
     async def _end(self) -> AsyncIterator[ag.BaseEvent]:
         for event in self.close_text():
@@ -140,7 +162,7 @@ class ClientSync:
             yield ag.ToolCallResultEvent(message_id=id, tool_call_id=call, content=message.text, role="tool")
             return
         if message.text and id not in self._streamed:
-            yield from self._text(TextDelta(id, message.text))
+            yield from self._text(TextDelta(id, message.text), message.name)
         if self._open_text == id:
             yield from self.close_text()
         for made in message.tool_calls:
@@ -160,13 +182,14 @@ class ClientSync:
     ) -> ag.RunFinishedInterruptOutcome | ag.RunFinishedSuccessOutcome | None:
         """Say what the run leaves to the client: interrupts to answer, or else front-end tools to run."""
         work, interrupts, to_run = Work(head.doc), [], []
-        for pending in work.pending(head.log.branch.session, head.log.branch.name):
-            call = work.calls[key := key_of(pending.id)]
+        pending_calls = work.pending(head.log.branch.session, head.log.branch.name)
+        for pending, wait in zip(pending_calls, work.waits.values(), strict=True):
+            call = work.calls[key := wait.key]  # For a wait below, this is the call of its sub-agent.
             id = self._call_ids.by_key.get(key, call.provider_id)
             if call.from_client:
                 # A page that was reloaded may have run an earlier run's call already.
                 to_run += [] if reply_of(key) in self._initial else [id]
-            elif caller.may_decide(call):  # A client blocks until it has answered each interrupt.
+            elif caller.may_decide(wait):  # A client blocks until it has answered each interrupt.
                 interrupts.append(_interrupt(pending, id))
         if interrupts:
             return ag.RunFinishedInterruptOutcome(interrupts=interrupts)
@@ -181,7 +204,9 @@ def _to_ag_ui(message: Message) -> ag.Message:
     if message.role == "tool":
         return ag.ToolMessage(id=message.id, content=message.text, tool_call_id=message.tool_call_id or "")
     calls = [ag.ToolCall.model_validate(call.to_openai()) for call in message.tool_calls]
-    return ag.AssistantMessage(id=message.id, content=message.text or None, tool_calls=calls or None)
+    return ag.AssistantMessage(
+        id=message.id, name=message.name, content=message.text or None, tool_calls=calls or None
+    )
 
 
 def _to_ag_ui_part(part: Json) -> Iterator[Json]:
@@ -206,6 +231,10 @@ def _interrupt(call: Pending, tool_call_id: str) -> ag.Interrupt:
         message=call.question
         or (f"{call.tool} awaits an answer." if asks else f"Approve the call of {call.tool}?"),
         tool_call_id=tool_call_id,
+        # The transcript has only the sub-agent's own call, so an approver would not see what they approve.
+        metadata={"tool": call.tool, "arguments": call.arguments, "via": call.via}
+        if call.via and not asks
+        else None,
         response_schema=call.answer_schema if asks else _APPROVAL,
         expires_at=call.expires.isoformat() if call.expires else None,
     )

@@ -11,7 +11,9 @@ from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Body, Response
 
 from stateline.agent.agent import Agent
-from stateline.agent.entry import client, spec_of
+from stateline.agent.entry import client, send, spec_of
+from stateline.agent.inputs import RunOptions, user_input
+from stateline.agent.settings import all_tools
 from stateline.log.head import Head
 from stateline.log.update import digest
 from stateline.runtime import decisions
@@ -22,6 +24,7 @@ from stateline.server.access import Caller
 from stateline.server.ag_ui import incoming, tools
 from stateline.server.ag_ui.edits import Edits, SeenState
 from stateline.server.ag_ui.outgoing import ClientSync
+from stateline.server.ag_ui.sub_agents import SubAgentRuns
 from stateline.server.bodies import Object
 from stateline.server.deps import AgentDep, CallerDep, ServiceDep
 from stateline.server.problems import problem, validate_body
@@ -33,11 +36,13 @@ from stateline.state.errors import SessionExistsError, SessionNotFoundError, Sta
 from stateline.state.limits import check_id
 from stateline.state.messages import Message
 from stateline.threads import call
+from stateline.turns.admission import Input
 from stateline.turns.waits import Decision
 from stateline.turns.work import Work
 
 router = APIRouter()
 
+_CUT_SHORT = ("blocked", "step_limit", "token_limit")
 _EXAMPLE = {"threadId": "s1", "runId": "r1", "messages": [{"id": "m1", "role": "user", "content": "Hello"}]}
 
 
@@ -51,6 +56,8 @@ class Run:
     decisions: list[Decision]
     retries: bool
     """Whether the last turn failed while the client still awaits its answer."""
+    input: Input | None = None
+    """The new messages as they will be stored."""
 
     @classmethod
     async def admit(cls, agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> "Run":
@@ -70,6 +77,10 @@ class Run:
 
         run = await target.session.ref.read(read)
         await incoming.save_edits(target.session, request, caller.policy)
+        if run.messages:
+            run.input, spec = user_input(run.messages), spec_of(agent)
+            if "input" in spec.guardrails:  # The first snapshot sends the messages back, so screen them now.
+                run.input = await spec.screen(await target.session.ref.head(), agent.deps).input(run.input)
         return run
 
     @property
@@ -78,7 +89,10 @@ class Run:
 
     async def events(self) -> AsyncGenerator[ag.BaseEvent, None]:
         thread, run = self.request.thread_id, self.request.run_id
-        sync = ClientSync(self.target, self.caller.policy.view, self.messages)
+        sent = [m for m in self.input.update.messages if isinstance(m, Message)] if self.input else []
+        sub_agents = {tool.name for tool in all_tools(self.agent) if tool.sub_agent}
+        below = SubAgentRuns(sub_agents) if self.caller.is_operator else None
+        sync = ClientSync(self.target, self.caller.policy.view, sent, bool(self.agent.roles), below)
         yield ag.RunStartedEvent(thread_id=thread, run_id=run)
         try:
             async with contextlib.aclosing(self._work()) as progress:
@@ -90,21 +104,22 @@ class Run:
                 yield event
             yield run_error(error, self.caller)
             return
+        ended = {"turnStatus": sync.turn_status} if sync.turn_status in _CUT_SHORT else {}
         yield ag.RunFinishedEvent(
             thread_id=thread,
             run_id=run,
-            result={"status": Work(head.doc).status, **sync.received()},
+            result={"status": Work(head.doc).status, **ended, **sync.received()},
             outcome=sync.outcome(head, self.caller),
         )
 
     async def _work(self) -> AsyncGenerator[object, None]:
         sources: list[AsyncGenerator[object, None]]
         sources = [streamed(partial(self._decide, decision)) for decision in self.decisions]
-        if self.messages:
+        if self.input:
             # With a key, a request that is resent while the first is still queued makes no second turn.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
-            id, owner = self.target.session.id, self.caller.owner
-            sources.append(self.agent.stream(self.messages, session_id=id, owner=owner, key=key))
+            options = RunOptions(session_id=self.target.session.id, owner=self.caller.owner, key=key)
+            sources.append(streamed(partial(send, self.agent, self.input, self.messages, None, options)))
         else:
             sources.append(self._follow_or_retry())
         for source in sources:

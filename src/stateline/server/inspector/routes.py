@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Response
 
 from stateline.agent.agent import Agent
+from stateline.agent.settings import all_tools
 from stateline.flowise import state_from_code, state_from_table
 from stateline.log.head import Head
 from stateline.server.bodies import Body, Object
@@ -41,7 +42,7 @@ def _agent_json(agent: Agent[Any]) -> Json:
     return {
         "model": agent.model.name,
         "schema": agent.sessions.ledger.versions.schema.json_schema(),
-        "tools": list(map(_tool_json, agent.tools.values())),
+        "tools": list({tool.name: _tool_json(tool) for tool in all_tools(agent)}.values()),
         "flows": [flow.to_json() for flow in agent.flows],
     }
 

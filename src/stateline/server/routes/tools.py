@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from stateline.agent.agent import Agent
 from stateline.agent.executor import ToolExecutor
+from stateline.agent.settings import all_tools
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
 from stateline.server.deps import AgentDep, CallerDep, Key, Name, ServiceDep
@@ -79,7 +80,9 @@ async def _answer(agent: Agent[Json], caller: Caller, frame: str | bytes, limit:
 async def _execute(agent: Agent[Json], caller: Caller, name: str, request: bodies.ToolRequest) -> Json:
     caller.check_cdp(request.cdp_url)
     executor = ToolExecutor(agent)
-    executor.register_tools((agent.wiring.requestable | agent.tools).values())
+    # Of several tools with one name, the agent's own counts, or else the first role's.
+    named = {tool.name: tool for tool in reversed(all_tools(agent))}
+    executor.register_tools((named | agent.wiring.requestable | agent.tools).values())
     if name not in executor.tools:
         hint = errors.suggest(name, executor.tools)
         raise HTTPException(404, f"No tool named {name!r:.100} allows execution requests{hint}.")

@@ -9,14 +9,14 @@ from fastapi import APIRouter, Body, Depends, Request, Response
 from stateline.agent.agent import Agent
 from stateline.agent.inputs import RunOptions
 from stateline.log.commit import Commit
-from stateline.runtime.turn import ReasoningDelta, TextDelta, ToolFinished, ToolStarted, Turn
+from stateline.runtime.turn import Progress, SubAgentEvent, Turn
 from stateline.server import bodies, replies, sse
 from stateline.server.access import Caller
 from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Name, ServiceDep, TargetDep
+from stateline.server.progress import described
 from stateline.server.replies import reply
 from stateline.server.routes.writing import check_patches
 from stateline.server.target import Target, stale_as_412
-from stateline.server.view import View
 from stateline.state.errors import StateValidationError
 
 router = APIRouter()
@@ -72,28 +72,20 @@ async def run_turn(
         with stale_as_412(if_match):
             return reply(caller.view.turn(await service.tasks.run(agent.run(body.input, **options))))
     events = service.tasks.relay(agent.stream(body.input, reasoning=body.reasoning, **options))
-    return sse.EventStream(_encoded(events, caller.view, if_match))
+    return sse.EventStream(_encoded(events, caller, if_match))
 
 
 async def _encoded(
-    events: AsyncGenerator[object, None], view: View, if_match: str | None
+    events: AsyncGenerator[Progress | Turn[Any], None], caller: Caller, if_match: str | None
 ) -> AsyncGenerator[bytes, None]:
     async with contextlib.aclosing(events):
         with stale_as_412(if_match):
             async for event in events:
-                match event:
-                    case TextDelta():
-                        yield sse.event("text_delta", vars(event))
-                    case ReasoningDelta():
-                        yield sse.event("reasoning_delta", vars(event))
-                    case ToolStarted():
-                        yield sse.event("tool_started", view.tool_event(event))
-                    case ToolFinished():
-                        yield sse.event("tool_finished", view.tool_event(event))
-                    case Commit():
-                        yield sse.event("commit", view.commit(event), event.version)
-                    case Turn():
-                        yield sse.event("turn", view.turn(event))
+                if isinstance(event, Turn):
+                    yield sse.event("turn", caller.view.turn(event))
+                elif caller.is_operator or not isinstance(event, SubAgentEvent):
+                    id = event.version if isinstance(event, Commit) else None
+                    yield sse.event(*described(event, caller.view), id)
 
 
 @triggers.post("/triggers/{name}", response_model=replies.Turn)

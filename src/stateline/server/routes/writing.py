@@ -98,7 +98,7 @@ async def update_state(
     last: Last = None,
 ) -> Response:
     """One commit. `{"$delete": true}` removes a key, and `{"remove": ID}` a message."""
-    caller.require_unset(body, "messages", "goto", "metadata")
+    caller.require_unset(body, "messages", "goto", "metadata", "role")
     check_patches(agent, caller, body)
     expect = target.expected(if_match)
     if expect == target.row.version and body.expect not in (None, expect):
@@ -109,6 +109,7 @@ async def update_state(
         goto=body.goto,
         config=body.config,
         metadata=body.metadata,
+        role=body.role,
         expect=body.expect if expect is None else expect,
         key=caller.key(body.key if key is None else key),
         author=caller.author(body.author),

@@ -1,0 +1,53 @@
+"""The routes that read sub-agents' sessions. They need no agent, and are for the operator alone."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Response
+
+from stateline.server import replies
+from stateline.server.deps import CallerDep, Last, Name, ServiceDep, TargetDep
+from stateline.server.replies import Page, page
+from stateline.server.routes import reading
+from stateline.server.routes.reading import Limit, Version
+from stateline.server.target import Target
+from stateline.sessions import subsessions
+from stateline.sessions.session import Session
+
+
+async def _operator_only(caller: CallerDep) -> None:
+    caller.require_operator("see sub-sessions")
+
+
+async def _child(service: ServiceDep, id: Name, name: Name) -> Target:
+    parent = service.sessions.open(id).ref
+    ref = await subsessions.named(parent.ledger, parent.session, name)
+    return Target(Session.of(ref), await ref.row())
+
+
+router = APIRouter(prefix="/sessions/{id}/children", dependencies=[Depends(_operator_only)])
+ChildDep = Annotated[Target, Depends(_child)]
+
+
+@router.get("", response_model=Page[replies.Child])
+async def list_children(target: TargetDep) -> Response:
+    """The sub-sessions of a branch at every depth, parents first."""
+    rows = await subsessions.descendants(target.session.ref.ledger, target.row.branch)
+    return page(subsessions.summaries(rows))
+
+
+@router.get("/{name}", response_model=replies.State)
+async def get_child(child: ChildDep, caller: CallerDep, at: Version = None, last: Last = None) -> Response:
+    """`name` is the sub-session's name, or the id of its call."""
+    return await reading.get_state(child, caller, at, last)
+
+
+@router.get("/{name}/history", response_model=Page[replies.Commit])
+async def child_history(
+    child: ChildDep,
+    caller: CallerDep,
+    after: Version = None,
+    before: Version = None,
+    order: Literal["asc", "desc"] = "asc",
+    limit: Limit = 100,
+) -> Response:
+    return await reading.history(child, caller, after, before, order, limit)
