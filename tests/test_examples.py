@@ -46,6 +46,19 @@ def test_the_order_waits_for_the_customer_the_webhook_and_a_timer_and_the_crm_he
     ]
 
 
+def test_the_airline_desk_hands_over_waits_for_the_manager_and_is_guarded():
+    assert run("airline_desk").splitlines() == [
+        "Jane, as stored: Can I have 12A?",
+        "seats (done): You now have 12A.",
+        "Jane, as stored: Refund the $60 bag fee of ZFA04Y to [card].",
+        "Manager approves: payments refund {'booking': 'ZFA04Y', 'amount': 60}",
+        "refunds (done): Your $60 is on its way.",
+        "Jane, as stored: When will I have it?",
+        "refunds (blocked): Refunds usually take five working days.",
+        "seat='12A' refunded=60",
+    ]
+
+
 def test_the_call_keeps_the_corrected_words_and_what_was_played():
     assert run("voice_correction").splitlines() == [
         "Spoken: Austin it is. Which day?",

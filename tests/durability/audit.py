@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pydantic import ValidationError
 
 from stateline import StatelineError
-from tests.durability.shop import IDEMPOTENT, QUESTIONS, Memory
+from tests.durability.shop import FRAUD, IDEMPOTENT, QUESTIONS, SECRET, SUB_AGENTS, Memory
 
 
 async def audit(agent, journal):
@@ -30,12 +30,15 @@ async def audit(agent, journal):
                 if commit.changes:
                     past = await agent.get_state(id, at=commit.version, last=0)
                     Memory.model_validate(past.memory.model_dump())
+            below = await family(agent.session(id))
         except (StatelineError, ValidationError) as error:
             problems.append(f"invalid state: {id}: {error}")
             continue
-        called |= {_tag(call) for message in state.messages for call in message.tool_calls}
-        found = [*_lost(state, acked[id]), *_untrue(state, runs), *_disorder(state, log)]
-        found += [*_answers(state, log, acked[id]), *_timers(state, log, acked[id])]
+        found = [*_lost(state, acked[id]), *_timers(state, log, acked[id]), *_team(below)]
+        found += _lost_answers([commit for _, own, _ in below for commit in own], acked[id])
+        for each, own, _ in below:
+            called |= {tag for _, _, tag, _ in _calls(each)}
+            found += [*_untrue(each, runs), *_disorder(each, own), *_answers(each, own)]
         found += _deliveries(log, heard[id]) if is_followed else ()
         problems += [f"{problem} (session {id})" for problem in found]
     called |= {f"{tag}.answered" for tag in called}
@@ -43,8 +46,37 @@ async def audit(agent, journal):
     return [*problems, *_repeats(runs)]
 
 
+async def family(session):
+    """The state, the commits and the stored entries of a session, and of each sub-session below it."""
+    entries = await session.ref.read(lambda head: head.log.entries(0, head.version))
+    found = [(await session.get(), [entry.commit() for entry in entries], entries)]
+    for child in await session.children():
+        found += await family(child)
+    return found
+
+
+def _team(members):
+    """A sub-agent's call has one sub-session, which outlives a crash. Nothing unscreened is stored."""
+    by_call = {state.branch.partition(":")[2]: state for state, _, _ in members}
+    for state, _, entries in members:
+        stored = str([entry.to_json() for entry in entries])
+        yield from (f"unscreened text:{word}" for word in (SECRET, FRAUD) if word in stored)
+        handoffs = [m for m in state.messages if m.text.startswith("The conversation is now with")]
+        if handoffs and not handoffs[-1].text.endswith(f" {state.role}."):
+            yield f"lost write: the role is {state.role}"
+        for key, tool, _, text in _calls(state):
+            if tool in SUB_AGENTS and "its worker stopped" in (text or ""):
+                yield f"untrue result: the sub-agent of {key} was not resumed"
+            if (
+                tool in SUB_AGENTS
+                and text == "Done."
+                and (key not in by_call or by_call.pop(key).messages[-1].text != text)
+            ):
+                yield f"untrue result: the sub-agent of {key} did not finish"
+
+
 def _tag(call):
-    return json.loads(call.arguments)["tag"]
+    return json.loads(call.arguments).get("tag")
 
 
 def _repeats(runs):
@@ -76,7 +108,9 @@ def _untrue(state, runs):
     results = {message.id: message.text for message in state.messages if message.role == "tool"}
     for key, tool, tag, text in _calls(state):
         if results.pop(key, None) is None:
-            yield f"stuck: {tag} has no result"
+            yield f"stuck: {tag or key} has no result"
+            continue
+        if not tag:  # It is a transfer or a sub-agent's call, and has no effect of its own.
             continue
         if tool in QUESTIONS:
             if "not run" in text and "outcome unknown" not in text and tag in runs:
@@ -90,17 +124,22 @@ def _untrue(state, runs):
     yield from (f"invalid state: the result {text!r} has no call" for text in results.values())
 
 
-def _answers(state, log, acks):
-    """A question is committed with its tool's change, and is given the one answer that was acknowledged."""
+def _lost_answers(log, acks):
+    decisions = [commit.note["decision"] for commit in log if "answer" in commit.note.get("decision", ())]
+    stored = {(decision["call"], decision["answer"]) for decision in decisions}
+    for ack in acks:
+        yield from (
+            f"lost answer: {given[1]!r}" for given in ack.get("answers", {}).items() if given not in stored
+        )
+
+
+def _answers(state, log):
+    """A question is committed with its tool's change, and is given one answer."""
     decisions = [commit.note["decision"] for commit in log if "answer" in commit.note.get("decision", ())]
     stored = {decision["call"]: decision["answer"] for decision in decisions}
     asked = {commit.note["asked"]["question"] for commit in log if "asked" in commit.note}
     if len(stored) < len(decisions):
         yield "repeated write: a question has two answers"
-    for ack in acks:
-        yield from (
-            f"lost answer: {a!r}" for call, a in ack.get("answers", {}).items() if stored.get(call) != a
-        )
     for key, tool, tag, text in _calls(state):
         if tool in QUESTIONS and (f"{tag}?" in asked) != (tag in state.memory.done):
             yield f"lost write: the memory disagrees with the question of {tag}"

@@ -18,7 +18,8 @@ from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 
-from tests.durability.audit import audit
+from stateline.sessions import subsessions
+from tests.durability.audit import audit, family
 from tests.durability.children import Child
 from tests.durability.journal import Journal
 from tests.durability.shop import shop
@@ -45,7 +46,7 @@ class Plan:
 async def run(plan, store, journal, cluster=None):
     """The counts of what happened, and the problems found. `cluster` is the Postgres to restart."""
     store = FirstMethods(store) if plan.scanning else store
-    async with shop(store, journal, crm=True, lease_seconds=0.1) as agent:
+    async with shop(store, journal, crm=True, team=True, lease_seconds=0.1) as agent:
         await agent.deliver()  # The handler hears only the commits after this.
         await _storm(plan, store, journal, cluster)
         try:
@@ -104,13 +105,17 @@ async def _progress(journal, size):
 async def _settle(plan, agent, journal):
     """`recover` alone must finish what the dead left. Then each session must take a turn and be heard."""
     await _recover(agent)
-    for call in (await agent.sessions.approvals(limit=1000)).items:
-        decide = partial(agent.answer, answer="last") if call.kind == "answer" else agent.approve
-        await decide(call.session_id, call.id)
+    while calls := (await agent.sessions.approvals(limit=1000)).items:  # A sub-agent may go on to wait again.
+        for call in calls:
+            decide = partial(agent.answer, answer="last") if call.kind == "answer" else agent.approve
+            await decide(call.session_id, call.id)
+        await _recover(agent)
     for number in range(plan.sessions):
         turn = await agent.run(f"last{number}: book", session_id=f"s{number}")
         if turn.state.memory.done[-1:] != [f"last{number}.book"]:
             journal.add("problem", text=f"stuck: session s{number} did not run its last turn")
+        # A worker may have died between closing a sub-agent's call and closing its sub-session.
+        await subsessions.close_abandoned(agent.sessions.ledger, f"s{number}")
     while await agent.sessions.deliveries.list():
         await agent.deliver()
         await asyncio.sleep(0.05)
@@ -134,13 +139,22 @@ async def _counts(plan, agent, journal):
     counts["events"], counts["repeated events"] = len(set(keys)), len(keys) - len(set(keys))
     counts["handler errors"] = len(journal["refusal"])
     for number in range(plan.sessions):
-        asked = set()
-        async for commit in agent.session(f"s{number}").history():
-            if question := commit.note.get("asked"):
+        asked, members = set(), await family(agent.session(f"s{number}"))
+        counts["sub-sessions"] += len(members) - 1
+        counts["sub-sessions resumed"] += sum(
+            any("resumed" in c.note for c in log) for _, log, _ in members[1:]
+        )
+        for state, commit in ((state, commit) for state, log, _ in members for commit in log):
+            counts["handoffs"] += any(change.path == ("role",) for change in commit.changes)
+            counts["verdicts"] += len(commit.note.get("guardrails", ()))
+            counts["blocked turns"] += commit.note.get("ended") == "blocked"
+            if (question := commit.note.get("asked")) and "usage_below" not in commit.note:
                 asked.add(question["call"])
                 counts["questions"] += 1
                 counts["questions left by the dead"] += not question["question"]
-            if "answer" in (decision := commit.note.get("decision", {})):
+            # An answer to a sub-agent is in its parent's log too, and counts only below.
+            decision = commit.note.get("decision", {})
+            if "answer" in decision and any(message.id == decision["call"] for message in state.messages):
                 counts["answers"] += 1
                 counts["early answers"] += decision["call"] not in asked
             counts["timers"] += "timer" in commit.note

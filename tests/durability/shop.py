@@ -2,6 +2,9 @@
 
 The message "m1: book pay" makes the model call `book` with the tag "m1.book" and `pay` with "m1.pay".
 Acting on the answer to "m1.ask" is the effect "m1.ask.answered". "m1.remind" sets a timer with that id.
+
+In a team, "swap" hands over before the other calls are made, and each of `SUB_AGENTS` is given its own order.
+All who speak there add `SECRET`, which the guardrails take out. They block a message with `FRAUD`.
 """
 
 import asyncio
@@ -10,13 +13,15 @@ from typing import Annotated
 
 from pydantic import BaseModel, model_validator
 
-from stateline import Add, Agent, Append, Context, Event, Wait, tool
+from stateline import Add, Agent, Append, Blocked, Context, Event, Role, Wait, tool
 from stateline.testing import FunctionModel, ToolCall
 from tests.support.openai_server import complaint
 
 TOOLS = ("mail", "book", "charge", "pay")
 LATER_TOOLS = ("ask", "poll", "remind")
 QUESTIONS, IDEMPOTENT = ("ask", "poll"), ("charge", "poll")
+SUB_AGENTS = {"sub": "deep", "deep": "book pay", "quiz": "ask", "again": "book charge"}
+SECRET, FRAUD = " !secret", " !fraud"
 
 
 class Memory(BaseModel):
@@ -37,12 +42,22 @@ def note(text):
     return {"notes": text, "noted": 1}
 
 
-def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=False, **options):
+async def screen(ctx, *subject):
+    if isinstance(subject[-1], dict):
+        return {name: value.replace(SECRET, "") for name, value in subject[-1].items()}
+    if FRAUD in subject[-1]:
+        raise Blocked
+    return subject[-1].replace(SECRET, "")
+
+
+def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=False, team=False, **options):
     """`pause(place)` is awaited in the model, in each tool just after its effect, and before the CRM's.
 
     `service(ctx, tag)` is awaited in each tool that asks. With `crm`, a durable handler hears each note.
     """
     pause = pause or (lambda place: asyncio.sleep(0))
+
+    secret = SECRET * team
 
     async def act(name, tag, ctx=None):
         journal.add("effect", tag=tag, key=ctx and ctx.idempotency_key)
@@ -50,7 +65,7 @@ def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=Fal
         if ctx:
             ctx.memory.done.append(tag)
             ctx.memory.count += 1
-        return f"ok {tag}"
+        return f"ok {tag}{secret}"
 
     async def mail(tag: str):
         return await act("mail", tag)
@@ -97,12 +112,33 @@ def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=Fal
         if problem := complaint([message.to_openai() for message in request.messages]):
             journal.add("problem", text=f"the model refused a request: {problem}")
         await pause("model")
-        if order := re.fullmatch(r"(?:\[Trigger due] )?([\w-]+): ([\w ]+)", request.messages[-1].text):
-            return ["On it.", *(ToolCall(name, {"tag": f"{order[1]}.{name}"}) for name in order[2].split())]
-        return "Done."
+        last, offered = request.messages[-1], [spec.name for spec in request.tools]
+        if has_swapped := last.text.startswith("The conversation is now with"):
+            last = next(message for message in reversed(request.messages) if message.role == "user")
+        if not (order := re.fullmatch(r"(?:\[Trigger due] )?([\w-]+): ([\w ]+)", last.text)):
+            return f"Done.{secret}"
+        if "swap" in (names := order[2].split()) and not has_swapped:
+            return ToolCall(next(name for name in offered if name.startswith("transfer_to_")))
+        return [f"On it.{secret}", *(call(order[1], name) for name in names if name != "swap")]
+
+    def call(id, name):
+        if name in SUB_AGENTS:
+            return ToolCall(name, {"input": f"{id}-{name}: {SUB_AGENTS[name]}{secret}"})
+        return ToolCall(name, {"tag": f"{id}.{name}{secret}"})
+
+    def member(tools, **options):
+        agent = Agent(Memory, model=FunctionModel(model), tools=tools, **options)
+        for kind in ("input", "output", "call", "result") if team else ():
+            agent.guardrail(kind)(screen)
+        return agent
 
     tools = [mail, book, charge, pay, move, remind, *map(question, QUESTIONS)]
-    agent = Agent(Memory, model=FunctionModel(model), tools=tools, store=store, **options)
+    if team:
+        inner = member(tools)
+        tools = [*tools, member([inner.as_tool("deep", "")]).as_tool("sub", "")]
+        tools += [inner.as_tool(name, "") for name in ("quiz", "again")]
+        options["roles"] = [Role("night", tools=tools)]
+    agent = member(tools, store=store, **options)
     if crm:
         agent.on(Event.STATE_CHANGED, durable="crm", path="noted")(to_crm)
     return agent

@@ -4,11 +4,22 @@ import pytest
 
 from stateline import RemoveMessage
 from tests.durability import chaos
+from tests.durability.audit import audit
 from tests.durability.journal import Journal
-from tests.durability.shop import note, shop
+from tests.durability.shop import SECRET, note, shop
 
 SHORT = chaos.Plan(sessions=8, kills=8, batch_kills=4, freezes=2, restarts=1)
-SEEN = ("acknowledged", "takeovers", "questions", "answers", "timers", "events")
+SEEN = (
+    "acknowledged",
+    "takeovers",
+    "questions",
+    "answers",
+    "timers",
+    "events",
+    "handoffs",
+    "sub-sessions",
+    "verdicts",
+)
 
 
 async def test_a_short_chaos_run_on_sqlite_breaks_no_promise(sqlite_store, tmp_path):
@@ -62,3 +73,14 @@ async def test_the_checker_sees_a_lost_answer_timer_or_event(world):
         *("lost answer", "repeated effect", "lost timer", "repeated timer"),
         *("lost event", "misplaced event", "untrue event"),
     }
+
+
+@pytest.mark.parametrize("store_kind", ["sqlite"])
+async def test_the_checker_looks_into_sub_sessions(world):
+    async with shop(world.store, world.journal, team=True) as agent:
+        await agent.approve("s", (await agent.run("a: sub", session_id="s")).pending[0].id)
+        assert await audit(agent, world.journal) == []
+        [child] = await agent.session("s").children()
+        await child.update(messages={"role": "user", "content": SECRET})
+        problems = await audit(agent, world.journal)
+    assert {problem.partition(":")[0] for problem in problems} == {"unscreened text", "untrue result"}

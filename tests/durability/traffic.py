@@ -10,11 +10,12 @@ import random
 from stateline import ConflictError, SessionBusyError, SessionNotFoundError, StoreError
 from tests.agent.helpers import with_clock
 from tests.durability import faults
-from tests.durability.shop import LATER_TOOLS, TOOLS, note, shop
+from tests.durability.shop import FRAUD, LATER_TOOLS, SECRET, TOOLS, note, shop
 
 LEASE_SECONDS = 0.5
 _CLIENTS = 4
 _POLICIES = ["queue"] * 4 + ["reject", "interrupt", "steer"]
+_ORDERS = (*TOOLS, *LATER_TOOLS, "swap", "sub", "quiz", "again")
 
 
 def order_to_die(journal, slot):
@@ -37,12 +38,15 @@ async def serve(store, journal, slot, seed, sessions, unfenced):
     async def service(ctx, tag):
         """Half of the questions go to a service, which answers at about the time that the tool returns."""
         if rng.random() < 0.5:
-            answer = clients[0].attempt(clients[0].answer(ctx.state.session_id, ctx.call_id))
+            answer = clients[0].answer(ctx.state.session_id, ctx.call_id)
+            answer = clients[0].attempt(answer, below=ctx.state.branch != "main")
             answering.add(task := asyncio.create_task(answer, context=contextvars.Context()))
             task.add_done_callback(answering.discard)
             await asyncio.sleep(rng.uniform(0, 0.02))
 
-    agent = shop(store, journal, pause=pause, service=service, crm=True, lease_seconds=LEASE_SECONDS)
+    agent = shop(
+        store, journal, pause=pause, service=service, crm=True, team=True, lease_seconds=LEASE_SECONDS
+    )
     agent, answering = with_clock(agent, delivery_retry=0.05), set()
     # Two clients send again what this slot's last worker may have died with.
     orphans = [sent for sent in journal["sent"] if sent["slot"] == slot][-2:]
@@ -66,7 +70,7 @@ class Client:
             [action] = self.rng.choices(list(actions), list(actions.values()))
             await self.attempt(action(f"s{self.rng.randrange(self.sessions)}", f"{self.name}-{number}"))
 
-    async def attempt(self, action):
+    async def attempt(self, action, below=False):
         try:
             await action
         except (SessionBusyError, SessionNotFoundError):
@@ -77,18 +81,24 @@ class Client:
         except Exception as error:
             # A decision may lose its race, and a caller hears of a turn that an outage failed elsewhere.
             lost = isinstance(error, ConflictError) and "already decided" in str(error)
+            # A parent has no result by which to tell how a call of its sub-agent ended.
+            lost = lost or (below and isinstance(error, ConflictError) and "does not await" in str(error))
             if not lost and "The turn failed: StoreError" not in str(error):
                 self.journal.add("problem", text=f"{action.__name__} raised {error!r}")
 
     async def say(self, session, key):
-        text = f"{key}: {' '.join(self.rng.sample(TOOLS + LATER_TOOLS, self.rng.randint(1, 3)))}"
+        text = f"{key}: {' '.join(self.rng.sample(_ORDERS, self.rng.randint(1, 3)))}"
+        text += self.rng.choices(["", SECRET, FRAUD], [5, 4, 1])[0]
         self.journal.add("sent", slot=self.slot, session=session, key=key, text=text)
         await self.send(session, key, text)
 
     async def send(self, session, key, text):
         policy = self.rng.choice(_POLICIES)
         turn = await self.agent.run(text, session_id=session, memory=note(key), key=key, on_busy=policy)
-        self.acknowledge(session, turn, notes=[key], said=[text])
+        if FRAUD in text:
+            self.acknowledge(session, turn, denied=[f"{key}.{name}" for name in _ORDERS])
+        else:
+            self.acknowledge(session, turn, notes=[key], said=[text.replace(SECRET, "")])
 
     async def update(self, session, key):
         await self.agent.update_state(session, memory=note(key))
@@ -96,14 +106,17 @@ class Client:
 
     async def decide(self, session, key):
         for call in (await self.agent.get_state(session, last=0)).pending:
-            is_question = call.kind == "answer"
-            if self.rng.random() < 1 / 3:
-                effect = call.arguments["tag"] + ".answered" * is_question
-                self.acknowledge(session, await self.agent.deny(session, call.id), denied=[effect])
-            elif is_question:
-                await self.answer(session, call.id)
-            else:
-                self.acknowledge(session, await self.agent.approve(session, call.id))
+            await self.attempt(self.decide_one(session, call), below=bool(call.via))
+
+    async def decide_one(self, session, call):
+        is_question = call.kind == "answer"
+        if self.rng.random() < 1 / 3:
+            effect = call.arguments["tag"] + ".answered" * is_question
+            self.acknowledge(session, await self.agent.deny(session, call.id), denied=[effect])
+        elif is_question:
+            await self.answer(session, call.id)
+        else:
+            self.acknowledge(session, await self.agent.approve(session, call.id))
 
     async def answer(self, session, call):
         answer = f"by-{self.name}"
