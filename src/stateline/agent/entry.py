@@ -129,5 +129,6 @@ async def send(
     except submissions.Busy as busy:
         state = busy.state
     # The user's policy function is called here, because it must not run within a transaction.
+    given = given.update.messages if isinstance(given, Input) else given
     policy = check_policy(await call(policy, state, given), resolved=True)
     return await submissions.send(sender, submission, policy)

@@ -45,6 +45,8 @@ def check_policy(policy: Any, *, resolved: bool = False) -> Any:
 
 
 def user_input(input: object) -> Input:
+    if isinstance(input, Input):  # The server has screened it already.
+        return input
     return Input(new_id(), Update(messages=_messages(input), fresh=isinstance(input, str)))
 
 

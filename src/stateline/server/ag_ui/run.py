@@ -11,8 +11,8 @@ from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Body, Response
 
 from stateline.agent.agent import Agent
-from stateline.agent.entry import client, send, spec_of
-from stateline.agent.inputs import RunOptions, user_input
+from stateline.agent.entry import client, spec_of
+from stateline.agent.inputs import user_input
 from stateline.agent.settings import all_tools
 from stateline.log.head import Head
 from stateline.log.update import digest
@@ -56,8 +56,8 @@ class Run:
     decisions: list[Decision]
     retries: bool
     """Whether the last turn failed while the client still awaits its answer."""
-    input: Input | None = None
-    """The new messages as they will be stored."""
+    screened: Input | None = None
+    """The new messages as they will be stored, if the agent has input guardrails."""
 
     @classmethod
     async def admit(cls, agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> "Run":
@@ -77,10 +77,10 @@ class Run:
 
         run = await target.session.ref.read(read)
         await incoming.save_edits(target.session, request, caller.policy)
-        if run.messages:
-            run.input, spec = user_input(run.messages), spec_of(agent)
-            if "input" in spec.guardrails:  # The first snapshot sends the messages back, so screen them now.
-                run.input = await spec.screen(await target.session.ref.head(), agent.deps).input(run.input)
+        if run.messages and "input" in agent.wiring.guardrails:
+            # The first snapshot sends the messages back, so they must be screened before it.
+            screen = spec_of(agent).screen(await target.session.ref.head(), agent.deps)
+            run.screened = await screen.input(user_input(run.messages))
         return run
 
     @property
@@ -89,7 +89,8 @@ class Run:
 
     async def events(self) -> AsyncGenerator[ag.BaseEvent, None]:
         thread, run = self.request.thread_id, self.request.run_id
-        sent = [m for m in self.input.update.messages if isinstance(m, Message)] if self.input else []
+        new = self.screened.update.messages if self.screened else self.messages
+        sent = [message for message in new if isinstance(message, Message)]
         sub_agents = {tool.name for tool in all_tools(self.agent) if tool.sub_agent}
         below = SubAgentRuns(sub_agents) if self.caller.is_operator else None
         sync = ClientSync(self.target, self.caller.policy.view, sent, bool(self.agent.roles), below)
@@ -115,11 +116,13 @@ class Run:
     async def _work(self) -> AsyncGenerator[object, None]:
         sources: list[AsyncGenerator[object, None]]
         sources = [streamed(partial(self._decide, decision)) for decision in self.decisions]
-        if self.input:
+        if self.messages:
             # With a key, a request that is resent while the first is still queued makes no second turn.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
-            options = RunOptions(session_id=self.target.session.id, owner=self.caller.owner, key=key)
-            sources.append(streamed(partial(send, self.agent, self.input, self.messages, None, options)))
+            id, owner = self.target.session.id, self.caller.owner
+            sources.append(
+                self.agent.stream(self.screened or self.messages, session_id=id, owner=owner, key=key)
+            )
         else:
             sources.append(self._follow_or_retry())
         for source in sources:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Response
 
 from stateline.server import replies
-from stateline.server.deps import CallerDep, Last, Name, ServiceDep, TargetDep
+from stateline.server.deps import CallerDep, Last, Name, TargetDep
 from stateline.server.replies import Page, page
 from stateline.server.routes import reading
 from stateline.server.routes.reading import Limit, Version
@@ -14,13 +14,13 @@ from stateline.sessions import subsessions
 from stateline.sessions.session import Session
 
 
-async def _operator_only(caller: CallerDep) -> None:
+async def _operator_only(target: TargetDep, caller: CallerDep) -> None:
+    """The target is found first, so that another owner's session is a 404 here as everywhere."""
     caller.require_operator("see sub-sessions")
 
 
-async def _child(service: ServiceDep, id: Name, name: Name) -> Target:
-    parent = service.sessions.open(id).ref
-    ref = await subsessions.named(parent.ledger, parent.session, name)
+async def _child(target: TargetDep, name: Name) -> Target:
+    ref = await subsessions.named(target.session.ref.ledger, target.session.id, name)
     return Target(Session.of(ref), await ref.row())
 
 
