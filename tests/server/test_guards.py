@@ -111,7 +111,7 @@ async def test_an_oversized_body_is_refused_before_it_is_all_read(agent):
 async def test_a_body_that_is_too_deep_or_not_json_is_a_422(http):
     deep = b'{"memory":' + b'{"a":' * 100 + b"1" + b"}" * 101
     for body in (deep, b"[" * 10**6, b"{", b"\xff\xfe{", b'{"ttl": NaN}', b'{"ttl": 1e999}', b"9" * 5000):
-        for path in ("/sessions", "/triggers/t", "/ag-ui"):
+        for path in ("/sessions", "/triggers/t", "/ag-ui", "/ai-sdk"):
             problem(await http.post(path, content=body), 422)
 
 

@@ -173,6 +173,15 @@ class Ways:
         )
         return [reply.text for reply in replies]
 
+    async def by_ai_sdk(self, id):
+        messages, replies = [], []
+        for number in range(2):
+            parts = [{"type": "text", "text": self.text()}]
+            messages.append({"id": f"m{number}", "role": "user", "parts": parts})
+            replies.append(await self._post("/ai-sdk", json={"id": id, "messages": messages}))
+        replies.append(await self._post("/ai-sdk", json={"id": id, "messages": messages, "messageId": "m1"}))
+        return [reply.text for reply in replies]
+
     async def by_ag_ui(self, id):
         messages, replies = [], []
         body = {

@@ -27,7 +27,7 @@ def serve(
     spec: AgentSpec,
     host: Host = "127.0.0.1",
     port: Port = 8000,
-    visible: Annotated[Paths, typer.Option(metavar="PATH", help="A memory path that AG-UI shows.")] = None,
+    visible: Annotated[Paths, typer.Option(metavar="PATH", help="A memory path that front ends see.")] = None,
     writable: Annotated[
         Paths, typer.Option(metavar="PATH", help="A memory path that AG-UI may edit.")
     ] = None,

@@ -19,6 +19,7 @@ from stateline.agent.settings import AgentSettings, all_tools
 from stateline.server import inspector, openapi
 from stateline.server.access import Policy
 from stateline.server.ag_ui import run as ag_ui
+from stateline.server.ai_sdk import routes as ai_sdk
 from stateline.server.auth import Authenticator
 from stateline.server.deps import CallerDep, Service, refuse_unknown_query
 from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
@@ -97,6 +98,7 @@ def create_app(
     # These routes accept any query parameter, because webhooks and chat front ends add their own.
     app.include_router(turns.triggers)
     app.include_router(ag_ui.router)
+    app.include_router(ai_sdk.router)
     return app
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
+from stateline.log.update import digest
 from stateline.state.errors import suggest
 from stateline.state.messages import Message
 from stateline.state.results import Result, Status
@@ -12,10 +13,15 @@ from stateline.state.values import Json
 from stateline.turns.records import Asking, Call, New, Ready, Running, Waiting
 from stateline.turns.results import Question
 from stateline.turns.steps import Rules, ToolRules
-from stateline.turns.work import Transition, Work
+from stateline.turns.work import Transition, Work, readable_arguments
 
 MAX_ATTEMPTS = 3
 """An idempotent call that keeps killing its worker is given up after this many runs."""
+
+ALREADY_CALLED = (
+    "The call was not run. The user has edited or resent a message, and this was already called for it, as"
+    " shown above. Answer from that result. The user can ask for another call in a new message."
+)
 
 _CLIENT_RESULT = Question("", {}, own_schema=True, timeout=24 * 3600)
 """What a call of a client's tool waits for. It expires, since a page that was closed never answers."""
@@ -139,7 +145,15 @@ def refusal(work: Work, rules: Rules, key: str, call: Call) -> str | None:
     if not rules.allows(work, call.role, call.tool):
         outcome = "Its answer was not acted on" if call.questions else "It was not run"
         return f"Error: the tool {call.tool!r} is not enabled for this session. {outcome}."
+    made = isinstance(call, New) and work.doc.get("turn", {}).get("already_called")
+    if made and (call.tool in made or fingerprint(call.tool, call.arguments) in made):
+        return ALREADY_CALLED
     return f"Error: {call.invalid}" if call.invalid else None
+
+
+def fingerprint(tool: str, arguments: str) -> str:
+    """A text that is equal for calls that differ only in how their arguments are written."""
+    return f"{tool} {digest(readable_arguments(arguments))}"
 
 
 def refuse(t: Transition, key: str, text: str) -> None:

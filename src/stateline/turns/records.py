@@ -266,6 +266,9 @@ class Purpose(Record):
     """The caller passed `output=str`, which has no schema."""
     client_tools: Mapping[str, ClientTool] | None = None
     """The tools that the caller declared for this turn, by name."""
+    already_called: Sequence[str] | None = None
+    """The calls of an answer that this turn replaces, which it must not repeat. Each is a `fingerprint`, or
+    the name of a tool to stand for all its calls."""
     blocked: str | None = None
     """If a guardrail has blocked the turn, the reply that it ends with."""
     stop: StopReason | None = None

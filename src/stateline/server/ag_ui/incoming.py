@@ -1,27 +1,28 @@
 """Extracts what is new from a client's request: messages, decisions on waiting calls, and state edits."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from ag_ui import core as ag
+from fastapi.exceptions import RequestValidationError
 
 from stateline.log.head import Head
-from stateline.runtime.decisions import checked_answer, tool_of
-from stateline.runtime.model_calls import may_be_reply_of
 from stateline.runtime.spec import Spec
-from stateline.runtime.tool_steps import answer_type
 from stateline.server.access import Caller, Policy
 from stateline.server.ag_ui import tools
 from stateline.server.ag_ui.edits import Edits, SeenState, possible_bases
 from stateline.server.ag_ui.shown import memories
+from stateline.server.chat.transcript import Sent, refusable
+from stateline.server.chat.work import checked, open_waits
+from stateline.server.problems import validate_body
 from stateline.sessions.session import Session
 from stateline.state.errors import StateValidationError
 from stateline.state.javascript import restored
 from stateline.state.messages import Message, as_message
 from stateline.state.values import Json, Path, dotted, plain, same
 from stateline.turns.records import Asking
-from stateline.turns.waits import Decision, has_expired
-from stateline.turns.work import OpenWait, Work
+from stateline.turns.waits import Decision
 
 VERSION_KEY = "statelineVersion"
 """The key, in a message's metadata or in `forwardedProps`, of a version that the client has received."""
@@ -29,15 +30,25 @@ OWNER_KEY = "statelineOwnerVersion"
 """The same for the version of the owner's memory. It is sent only where there is such a memory."""
 
 
-def new_messages(head: Head, request: ag.RunAgentInput) -> list[Message]:
-    """Return the user messages that the session has never had, so that a removed one stays removed."""
-    said = {m.id: (index, m) for index, m in enumerate(request.messages) if isinstance(m, ag.UserMessage)}
-    known, work = head.log.last_edits(said, head.version), Work(head.doc)
+def parsed(body: dict[str, Json]) -> ag.RunAgentInput:
+    """Validate a request, without any malformed message that the user has since followed with another."""
+    try:
+        return validate_body(ag.RunAgentInput, body)
+    except RequestValidationError as error:
+        places = [failure["loc"][1:3] for failure in error.errors()]
+        if not all(place[0] == "messages" and len(place) == 2 for place in places):
+            raise
+    messages, malformed = body["messages"], {index for _, index in places}
+    said = [at for at, each in enumerate(messages) if isinstance(each, dict) and each.get("role") == "user"]
+    if max(malformed) < max(said, default=0):
+        body = body | {"messages": [each for at, each in enumerate(messages) if at not in malformed]}
+    return validate_body(ag.RunAgentInput, body)
+
+
+def transcript(request: ag.RunAgentInput) -> list[Sent]:
     return [
-        _from_ag_ui(message, ("messages", index))
-        for id, (index, message) in said.items()
-        # Skip a message with the id of a reply or result that is still to come, since the two would collide.
-        if id not in known and id not in work.calls and not may_be_reply_of(id, work.turn_id)
+        Sent(message.id, message.role, message.metadata, partial(_from_ag_ui, message, ("messages", index)))
+        for index, message in enumerate(request.messages)
     ]
 
 
@@ -83,23 +94,16 @@ def _reported(request: ag.RunAgentInput, key: str) -> list[int]:
 
 
 def decisions(head: Head, spec: Spec, caller: Caller, request: ag.RunAgentInput) -> Iterator[Decision]:
-    """Yield the client's decisions. Skip any for a call that has expired or was decided elsewhere."""
-    waits, now = Work(head.doc).waits.items(), spec.ledger.clock.now()
-    pending = {id: wait for id, wait in waits if not has_expired(wait.call, now)}
+    pending = open_waits(head, spec)
     for decision in tools.results(head, request.messages, caller.author()):
         if wait := pending.pop(decision.call, None):
-            yield _checked(decision, wait, spec)
+            with refusable(request.messages[-1].role != "user"):
+                yield checked(decision, wait, spec)
     for index, entry in enumerate(request.resume or ()):
         if wait := pending.pop(entry.interrupt_id, None):
             caller.require(caller.may_decide(wait), "decide that call")
             read = _answer if isinstance(wait.call, Asking) else _approval
-            yield _checked(read(entry, caller, ("resume", index, "payload")), wait, spec)
-
-
-def _checked(decision: Decision, wait: OpenWait, spec: Spec) -> Decision:
-    if decision.answer:
-        checked_answer(decision.answer[0], answer_type(wait.call, tool_of(spec, wait)))
-    return decision
+            yield checked(read(entry, caller, ("resume", index, "payload")), wait, spec)
 
 
 def _answer(entry: ag.ResumeEntry, caller: Caller, path: Path) -> Decision:
@@ -119,7 +123,7 @@ def _approval(entry: ag.ResumeEntry, caller: Caller, path: Path) -> Decision:
     return Decision(entry.interrupt_id, False, caller.author(), reason=said.get("reason"))
 
 
-def _from_ag_ui(message: ag.UserMessage, path: Path) -> Message:
+def _from_ag_ui(message: ag.Message, path: Path) -> Message:
     content: Json = message.content
     if isinstance(content, list):
         content = [_from_ag_ui_part(part, (*path, "content", index)) for index, part in enumerate(content)]

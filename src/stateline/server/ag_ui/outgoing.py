@@ -18,6 +18,7 @@ from stateline.server.access import Caller
 from stateline.server.ag_ui.call_ids import CallIds
 from stateline.server.ag_ui.incoming import OWNER_KEY, VERSION_KEY
 from stateline.server.ag_ui.sub_agents import SubAgentRuns
+from stateline.server.chat.transcript import THREAD_KEY
 from stateline.server.target import Target
 from stateline.server.view import UserView
 from stateline.sessions.history import json_patch
@@ -173,8 +174,10 @@ class ClientSync:
     def _snapshot(self, messages: Sequence[Message]) -> ag.BaseEvent:
         self._call_ids = CallIds()
         shown = [_to_ag_ui(self._call_ids.renamed(message)) for message in messages]
+        for message in shown:
+            message.metadata = {THREAD_KEY: self._target.session.id} if message.role == "user" else None
         if shown:
-            shown[-1].metadata = self.received()
+            shown[-1].metadata = (shown[-1].metadata or {}) | self.received()
         return ag.MessagesSnapshotEvent(messages=shown)
 
     def outcome(

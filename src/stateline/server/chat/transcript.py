@@ -1,0 +1,94 @@
+"""Finds what is new in a resent transcript. Only the user's own messages are ever taken from it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import dropwhile
+from typing import NamedTuple
+
+from stateline.log.head import Head
+from stateline.log.update import Update
+from stateline.runtime.model_calls import may_be_reply_of
+from stateline.state.errors import StateValidationError
+from stateline.state.messages import Message, ToolCall
+from stateline.state.results import Result
+from stateline.turns.calls import fingerprint
+from stateline.turns.work import Work
+
+THREAD_KEY = "statelineThread"
+"""The key, in a message's metadata, of the thread from which the client received that message."""
+
+
+class Sent(NamedTuple):
+    """A message as a client sent it."""
+
+    id: str
+    role: str
+    metadata: object
+    read: Callable[[], Message]
+    """Converts a user's message, or raises `StateValidationError`."""
+
+    @property
+    def thread(self) -> str | None:
+        thread = self.metadata.get(THREAD_KEY) if isinstance(self.metadata, dict) else None
+        return thread if isinstance(thread, str) else None
+
+
+def new_messages(head: Head, sent: Sequence[Sent]) -> list[Message]:
+    """Return the user messages that nobody has answered yet. A removed message stays removed."""
+    work, newest = Work(head.doc), next((each.id for each in reversed(sent) if each.role == "user"), None)
+    known = set(head.log.last_edits({each.id for each in sent}, head.version))
+    for queued in work.queue.values():
+        ids = [message.id for message in Update.from_json(queued.update).messages]
+        known.update(() if newest in ids else ids)  # A repeat of queued input joins its turn, by its key.
+    new: dict[str, Sent] = {}
+    for each in sent:
+        is_user, is_known = each.role == "user", each.id in known
+        is_from_elsewhere = each.thread not in (None, head.log.branch.session)
+        if (is_user and (is_known or is_from_elsewhere)) or (each.role == "assistant" and not is_known):
+            new.clear()  # What came before was passed over then, or was answered in another thread.
+        # Skip a message with the id of a reply or result that is still to come, since the two would collide.
+        elif is_user and each.id not in work.calls and not may_be_reply_of(each.id, work.turn_id):
+            new[each.id] = each
+    messages = []
+    for id, each in new.items():
+        with refusable(id == newest):
+            messages.append(each.read())
+    return messages
+
+
+@contextlib.contextmanager
+def refusable(is_newest: bool) -> Iterator[None]:
+    """A client goes on sending what was refused, so pass it over once the user has written something else."""
+    try:
+        yield
+    except StateValidationError:
+        if is_newest:
+            raise
+
+
+def dropped_calls(head: Head, sent: Sequence[Sent]) -> list[str]:
+    """The fingerprints of the calls in turns that the client has cut off its transcript, as for an edit."""
+    ids = [each.id for each in sent if each.role == "user"]
+    known = head.log.last_edits(ids, head.version)
+    if not (shared := next((id for id in reversed(ids) if id in known), None)):
+        return []
+    later = head.messages_since(slot_after(head, shared))
+    return fingerprints(dropwhile(lambda message: message.role != "user", later))
+
+
+def fingerprints(messages: Iterable[Message]) -> list[str]:
+    return sorted({fingerprint(call.name, call.arguments) for call in effective_calls(list(messages))})
+
+
+def effective_calls(messages: Sequence[Message]) -> Iterator[ToolCall]:
+    """The calls that have had their effect, may have had it, or still wait."""
+    refused = {m.id for m in messages if m.role == "tool" and Result.of(m).status == "not_run"}
+    for message in messages:
+        yield from (call for at, call in enumerate(message.tool_calls) if f"{message.id}.{at}" not in refused)
+
+
+def slot_after(head: Head, id: str) -> int:
+    """The slot that follows a message of the log, even one that was blocked or removed."""
+    if found := head.locate([id]).get(id):
+        return found[0] + 1
+    return head.log.entry(head.log.first_edit(id, head.version) or head.version).end_slot
