@@ -62,6 +62,7 @@ def spec_of(agent: AgentSettings[Any]) -> Spec:
         dispatch=wiring.dispatch,
         roles=roles,
         guardrails=wiring.guardrails,
+        effects=wiring.effects,
     )
 
 

@@ -56,6 +56,8 @@ class Wiring:
     """The server sets this on a copy too, for one run whose client has tools of its own."""
     original: "AgentSettings[Any] | None" = None
     """The agent that such a copy was made from."""
+    effects: Callable[[Any], Any] | None = None
+    """A replay sets this on its copy. `Spec` describes it."""
 
 
 class AgentSettings(Generic[M]):

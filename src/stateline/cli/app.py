@@ -13,6 +13,7 @@ from stateline.cli import (
     edit,
     find,
     history,
+    replay,
     serve,
     shared,
     timers,
@@ -63,6 +64,7 @@ app.command("diff")(history.diff)
 app.command("blame")(history.blame)
 app.command("fork")(edit.fork)
 app.command("rewind")(edit.rewind)
+app.command("replay")(replay.replay)
 app.command("import")(transfer.import_file)
 app.command("export")(transfer.export)
 app.command("delete")(edit.delete)

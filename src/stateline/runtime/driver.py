@@ -62,7 +62,7 @@ class Driver:
         self._commits = self._holding.enter_context(subscriptions.follow(head, self._is_news))
         job = job._replace(ref=Ref.to(self._ledger, self._branch))
         self._turn = RunningTurn(spec, job, turn.id, head, self._commits.wake)
-        self._effects = Effects(self._turn)
+        self._effects: Effects = (spec.effects or Effects)(self._turn)
         self._in_flight: dict[Effect, asyncio.Task[Outcome | None]] = {}
         self._error: BaseException | None = None
         """The first error that an effect raised."""

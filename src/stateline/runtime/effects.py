@@ -17,8 +17,10 @@ from stateline.turns.steps import AskModel, CheckApproval, Effect, GiveUp, Outco
 
 
 class Effects:
-    def __init__(self, turn: RunningTurn) -> None:
-        self._turn, self.model, self.tools = turn, ModelStep(turn), ToolSteps(turn)
+    def __init__(
+        self, turn: RunningTurn, model: ModelStep | None = None, tools: ToolSteps | None = None
+    ) -> None:
+        self._turn, self.model, self.tools = turn, model or ModelStep(turn), tools or ToolSteps(turn)
         self._flow = FlowSteps(turn, self.model, self.tools)
 
     async def perform(self, effect: Effect) -> Outcome:

@@ -45,7 +45,7 @@ class ModelStep:
                 ]
                 answer.reply = replace(answer.reply, tool_calls=calls)
             if self._spec.guardrails:
-                await _screen(answer, screen)
+                await screen_answer(answer, screen)
 
         def check(answer: Answer) -> Answer:
             if output and not answer.reply.tool_calls:
@@ -127,7 +127,7 @@ class ModelStep:
                     raise
 
 
-async def _screen(answer: Answer, screen: Screen) -> None:
+async def screen_answer(answer: Answer, screen: Screen) -> None:
     acted, calls = len(screen.verdicts), []
     text = await screen.text("output", answer.text)
     for index, made in enumerate(answer.reply.tool_calls):

@@ -61,6 +61,8 @@ class Spec(NamedTuple):
     roles: Mapping[str, RoleSpec]
     """It is empty if the agent has no roles, and otherwise includes `main`."""
     guardrails: Guardrails
+    effects: Callable[[Any], Any] | None = None
+    """If set, it makes a running turn's `Effects`. A replay puts its recording in their place."""
 
     @property
     def handover(self) -> float:

@@ -1,0 +1,48 @@
+"""Replay: a stored session's inputs and outside writes, sent again to a scratch store.
+
+`recording.py` reads the log, `player.py` sends it again, and `stand_ins.py` takes the place of the model or
+the tools. The turns themselves are run by the ordinary runtime.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, get_args
+
+from stateline.agent.agent import Agent
+from stateline.state.errors import StateValidationError
+from stateline.state.limits import check_id
+from stateline.stores import StoreLike
+from stateline.testing.replaying.player import Player
+from stateline.testing.replaying.report import ReplayReport as ReplayReport
+from stateline.testing.replaying.source import find, opened, read
+from stateline.testing.replaying.stand_ins import Live
+
+
+async def replay(
+    agent: Agent[Any],
+    id: str,
+    *,
+    source: StoreLike | None = None,
+    branch: str = "main",
+    live: Live = "model",
+    deps: Any = None,
+) -> ReplayReport:
+    """Run a stored session again with this agent, and compare each turn. Nothing is written to `source`.
+
+    Args:
+        source: A database, or a file from `stateline export --format log`. By default, the agent's store.
+        live: What really runs: the "model", the "tools", or "none". The rest comes from the recording.
+    """
+    [report] = [report async for report in replay_each(agent, [id], source, branch, live, deps)]
+    return report
+
+
+async def replay_each(
+    agent: Agent[Any], ids: Sequence[str], source: StoreLike | None, branch: str, live: Live, deps: Any = None
+) -> AsyncIterator[ReplayReport]:
+    """Replay several sessions. A wrong id is refused before any model is paid for."""
+    if live not in get_args(Live):
+        raise StateValidationError.at("live", f'must be "model", "tools" or "none", not {live!r:.40}')
+    async with opened(agent, source, [check_id(id, "session_id") for id in ids]) as store:
+        for row in [await find(agent, store, id, check_id(branch, "branch")) for id in ids]:
+            turns = await Player(agent, await read(agent, store, row), live, deps).play()
+            yield ReplayReport(row.branch.session, branch, turns)

@@ -1,0 +1,138 @@
+"""What a replay found: each turn as it was recorded, and as it went now."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import reduce
+from itertools import takewhile
+from typing import Any
+
+from stateline.state.changes import diff
+from stateline.state.values import MISSING, Json, Path, dotted, same
+
+_SHOWN_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class ReplayedCall:
+    """A call that a turn made, or that got its result in that turn."""
+
+    name: str
+    arguments: Json
+    result: str | None
+    """What it returned. None if it waits, was refused or denied, or has an unknown outcome."""
+    waits: bool = False
+
+
+@dataclass(frozen=True)
+class TurnOutcome:
+    calls: list[ReplayedCall]
+    memory: Json
+    """The memory after the turn, as JSON. None in a turn that was imported, since nobody recorded it."""
+    reply: str
+    status: str
+    """As a turn's status. It is "skipped" for a decision whose call does not wait in the replay."""
+
+
+@dataclass(frozen=True)
+class ReplayedTurn:
+    number: int
+    """Its place in the session, from 1."""
+    version: int
+    """The version of its first commit in the source."""
+    input: str
+    before: TurnOutcome
+    after: TurnOutcome
+    error: str | None = None
+    """What went wrong in the replay, such as a guardrail that raised or a write that no longer fits."""
+
+    @property
+    def same(self) -> bool:
+        """Whether the calls and the memory are as recorded. A model may word its reply differently."""
+        return self.error is None and self.same_calls and self.same_memory
+
+    @property
+    def same_calls(self) -> bool:
+        return self.before.calls == self.after.calls
+
+    @property
+    def same_memory(self) -> bool:
+        return self.before.memory is None or same(self.before.memory, self.after.memory)
+
+    @property
+    def same_reply(self) -> bool:
+        return self.before.reply == self.after.reply
+
+
+@dataclass(frozen=True, repr=False)
+class ReplayReport:
+    session_id: str
+    branch: str
+    turns: list[ReplayedTurn]
+
+    @property
+    def same(self) -> bool:
+        return all(turn.same for turn in self.turns)
+
+    def to_json(self) -> dict[str, Any]:
+        turns = [asdict(turn) | {"same": turn.same} for turn in self.turns]
+        return {"session_id": self.session_id, "branch": self.branch, "same": self.same, "turns": turns}
+
+    def text(self, *, full: bool = False) -> str:
+        """A summary, and then each turn that differs: `-` is what was recorded, and `+` is the replay."""
+        first = next((turn.number for turn in self.turns if not turn.same), None)
+        count = f"{len(self.turns):,} turn{'s' * (len(self.turns) != 1)}"
+        verdict = f"differs at turn {first} of {len(self.turns):,}" if first else f"same in {count}"
+        lines = [f"{self.session_id}: {verdict}."]
+        limit, known = None if full else _SHOWN_CHARACTERS, set[Path]()
+        for turn in self.turns:
+            # A value that has gone astray stays so, and is shown only where it first did.
+            memory = list(_memory_differences(turn, limit))
+            found = [*_call_differences(turn, limit), *(line for path, line in memory if path not in known)]
+            found += _other_differences(turn, limit)
+            known = {path for path, _ in memory}
+            if found:
+                lines.append(f"  Turn {turn.number}, version {turn.version}: {_shown(turn.input, limit)}")
+                lines += [f"    {line}" for line in found]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+
+def _call_differences(turn: ReplayedTurn, limit: int | None) -> Iterator[str]:
+    before, after = turn.before.calls, turn.after.calls
+    only_before, only_after = [c for c in before if c not in after], [c for c in after if c not in before]
+    if not (turn.same_calls or only_before or only_after):  # The order or the number differs.
+        only_before, only_after = before, after
+    for sign, calls in (("-", only_before), ("+", only_after)):
+        for call in calls:
+            end = (
+                "waits" if call.waits else "no result" if call.result is None else _shown(call.result, limit)
+            )
+            yield f"{sign} call {call.name} {_shown(call.arguments, limit)} → {end}"
+
+
+def _memory_differences(turn: ReplayedTurn, limit: int | None) -> Iterator[tuple[Path, str]]:
+    """Yield each line with its path. A list counts as one value, since one more item shifts the others."""
+    before, after = turn.before.memory, turn.after.memory
+    changes = () if turn.same_memory else diff(before, after)
+    for path in dict.fromkeys(tuple(takewhile(lambda key: isinstance(key, str), c.path)) for c in changes):
+        for sign, memory in (("-", before), ("+", after)):
+            value = reduce(lambda value, key: value.get(key, MISSING), path, memory)
+            yield path, f"{sign} {dotted(('memory', *path))} = {_shown(value, limit)}"
+
+
+def _other_differences(turn: ReplayedTurn, limit: int | None) -> list[str]:
+    before, after, lines = turn.before, turn.after, []
+    if not turn.same_reply:
+        lines += [f"- reply {_shown(before.reply, limit)}", f"+ reply {_shown(after.reply, limit)}"]
+    if before.status != after.status:
+        lines += [f"- status {before.status}", f"+ status {after.status}"]
+    return lines + ([f"+ error {_shown(turn.error, limit)}"] if turn.error else [])
+
+
+def _shown(value: Json, limit: int | None) -> str:
+    """Quote a value on one line, so that stored text cannot pass for a line of the report."""
+    text = "(missing)" if value is MISSING else json.dumps(value, ensure_ascii=False)
+    return text if limit is None or len(text) <= limit else f"{text[:limit]}…"
