@@ -34,6 +34,8 @@ T = TypeVar("T")
 _THREADS = 32
 _REMEMBERED_BRANCHES = 20_000
 _DISTRUST_WRITES = 50
+_SUGGESTED_BRANCHES = 10
+"""Only the most recently active are compared with a missing name, since a session may have thousands."""
 
 
 class Ledger:
@@ -229,7 +231,8 @@ class Ref:
         """The error suggests a branch with a similar name, among those that the owner may see."""
         if self.name == "main":
             return not_found(self.session)
-        rows = self.ledger.store.rows(Query(self.ledger.namespace, self.session, owner=self.owner))
+        query = Query(self.ledger.namespace, self.session, owner=self.owner, limit=_SUGGESTED_BRANCHES)
+        rows = self.ledger.store.rows(query)
         known = [row.branch.name for row in rows if not row.branch.name.startswith(HIDDEN)]
         return not_found(self.session, self.name, "" if self.name in known else suggest(self.name, known))
 

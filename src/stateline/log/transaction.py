@@ -16,7 +16,7 @@ from stateline.log.head import Head
 from stateline.log.migrations import SchemaMismatch, Versions
 from stateline.log.update import MAIN, NO_UPDATE, Update
 from stateline.state import limits
-from stateline.state.changes import diff
+from stateline.state.changes import apply, diff, reorderings
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
 from stateline.state.merge import ThreeWay, patched
 from stateline.state.messages import Message, RemoveMessage
@@ -64,6 +64,8 @@ class Transaction:
         """The version that the caller read. This must not change a shared value that has changed since."""
         self.must_land = False
         """Set for a tool's result, which is stored despite a `mismatch`, since the effect has happened."""
+        self.keeps_order = False
+        """Set to store a change in the order of the keys within the memory's fields too."""
         self._sealed, self._first_slot = head.doc, self.end
         self._key: tuple[str, str] | None = None
         self._edits: dict[int, Message | RemoveMessage] = {}
@@ -287,6 +289,8 @@ class Transaction:
         if "summary" in self.doc and any(slot < self.doc["summary"]["slot"] for slot in self._edits):
             del self.doc["summary"]  # The summary would still tell the model what was changed or removed.
         changes = diff(self._sealed, doc := self._stored())
+        for name, got in apply(self._sealed, changes)["memory"].items() if self.keeps_order else ():
+            changes += reorderings(got, doc["memory"][name], ("memory", name))
         if not (changes or self._edits or self.note or self._key):
             return
         if self.mismatch and not self.must_land:

@@ -8,7 +8,7 @@ from stateline.log.sharing import shared_defaults
 from stateline.log.transaction import Transaction
 from stateline.sessions.history import results_of, started_calls
 from stateline.state.errors import SchemaError
-from stateline.state.messages import Message, RemoveMessage
+from stateline.state.messages import Message, RemoveMessage, identical
 from stateline.state.results import Result
 from stateline.state.transcript import Gap
 from stateline.state.values import Json
@@ -45,7 +45,7 @@ def rewind(t: Transition, version: int) -> None:
             stop(t, id, "cancel")  # A queued decision is withdrawn with its call.
     closed = {key: call for key, call in was_open.items() if key not in t.calls}
     results = _results(tx, version, closed)
-    slots = _restore(tx, list({message.id: message for message in (*then.messages(), *results)}.values()))
+    slots = set_messages(tx, list({message.id: message for message in (*then.messages(), *results)}.values()))
     if t.turn_id:  # Its worker loses the lease, so that none of its later commits is stored.
         end_turn(t, "cancelled", f"the session was rewound to version {version}")
     timers.drop(tx, lambda timer: timer.version > version)
@@ -85,7 +85,7 @@ def _results(tx: Transaction, version: int, calls: dict[str, Call]) -> list[Mess
     return [results[key] for key in calls]
 
 
-def _restore(tx: Transaction, messages: Sequence[Message]) -> list[Message | None]:
+def set_messages(tx: Transaction, messages: Sequence[Message]) -> list[Message | None]:
     """Make these the messages, by edits that a watcher can replay by id: replace, remove and append.
 
     Return what the slots that existed before now hold.
@@ -99,7 +99,7 @@ def _restore(tx: Transaction, messages: Sequence[Message]) -> list[Message | Non
         if not wanted or wanted[0].id != message.id:
             slots[slot] = None
             tx.place(slot, RemoveMessage(message.id))
-        elif (old := wanted.popleft()) != message:
+        elif not identical(old := wanted.popleft(), message):
             slots[slot] = old
             tx.place(slot, old)
     for message in wanted:

@@ -1,7 +1,7 @@
 """A handle on one branch of a session."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
@@ -19,6 +19,7 @@ from stateline.log.writer import Intent
 from stateline.sessions import branches, history, merging, owners, subsessions
 from stateline.sessions.draft import Draft, replacement
 from stateline.sessions.history import TurnSummary, require_version
+from stateline.sessions.replacing import checked_note, replace_messages
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
 from stateline.sessions.timers import Span, scheduled
@@ -102,6 +103,34 @@ class Session(Generic[M]):
             lambda tx: tx.set_memory(replacement(tx, value, tx.doc["memory"])), author, expect
         )
 
+    async def replace(
+        self,
+        *,
+        memory: M | Mapping[str, Any] | None = None,
+        messages: Sequence[MessageLike] | None = None,
+        note: Mapping[str, Any] | None = None,
+        expect: int | None = None,
+        author: str = "api",
+    ) -> State[M]:
+        """Make the memory, the messages or both exactly these, in one commit that holds only what differs.
+
+        `note` is the caller's own JSON about the commit, and is read back as `commit.note["app"]`.
+        """
+        if not isinstance(messages, list | tuple | None):
+            raise StateValidationError.at("messages", f"must be a list, not {type(messages).__name__}")
+        noted = checked_note(note)
+        whole = None if memory is None else self._ledger.versions.schema.dump(memory)
+
+        def change(tx: Transaction) -> None:
+            tx.note |= noted
+            if memory is not None:
+                tx.keeps_order = True
+                tx.set_memory(whole)
+            if messages is not None:
+                replace_messages(tx, messages)
+
+        return await self._write(change, author, expect, quick=True)
+
     async def draft(self, *, author: str = "api") -> Draft[M]:
         return await self._read(lambda head: Draft(self._ledger, head, check_id(author, "author")))
 
@@ -166,6 +195,17 @@ class Session(Generic[M]):
         log = await self._ledger.readers.run(Log.of, self._ledger.store, row.branch)
         async for entry in history.entries(self._ledger, log, check_count(after, "after"), row.version):
             yield entry.commit()
+
+    async def commits(self, *, limit: int = 50, before: int | None = None) -> list[Commit]:
+        """The latest commits, newest first. With `before`, those that precede that version."""
+        check_count(limit, "limit", least=1)
+        before = None if before is None else check_count(before, "before", least=1)
+
+        def read(head: Head) -> list[Commit]:
+            upto = head.version if before is None else min(before - 1, head.version)
+            return [entry.commit() for entry in reversed(head.log.entries(max(upto - limit, 0), upto))]
+
+        return await self._read(read)
 
     async def turns(self, *, after: int = 0) -> AsyncIterator[TurnSummary]:
         async for turn in history.turns(self._ledger, await self.ref.head(), check_count(after, "after")):
@@ -286,7 +326,9 @@ class Session(Generic[M]):
             change(tx)
             return None
 
-        known = writer.likely(self.ref) if quick and expect is None else None
+        known = writer.likely(self.ref) if quick else None
+        if known and expect is not None and (known[1].version != expect or known[1].scopes):
+            known = None  # To say what has changed since that version, the intent would read the log.
         head, _, first_version = await writer.write(self.ref, intent, known=known)
         if first_version:
             head = await self._ledger.readers.run(head.at, first_version)

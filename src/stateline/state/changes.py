@@ -112,6 +112,20 @@ def _removed_count(old: list[Json], new: list[Json], start: int) -> int:
     return least
 
 
+def reorderings(got: Json, wanted: Json, path: Path) -> Iterator[Change]:
+    """The changes that `diff` leaves out, between two values that it finds the same: the order of keys."""
+    if got is wanted or to_json(got) == to_json(wanted):
+        return
+    if isinstance(wanted, list):
+        for index, pair in enumerate(zip(got, wanted, strict=True)):
+            yield from reorderings(pair[0], pair[1], (*path, index))
+    elif isinstance(wanted, dict) and list(got) == list(wanted):
+        for key, item in wanted.items():
+            yield from reorderings(got[key], item, (*path, key))
+    else:
+        yield Change("set", path, wanted)
+
+
 def apply(value: Json, changes: Iterable[Change]) -> Json:
     """Return `value` with the changes applied. The original is untouched, and unchanged parts are shared."""
     root = [value]

@@ -111,6 +111,14 @@ class Message:
         return adopt_message(packed.copy(), cls)
 
 
+def identical(a: Message, b: Message) -> bool:
+    """Like `==`, but 1, 1.0 and True differ, and so do objects whose keys are in another order."""
+    if a is b or a != b:
+        return a is b
+    parts = [(m.metadata, m.opaque, m.extra, isinstance(m.content, list) and m.content) for m in (a, b)]
+    return not any(parts[0]) or to_json(parts[0]) == to_json(parts[1])
+
+
 def adopt_message(fields: dict[str, Json], cls: type[M]) -> M:
     """Like `Message.unpack`, but the message keeps the dict, so the caller must not use it again."""
     # Skip the frozen dataclass's __init__, which would be most of the cost of reading a conversation.
