@@ -5,9 +5,8 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, Self, cast
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.graph import Graph
-from langgraph._internal._config import ensure_config
 from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import GraphOutput, StateSnapshot, StateUpdate
 
@@ -22,6 +21,7 @@ from stateline.langgraph.turns import Result
 from stateline.state.errors import StateValidationError, suggest
 
 _MODES = ("values", "updates", "messages", "custom")
+_PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
 
 class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
@@ -135,4 +135,18 @@ class AgentGraph(PregelProtocol[Any, Any, Any, Any]):
         if not isinstance(config, Mapping | None):
             text = f"must be `agent.get_langgraph_config(session_id)`, not {type(config).__name__}"
             raise StateValidationError.at("config", text)
-        return ensure_config(*self._configs, config)
+        return _merged([*self._configs, config or {}])
+
+
+def _merged(configs: Sequence[RunnableConfig]) -> RunnableConfig:
+    """Merge configs over that of the node that is running, if any. A graph reads only these two keys."""
+    inherited = ensure_config()
+    given: dict[str, Any] = {}
+    callbacks = inherited.get("callbacks")
+    for config in configs:
+        loose = {key: value for key, value in config.items() if key not in RunnableConfig.__annotations__}
+        given |= (config.get("configurable") or {}) | loose
+        callbacks = config.get("callbacks") or callbacks
+    # As in LangGraph, a call that names its own thread or checkpoint is not a part of the running node.
+    is_apart = any(given.get(key) is not None for key in _PLACE)
+    return {"configurable": given if is_apart else inherited["configurable"] | given, "callbacks": callbacks}

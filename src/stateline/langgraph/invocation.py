@@ -7,6 +7,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.pregel.protocol import StreamProtocol
+from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from stateline.agent.agent import Agent
@@ -66,22 +68,22 @@ class Invocation:
         return await run.call(self._input)
 
 
-# The key is the one part of a task's scratchpad that allows a weak reference, so an entry dies with its task.
+# The key is a run's stream writer, which allows a weak reference, so an entry dies with its run.
 _counters: WeakKeyDictionary[object, dict[object, Iterator[int]]] = WeakKeyDictionary()
 
 
 class Parent:
-    """What a parent graph puts in its node's config. LangGraph has no public API for these entries."""
+    """What a parent graph puts in its node's config. The keys are private, so values are found by class."""
 
     def __init__(self, config: RunnableConfig) -> None:
         given = config.get("configurable", {})
-        scratchpad = given.get("__pregel_scratchpad")
-        self._stream: Any = given.get("__pregel_stream")
+        node = next((v for v in given.values() if isinstance(v, Runtime) and v.execution_info), None)
+        self._stream: Any = next((v for v in given.values() if isinstance(v, StreamProtocol)), None)
         self._handlers: list[Any] = getattr(config.get("callbacks"), "handlers", [])
-        self.ns: tuple[str, ...] = tuple(given["checkpoint_ns"].split("|")) if scratchpad else ()
-        self.task = f"{self.ns}{_call_number(scratchpad)}" if scratchpad else None
+        self.ns: tuple[str, ...] = tuple(given["checkpoint_ns"].split("|")) if node else ()
+        self.task = f"{self.ns}{_call_number(node)}" if node else None
         """An id that stays the same when the node is run again, or None if there is no parent."""
-        self.context = given["__pregel_runtime"].context if scratchpad else None
+        self.context = node.context if node else None
         self.modes: Collection[str] = self._stream.modes if self._stream else ()
         """The stream modes that the parent wants from its subgraphs."""
 
@@ -95,8 +97,7 @@ class Parent:
                 seen.add(data[0].id)  # Stop the parent from streaming it again from the node's output.
 
 
-def _call_number(scratchpad: Any) -> int:
-    """Number the calls to agent graphs within one attempt at a node."""
-    # The interrupt counter identifies the attempt, since a retry replaces it but keeps the subgraph counter.
-    attempts = _counters.setdefault(scratchpad.get_null_resume, {})
-    return next(attempts.setdefault(scratchpad.interrupt_counter, itertools.count()))
+def _call_number(node: Runtime[Any]) -> int:
+    """Number the calls to agent graphs within one attempt at a node, which its `execution_info` names."""
+    attempts = _counters.setdefault(node.stream_writer, {})
+    return next(attempts.setdefault(node.execution_info, itertools.count()))

@@ -135,7 +135,7 @@ def _snapshot(thread: Thread, head: Head) -> StateSnapshot:
         metadata=cast(CheckpointMetadata, _metadata(commit)),
         created_at=commit.time.isoformat(),
         parent_config=thread.config(head.version - 1) if head.version > 1 else None,
-        tasks=tuple(PregelTask(f"{head.version}", n, ("__pregel_pull", n), interrupts=asked) for n in next),
+        tasks=tuple(PregelTask(f"{head.version}", n, (n,), interrupts=asked) for n in next),
         interrupts=asked,
     )
 
