@@ -88,4 +88,4 @@ agent.compiled_graph
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "Hi\n"
-    assert "StatelineError: `compiled_graph` needs the 'langgraph' extra" in done.stderr
+    assert "StatelineError: `compiled_graph` or `StatelineSaver` needs the 'langgraph' extra" in done.stderr

@@ -1,12 +1,13 @@
-"""Presents an agent as a LangGraph graph. The graph keeps no state: it reads and writes the session's log."""
+"""LangGraph, both ways: an agent as a graph, and a checkpointer that keeps a graph's threads as sessions."""
 
 from stateline.state.errors import missing_extra
 
 try:
     import langgraph.types  # noqa: F401
 except ImportError as error:
-    raise missing_extra("`compiled_graph`", "langgraph") from error
+    raise missing_extra("`compiled_graph` or `StatelineSaver`", "langgraph") from error
 
 from stateline.langgraph.graph import AgentGraph
+from stateline.langgraph.saver import StatelineSaver
 
-__all__ = ["AgentGraph"]
+__all__ = ["AgentGraph", "StatelineSaver"]
