@@ -18,6 +18,7 @@ from benchmarks import (
     imports,
     report,
     safety,
+    saver,
     scale,
     server_load,
     throughput,
@@ -42,6 +43,7 @@ MAIN_SECTIONS = (
     "processes",
     "background",
     "safety",
+    "saver",
     "scale",
 )
 SECTIONS = (*MAIN_SECTIONS, *scale.SECTIONS)
@@ -144,6 +146,8 @@ def _measure(
                 figures = throughput.processes(database, options.processes, *sizes)
             case "background":
                 figures = background.measure(database, options.processes, options.shrink)
+            case "saver" if database.name == "sqlite":
+                figures = saver.measure(database, *sizes)
             case "safety":
                 figures = {
                     name: safety.measure(entry, database, options.processes, options.increments)

@@ -21,6 +21,9 @@ def _blocks(results: Json) -> Iterator[str]:
         yield f"## The support turn ({TITLES[database]})"
         yield f"Times are in milliseconds. {run['turns']} turns carry {_number(run['payload'] / 1e6)} MB."
         yield _table([_turn_row(name, row, run) for name, row in run["contenders"].items()])
+    for run in results.get("saver", {}).values():
+        yield "## One LangGraph graph on two savers"
+        yield _table([_turn_row(name, row, run) for name, row in run["contenders"].items()])
     if imports := results.get("imports"):
         yield "## Import"
         yield _table([{"": _label(name), "ms": _number(ms)} for name, ms in imports.items()])
@@ -74,9 +77,9 @@ def _run_line(number: int, run: Json) -> str:
 
 
 def _turn_row(name: str, row: Json, run: Json) -> dict[str, str]:
-    mixed = len({other["run"] for other in run["contenders"].values()}) > 1
+    mixed = len({other.get("run") for other in run["contenders"].values()}) > 1
     return {
-        "": _label(name) + (f" (run {row['run']})" if mixed else ""),
+        "": (_label(name) if name in CONTENDERS else name) + (f" (run {row['run']})" if mixed else ""),
         **{f"Turn {turn}": _number(ms) for turn, ms in row["turn_ms"].items()},
         "MB": _number(row["bytes"] / 1e6),
         "× payload": _number(row["bytes"] / run["payload"]),

@@ -84,6 +84,18 @@ def _turns(run: Json) -> Iterator[Target]:
         )
 
 
+def _saver(run: Json) -> Iterator[Target]:
+    ours, theirs, last = (
+        run["contenders"]["StatelineSaver"],
+        run["contenders"]["SqliteSaver"],
+        str(run["turns"]),
+    )
+    name = f"A graph's {last} turns, times fewer bytes than on SqliteSaver"
+    yield Target(name, theirs["bytes"] / ours["bytes"], 50, at_least=True)
+    name = f"A graph's turn {last}, times faster than on SqliteSaver"
+    yield Target(name, theirs["turn_ms"][last] / ours["turn_ms"][last], 3, at_least=True)
+
+
 def _crowd(run: Json) -> Iterator[Target]:
     if first := run.get("first-release"):
         name = f"Turns a second with {first['sessions']} sessions at once, against the first release"
@@ -164,6 +176,7 @@ def _scale(pairs: list[Json]) -> Iterator[Target]:
 
 _JUDGES = {
     "turns": _turns,
+    "saver": _saver,
     "crowd": _crowd,
     "server": _server,
     "big-memory": _big_memory,

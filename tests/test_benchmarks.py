@@ -42,6 +42,13 @@ def test_the_background_section_reports_lateness_and_deliveries(tmp_path, capsys
     assert "Events a second" in capsys.readouterr().out
 
 
+def test_the_saver_is_judged_against_sqlite_saver():
+    figures = conversation(StatelineSaver=20, SqliteSaver=50)
+    figures["contenders"]["SqliteSaver"]["bytes"] *= 60
+    judged = verdicts({"saver": {"sqlite": figures}})
+    assert list(judged.values()) == [(60, "met", ""), (2.5, "missed", "")]
+
+
 def test_each_contender_runs_once_a_round_and_follows_each_other_equally():
     rounds = [rotated("abcdefg", round) for round in range(14)]
     assert all(sorted(order) == list("abcdefg") for order in rounds)

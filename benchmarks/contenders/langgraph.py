@@ -10,12 +10,10 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
-from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.message import _messages_delta_reducer, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command
 from psycopg import Connection
@@ -78,7 +76,19 @@ class _Model(BaseChatModel):
 
 class LangGraph(Contender):
     def __init__(self, location: str, channel: str = "default") -> None:
+        self.model = _Model()
+        builder = StateGraph(STATES[channel])
+        builder.add_node("model", self.ask)
+        builder.add_node("tools", ToolNode([lookup]))
+        builder.add_edge(START, "model")
+        builder.add_conditional_edges("model", tools_condition)
+        builder.add_edge("tools", "model")
+        self.graph = builder.compile(checkpointer=self.open_saver(location))
+
+    def open_saver(self, location: str) -> Any:
         if is_postgres(location):
+            from langgraph.checkpoint.postgres import PostgresSaver  # Only the peers' environment has it.
+
             self.db: Any = Connection.connect(
                 location, autocommit=True, prepare_threshold=0, row_factory=dict_row
             )
@@ -87,14 +97,7 @@ class LangGraph(Contender):
             self.db = sqlite3.connect(location, check_same_thread=False)
             saver = SqliteSaver(self.db)
         saver.setup()
-        self.model = _Model()
-        builder = StateGraph(STATES[channel])
-        builder.add_node("model", self.ask)
-        builder.add_node("tools", ToolNode([lookup]))
-        builder.add_edge(START, "model")
-        builder.add_conditional_edges("model", tools_condition)
-        builder.add_edge("tools", "model")
-        self.graph = builder.compile(checkpointer=saver)
+        return saver
 
     def ask(self, state: Json) -> Json:
         self.handed = len(state["messages"])
@@ -127,12 +130,26 @@ class LangGraph(Contender):
         self.db.close()
 
 
+class OnStateline(LangGraph):
+    """The same graph, with `StatelineSaver`."""
+
+    def open_saver(self, location: str) -> Any:
+        from stateline.langgraph import StatelineSaver  # The peers' environment does not have it.
+
+        return StatelineSaver(location)
+
+    async def close(self) -> None:
+        await self.graph.checkpointer.sessions.close()
+
+
 class SharedLangGraph(LangGraph):
     """The count is in the store, which threads share. It has `get` and `put`, and no reducer or condition."""
 
     place = ("users", "ada"), "memory"
 
     def __init__(self, location: str) -> None:
+        from langgraph.store.postgres import PostgresStore
+
         super().__init__(location)
         if not is_postgres(location):
             self.db.isolation_level = None  # The store begins its own transactions.
