@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pydantic import ValidationError
 
 from stateline import StatelineError
-from tests.durability.shop import FRAUD, IDEMPOTENT, QUESTIONS, SECRET, SUB_AGENTS, Memory
+from tests.durability.shop import FRAUD, IDEMPOTENT, QUESTIONS, SECRET, SUB_AGENTS, Memory, NewMemory
 
 
 async def audit(agent, journal):
@@ -38,7 +38,7 @@ async def audit(agent, journal):
         found += _lost_answers([commit for _, own, _ in below for commit in own], acked[id])
         for each, own, _ in below:
             called |= {tag for _, _, tag, _ in _calls(each)}
-            found += [*_untrue(each, runs), *_disorder(each, own), *_answers(each, own)]
+            found += [*_untrue(each, runs), *_unstamped(each), *_disorder(each, own), *_answers(each, own)]
         found += _deliveries(log, heard[id]) if is_followed else ()
         problems += [f"{problem} (session {id})" for problem in found]
     called |= {f"{tag}.answered" for tag in called}
@@ -89,10 +89,24 @@ def _lost(state, acks):
     stored = {message.id: message.text for message in state.messages}
     for ack in acks:
         yield from (f"lost write: note {n}" for n in ack.get("notes", ()) if n not in state.memory.notes)
+        if ack.get("release") == "new":
+            yield from (f"lost field: the stamp {n}" for n in ack["notes"] if n not in state.memory.stamps)
         yield from (f"lost write: input {t!r}" for t in ack.get("said", ()) if t not in stored.values())
         for id, text in ack.get("messages", {}).items():
             if stored.get(id) != text:
                 yield f"lost write: message {text!r}"
+
+
+def _unstamped(state):
+    """In a deploy, each line still has the stamp that new code gave it, and no other."""
+    if not isinstance(memory := state.memory, NewMemory):
+        return
+    if sorted(line.tag for line in memory.lines) != sorted(memory.done):
+        yield "lost write: the lines are not those of the tools that ran"
+    for line in memory.lines:
+        if line.stamp != line.tag * line.is_stamped:
+            yield f"lost field: the line {line.tag} has the stamp {line.stamp!r}"
+    yield from (f"repeated write: the stamp {n}" for n, count in Counter(memory.stamps).items() if count > 1)
 
 
 def _calls(state):

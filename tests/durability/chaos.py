@@ -1,6 +1,6 @@
 """Workers share sessions while they are killed and frozen, and Postgres restarts. Then the checker runs.
 
-    uv run python -m tests.durability.chaos {sqlite,postgres} [--kills N] [--unfenced] [--scanning] …
+    uv run python -m tests.durability.chaos {sqlite,postgres} [--kills N] [--unfenced] [--deploy] …
 
 The seed fixes the faults and each worker's choices, but not the scheduler, so counts vary between runs.
 """
@@ -41,12 +41,17 @@ class Plan:
     unfenced: bool = False
     scanning: bool = False
     """Use a store that has only the first release's methods."""
+    deploy: bool = False
+    """Replace the workers one by one with code whose schema has more fields, and then roll them back."""
+    forgetful: bool = False
+    """Make old code drop those fields, to see what the checker then finds."""
 
 
 async def run(plan, store, journal, cluster=None):
     """The counts of what happened, and the problems found. `cluster` is the Postgres to restart."""
     store = FirstMethods(store) if plan.scanning else store
-    async with shop(store, journal, crm=True, team=True, lease_seconds=0.1) as agent:
+    release = "new" if plan.deploy else None
+    async with shop(store, journal, crm=True, team=True, release=release, lease_seconds=0.1) as agent:
         await agent.deliver()  # The handler hears only the commits after this.
         await _storm(plan, store, journal, cluster)
         try:
@@ -62,10 +67,17 @@ async def _storm(plan, store, journal, cluster):
     faults = ["kill"] * plan.kills + ["freeze"] * plan.freezes + ["restart"] * plan.restarts * bool(cluster)
     faults += ["kill in a batch"] * plan.batch_kills
     rng.shuffle(faults)
+    releases = ["old" if plan.deploy else None] * plan.workers
+    steps = (["deploy"] * plan.workers + ["rollback"] * plan.workers) * plan.deploy
+    spacing = len(faults) / (len(steps) + 1)
+    for number, step in enumerate(steps):
+        faults.insert(int((number + 1) * spacing) + number, step)
 
     def hire(slot):
         seed = f"{plan.seed}-{next(births)}"
-        return Child(serve, store, journal, slot, seed, plan.sessions, plan.unfenced)
+        return Child(
+            serve, store, journal, slot, seed, plan.sessions, plan.unfenced, releases[slot], plan.forgetful
+        )
 
     workers = [hire(slot) for slot in range(plan.workers)]
     try:
@@ -81,6 +93,11 @@ async def _storm(plan, store, journal, cluster):
                 order_to_die(journal, slot).touch()
                 async with asyncio.timeout(_STUCK_SECONDS):
                     await workers[slot].result()
+                workers[slot] = hire(slot)
+            elif fault in ("deploy", "rollback"):
+                slot = releases.index("old" if fault == "deploy" else "new")
+                workers[slot].kill()
+                releases[slot] = "new" if fault == "deploy" else "old"
                 workers[slot] = hire(slot)
             elif fault == "freeze":
                 workers[slot].freeze()
@@ -159,6 +176,8 @@ async def _counts(plan, agent, journal):
                 counts["early answers"] += decision["call"] not in asked
             counts["timers"] += "timer" in commit.note
             counts["commits"] += 1
+            if plan.deploy:
+                counts["patches left to new code"] += commit.author == "deploy"
             counts["takeovers"] += "resumed" in commit.note
             counts["unknown outcomes"] += sum("outcome unknown" in m.text for m in commit.messages)
     return counts

@@ -81,3 +81,8 @@ def switch_off_fencing():
         return await fenced(self, outcome, **options)
 
     Driver._commit, Driver._catch_up = commit, lambda self: self._turn.work
+
+
+def without_unknown_fields(split, new, *_):
+    """In place of `Split.onto`, this makes old code drop the fields that it does not know."""
+    return split.of(new)

@@ -37,9 +37,38 @@ class Memory(BaseModel):
         return self
 
 
-def note(text):
+class Line(BaseModel):
+    tag: str
+    is_stamped: bool = False
+
+
+class OldMemory(Memory):
+    """The two releases of a deploy. Each tool adds a line, and reorders those that are there."""
+
+    lines: list[Line] = []
+
+
+class NewLine(Line):
+    stamp: str = ""
+
+
+class NewMemory(OldMemory):
+    lines: list[NewLine] = []
+    stamps: Annotated[list[str], Append] = []
+    stamped: Annotated[int, Add] = 0
+
+    @model_validator(mode="after")
+    def no_stamp_is_torn(self):
+        assert self.stamped == len(self.stamps)
+        return self
+
+
+RELEASES = {None: Memory, "old": OldMemory, "new": NewMemory}
+
+
+def note(text, release=None):
     """An update of the memory that leaves a trace."""
-    return {"notes": text, "noted": 1}
+    return {"notes": text, "noted": 1} | ({"stamps": text, "stamped": 1} if release == "new" else {})
 
 
 async def screen(ctx, *subject):
@@ -50,7 +79,18 @@ async def screen(ctx, *subject):
     return subject[-1].replace(SECRET, "")
 
 
-def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=False, team=False, **options):
+def shop(
+    store,
+    journal,
+    *,
+    pause=None,
+    approval_ttl=None,
+    service=None,
+    crm=False,
+    team=False,
+    release=None,
+    **options,
+):
     """`pause(place)` is awaited in the model, in each tool just after its effect, and before the CRM's.
 
     `service(ctx, tag)` is awaited in each tool that asks. With `crm`, a durable handler hears each note.
@@ -65,6 +105,11 @@ def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=Fal
         if ctx:
             ctx.memory.done.append(tag)
             ctx.memory.count += 1
+        if ctx and release:
+            ctx.memory.lines.reverse()
+            ctx.memory.lines.append(
+                NewLine(tag=tag, is_stamped=True, stamp=tag) if release == "new" else Line(tag=tag)
+            )
         return f"ok {tag}{secret}"
 
     async def mail(tag: str):
@@ -127,7 +172,7 @@ def shop(store, journal, *, pause=None, approval_ttl=None, service=None, crm=Fal
         return ToolCall(name, {"tag": f"{id}.{name}{secret}"})
 
     def member(tools, **options):
-        agent = Agent(Memory, model=FunctionModel(model), tools=tools, **options)
+        agent = Agent(RELEASES[release], model=FunctionModel(model), tools=tools, **options)
         for kind in ("input", "output", "call", "result") if team else ():
             agent.guardrail(kind)(screen)
         return agent

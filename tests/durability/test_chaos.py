@@ -1,9 +1,12 @@
 """A short chaos run, and proof that its checker sees each kind of damage."""
 
+from dataclasses import replace
+
 import pytest
 
 from stateline import RemoveMessage
-from tests.durability import chaos
+from stateline.state.unknown import Split
+from tests.durability import chaos, faults
 from tests.durability.audit import audit
 from tests.durability.journal import Journal
 from tests.durability.shop import SECRET, note, shop
@@ -23,9 +26,11 @@ SEEN = (
 
 
 async def test_a_short_chaos_run_on_sqlite_breaks_no_promise(sqlite_store, tmp_path):
-    counts, problems = await chaos.run(SHORT, sqlite_store, Journal(tmp_path / "journal"))
+    plan = replace(SHORT, deploy=True, kills=2)  # Each step of the deploy and the rollback is a kill too.
+    counts, problems = await chaos.run(plan, sqlite_store, Journal(tmp_path / "journal"))
     assert problems == []
-    assert counts["kill"] == SHORT.kills and all(counts[name] for name in SEEN)
+    assert [counts[fault] for fault in ("kill", "deploy", "rollback")] == [2, 4, 4]
+    assert all(counts[name] for name in SEEN)
 
 
 async def test_a_short_chaos_run_on_postgres_breaks_no_promise(private_postgres, tmp_path):
@@ -33,6 +38,23 @@ async def test_a_short_chaos_run_on_postgres_breaks_no_promise(private_postgres,
     counts, problems = await chaos.run(SHORT, private_postgres.url, journal, private_postgres)
     assert problems == []
     assert counts["restart"] == SHORT.restarts and all(counts[name] for name in SEEN)
+
+
+@pytest.mark.parametrize("forgetful", [False, True])
+async def test_the_checker_sees_a_field_that_old_code_drops(sqlite_store, tmp_path, monkeypatch, forgetful):
+    if forgetful:
+        monkeypatch.setattr(Split, "onto", faults.without_unknown_fields)
+    journal = Journal(tmp_path / "journal")
+    async with (
+        shop(sqlite_store, journal, release="old") as old,
+        shop(sqlite_store, journal, release="new") as new,
+    ):
+        await new.run("a: book", session_id="s", memory=note("a", "new"))
+        journal.add("ack", session="s", notes=["a"], release="new")
+        await old.run("b: book", session_id="s")
+        assert [problem.partition(":")[0] for problem in await audit(new, journal)] == [
+            "lost field"
+        ] * 2 * forgetful
 
 
 @pytest.mark.parametrize("store_kind", ["sqlite"])

@@ -8,6 +8,7 @@ import logging
 import random
 
 from stateline import ConflictError, SessionBusyError, SessionNotFoundError, StoreError
+from stateline.state.unknown import Split
 from tests.agent.helpers import with_clock
 from tests.durability import faults
 from tests.durability.shop import FRAUD, LATER_TOOLS, SECRET, TOOLS, note, shop
@@ -22,10 +23,12 @@ def order_to_die(journal, slot):
     return journal.path.with_name(f"die-{slot}")
 
 
-async def serve(store, journal, slot, seed, sessions, unfenced):
+async def serve(store, journal, slot, seed, sessions, unfenced, release=None, forgetful=False):
     logging.getLogger("stateline").setLevel(logging.ERROR)
     if unfenced:
         faults.switch_off_fencing()
+    if forgetful:
+        Split.onto = faults.without_unknown_fields
     rng = random.Random(seed)
     store = faults.dying_in_a_batch(store, order_to_die(journal, slot), rng)
 
@@ -45,21 +48,30 @@ async def serve(store, journal, slot, seed, sessions, unfenced):
             await asyncio.sleep(rng.uniform(0, 0.02))
 
     agent = shop(
-        store, journal, pause=pause, service=service, crm=True, team=True, lease_seconds=LEASE_SECONDS
+        store,
+        journal,
+        pause=pause,
+        service=service,
+        crm=True,
+        team=True,
+        release=release,
+        lease_seconds=LEASE_SECONDS,
     )
     agent, answering = with_clock(agent, delivery_retry=0.05), set()
     # Two clients send again what this slot's last worker may have died with.
-    orphans = [sent for sent in journal["sent"] if sent["slot"] == slot][-2:]
-    clients = [Client(agent, journal, slot, f"{seed}-{number}", sessions) for number in range(_CLIENTS)]
+    orphans = [sent for sent in journal["sent"] if (sent["slot"], sent["release"]) == (slot, release)][-2:]
+    clients = [
+        Client(agent, journal, slot, f"{seed}-{number}", sessions, release) for number in range(_CLIENTS)
+    ]
     # Half of the workers have their upkeep in the background. The others' clients do it now and then.
     async with agent.lifespan(recover_seconds=0.2) if slot % 2 else contextlib.nullcontext():
         await asyncio.gather(*(client.work(orphans[n : n + 1]) for n, client in enumerate(clients)))
 
 
 class Client:
-    def __init__(self, agent, journal, slot, name, sessions):
+    def __init__(self, agent, journal, slot, name, sessions, release):
         self.agent, self.journal, self.slot, self.name, self.sessions = agent, journal, slot, name, sessions
-        self.rng = random.Random(name)
+        self.rng, self.release = random.Random(name), release
 
     async def work(self, orphans):
         for sent in orphans:
@@ -89,20 +101,24 @@ class Client:
     async def say(self, session, key):
         text = f"{key}: {' '.join(self.rng.sample(_ORDERS, self.rng.randint(1, 3)))}"
         text += self.rng.choices(["", SECRET, FRAUD], [5, 4, 1])[0]
-        self.journal.add("sent", slot=self.slot, session=session, key=key, text=text)
+        self.journal.add("sent", slot=self.slot, release=self.release, session=session, key=key, text=text)
         await self.send(session, key, text)
 
     async def send(self, session, key, text):
         policy = self.rng.choice(_POLICIES)
-        turn = await self.agent.run(text, session_id=session, memory=note(key), key=key, on_busy=policy)
+        turn = await self.agent.run(
+            text, session_id=session, memory=note(key, self.release), key=key, on_busy=policy
+        )
         if FRAUD in text:
             self.acknowledge(session, turn, denied=[f"{key}.{name}" for name in _ORDERS])
         else:
-            self.acknowledge(session, turn, notes=[key], said=[text.replace(SECRET, "")])
+            self.acknowledge(
+                session, turn, notes=[key], release=self.release, said=[text.replace(SECRET, "")]
+            )
 
     async def update(self, session, key):
-        await self.agent.update_state(session, memory=note(key))
-        self.journal.add("ack", session=session, notes=[key])
+        await self.agent.update_state(session, memory=note(key, self.release))
+        self.journal.add("ack", session=session, notes=[key], release=self.release)
 
     async def decide(self, session, key):
         for call in (await self.agent.get_state(session, last=0)).pending:

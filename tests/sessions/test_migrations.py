@@ -70,10 +70,29 @@ async def test_a_new_field_with_a_default_needs_no_migration_and_old_code_does_n
     new = Sessions(More, store=store).open("s")
     assert (await new.get()).memory.tier == "basic"
     before = await new.update(memory={"tier": "gold"})
-    for call in (old.get(), old.update(memory={"name": "x"}), old.update(messages=[said("x")])):
-        with pytest.raises((SchemaError, StateValidationError), match="tier"):
-            await call
+    assert (await old.get()).memory == One(name="Jane", price="7")
+    with pytest.raises(StateValidationError, match="tier"):
+        await old.update(memory={"tier": "x"})
     assert await new.get() == before
+    await old.update(memory={"name": "x"}, messages=[said("x")])
+    assert (await new.get()).memory == More(name="x", price="7", tier="gold")
+
+
+async def test_a_field_that_a_migration_leaves_behind_is_kept_for_a_later_one(old, store, caplog):
+    forgetful = Sessions(Two, store=store, migrations=[dict]).open("s")
+    assert (await forgetful.update(memory={"tier": "gold"})).memory.full_name == ""
+    assert "['name']" in caplog.text
+
+    def mend(memory):
+        memory["full_name"] = memory.pop("name")
+        return memory
+
+    await Sessions(Two, store=store, migrations=[dict, mend]).open("s").update(memory={"price": 1})
+    assert (await Sessions(store=store).open("s").get()).memory == {
+        "full_name": "Jane",
+        "price": 1,
+        "tier": "gold",
+    }
 
 
 @pytest.mark.parametrize(
@@ -81,7 +100,8 @@ async def test_a_new_field_with_a_default_needs_no_migration_and_old_code_does_n
     [
         (lambda memory: memory["nope"], r"schema 1 to 2\) raised KeyError: 'nope'"),
         (lambda memory: memory.clear(), "must return a dict"),
-        (lambda memory: memory, r"invalid.*memory\.name"),
+        (lambda memory: {"fullname": memory["name"]}, r"invalid.*memory\.fullname"),
+        (lambda memory: {"price": memory["name"]}, r"invalid.*memory\.price"),
     ],
 )
 async def test_a_failing_migration_says_why_and_stores_nothing(old, store, migration, text):

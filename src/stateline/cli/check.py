@@ -1,14 +1,24 @@
 """The `check` command."""
 
-from typing import Annotated
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
+from stateline.blocking import run_sync
 from stateline.cli import output, render
+from stateline.cli.loader import load_agent
 from stateline.cli.options import AsJson, Store, as_typed, no_sessions, open_sessions
 from stateline.log.scopes import is_sub_session
 from stateline.sessions import check as checking
+from stateline.sessions.fit import fit
+from stateline.sessions.sessions import Sessions
+from stateline.state.errors import StatelineError
 from stateline.state.scopes import described, scope_of
+from stateline.stores import Branch
 from stateline.stores.sql import find_orphans
 
 
@@ -18,20 +28,33 @@ def check(
         list[str] | None,
         typer.Option("--name", metavar="NAME", help="Only this namespace. Repeat it for more."),
     ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            "--agent", metavar="AGENT", help="Try this agent's schema and migrations on its sessions."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Verify every log and snapshot. It changes nothing."""
     counts = dict.fromkeys(("sessions", "branches", "commits"), 0)
     faults: list[checking.Fault] = []
-    if not name:
+    unknown: dict[str, list[Branch]] = defaultdict(list)
+    if agent and len(set(name or ())) > 1:
+        raise StatelineError("An agent has one namespace, so --agent takes one --name at most.")
+    if not (name or agent):
         with open_sessions(store, None) as sessions:
             name = sessions.store.namespaces()
             # Only a branch's row records its namespace, session and name, so an orphan has none of them.
             for table, branch, version in find_orphans(sessions.store):
                 problem = f"the branch with id {branch} has {table} but no row"
                 faults.append(checking.Fault("", "", "", version, problem))
-    for namespace in dict.fromkeys(name):
-        with open_sessions(store, as_typed(namespace)) as sessions:
+    for namespace in dict.fromkeys(map(as_typed, name)) if name else [None] * bool(agent):
+        with (
+            _agents_sessions(agent, store, namespace)
+            if agent
+            else open_sessions(store, namespace) as sessions
+        ):
             if not (ids := checking.session_ids(sessions.store, sessions.name)):
                 output.note(no_sessions(sessions))
             with output.progress(ids, "Checking") as progress:
@@ -48,12 +71,47 @@ def check(
                             counts["sub_sessions"] = counts.get("sub_sessions", 0) + below
                     counts["commits"] += sum(row.version - row.branch.base for row in rows)
                     faults += found
+                    if agent:
+                        tried = fit(sessions.ledger, rows)
+                        faults += tried.faults
+                        for path, holder in tried.unknown:
+                            unknown[path].append(holder)
     if as_json:
-        output.json_line(counts | {"faults": list(map(_to_json, faults))})
+        more = {"unknown": [_unknown_to_json(*each) for each in sorted(unknown.items())]} if agent else {}
+        output.json_line(counts | {"faults": list(map(_to_json, faults))} | more)
     else:
+        _print_unknown(unknown)
         _print_report(counts, faults)
     if faults:
         raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _agents_sessions(spec: str, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
+    sessions = load_agent(spec, store, name).sessions
+    getattr(sessions.store, "require_existing", lambda: None)()  # A mistyped store must not pass as empty.
+    logger = logging.getLogger("stateline")
+    was_disabled, logger.disabled = logger.disabled, True  # The report names the unknown fields itself.
+    try:
+        yield sessions
+    finally:
+        logger.disabled = was_disabled
+        run_sync(sessions.close())
+
+
+def _unknown_to_json(path: str, branches: list[Branch]) -> dict[str, object]:
+    names = list(dict.fromkeys(branch.session for branch in branches))
+    scopes = [{"scope": kind, "owner": owner} for kind, owner in map(scope_of, names) if kind]
+    return {"path": path, "sessions": [name for name in names if not scope_of(name)[0]], "shared": scopes}
+
+
+def _print_unknown(unknown: dict[str, list[Branch]]) -> None:
+    for path, branches in sorted(unknown.items()):
+        first, *others = dict.fromkeys(branch.session for branch in branches)
+        where = described(first) + (f" and {len(others):,} more" if others else "")
+        output.say((f"{path}: ", "bold yellow"), f"the schema lacks this field, which is stored in {where}.")
+    if unknown:
+        output.say("Such fields are kept. If one was renamed, add a migration.")
 
 
 def _to_json(fault: checking.Fault) -> dict[str, object]:

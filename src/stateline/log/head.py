@@ -16,6 +16,7 @@ from stateline.state.limits import check_count
 from stateline.state.messages import Message
 from stateline.state.scopes import described
 from stateline.state.transcript import Gap, Transcript
+from stateline.state.unknown import Split
 from stateline.state.values import Json
 from stateline.stores import Row
 
@@ -48,6 +49,8 @@ class Head:
     """An upper estimate of the bytes that the document takes in memory, or 0 if it is yet to be weighed."""
     scopes: Mapping[str, "Head"] | None = None
     """The heads of the shared memory that goes with this one, by kind. None means those that it last saw."""
+    split: Split | None = None
+    """Set along with `checked`, if the stored memory has fields that this code does not know."""
 
     @classmethod
     def load(cls, log: Log, version: int, tip: str = "") -> "Head":
@@ -86,10 +89,12 @@ class Head:
                 transcript = transcript.after(entry.edits, entry.messages_weight)
         kept = doc["memory"] is self.doc.get("memory") and doc["schema"] is self.doc["schema"]
         kept = kept and self.scopes is None and "shared" not in doc
+        kept = kept and doc.get("deferred") is self.doc.get("deferred")
         version, checked = self.version + len(entries), self.checked if kept else None
         sizes = (snapshot_size, 0) if snapshot_size else self._sizes_after(entries)
         tip = entries[-1].nonce if entries else self.tip
         head = Head(self.log, version, doc, transcript, *sizes, tip, checked, self.scratch)
+        head.split = None if checked is None else self.split
         if self.doc_weight and not snapshot_size:
             head.doc_weight = doc_weight
         return head

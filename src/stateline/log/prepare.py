@@ -12,6 +12,7 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.sharing import LAST_VALID
 from stateline.log.transaction import Transaction
+from stateline.state.unknown import Split
 from stateline.stores.base import Write, WriteAfterTip
 
 
@@ -27,6 +28,8 @@ class Prepared:
     """The writes to shared memory that go with this one, by kind."""
     fields: Collection[str] = ()
     """If the memory has shared fields, the names of all its fields in order."""
+    split: Split | None = None
+    """The memory after these commits, if it has unknown fields."""
 
     @property
     def is_empty(self) -> bool:
@@ -36,10 +39,12 @@ class Prepared:
         """The head once the write is stored."""
         head = self.base.after(self.entries, self.snapshot_size) if self.entries else self.base
         if self.validated:
-            head.checked = head.doc["memory"]
+            head.split, head.checked = self.split, self.split.known if self.split else head.doc["memory"]
         if self.base.scopes and self.entries:
             head.scopes = {**self.base.scopes, **{kind: part.head() for kind, part in self.shared.items()}}
-            if self.validated:  # Join the stored values themselves, so that the next write can skip them.
+            if self.validated and self.split:
+                head.scratch[LAST_VALID] = head.checked
+            elif self.validated:  # Join the stored values themselves, so that the next write can skip them.
                 values = head.checked
                 for scope in head.scopes.values():
                     values = scope.checked | values  # A sub-agent's own field may have a shared one's name.
@@ -54,6 +59,8 @@ def prepare(tx: Transaction, *, create: bool = False) -> Prepared:
     prepared.write.lease, prepared.write.waiting = tx.lease, waiting
     prepared.write.wake = None if wake_at is None else wake_at - tx.now
     prepared.validated = bool(prepared.entries) and not (tx.mismatch or tx.versions.foreign(tx.doc))
+    if tx.carried and (split := tx.split()).has_unknown:
+        prepared.split = split
     if prepared.validated and tx.head.scopes:
         prepared.fields = tx.doc["memory"].keys()
         prepared.shared = {kind: prepare(own, create=not own.head.version) for kind, own in tx.scopes.items()}

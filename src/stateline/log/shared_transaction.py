@@ -11,12 +11,13 @@ from collections.abc import Mapping
 from stateline.log.commit import Doc
 from stateline.log.head import Head
 from stateline.log.scopes import ReadVersion, is_sub_session, public_name
-from stateline.log.sharing import ScopeVersions, SessionVersions
+from stateline.log.sharing import ScopeVersions, SessionVersions, shared_defaults, with_fields
 from stateline.log.transaction import Transaction, WorkRules, WouldBlock
 from stateline.state.changes import Change, diff
 from stateline.state.errors import SchemaError, SharedConflictError, StateValidationError
 from stateline.state.merge import filled
 from stateline.state.schema import MEMORY
+from stateline.state.unknown import Split
 from stateline.state.values import Json, same
 from stateline.stores.base import Row
 
@@ -30,10 +31,14 @@ class SharedTransaction(Transaction):
         self._heads, self._parts = head.scopes or {}, versions.scopes
         self._defaults = versions.defaults
         self._scopes: dict[str, Transaction] = {}
-        self._values = {
-            kind: versions.part(kind, _values(versions, scope)) for kind, scope in self._heads.items()
-        }
+        stored = {kind: _values(versions, scope) for kind, scope in self._heads.items()}
+        self._values = {kind: versions.part(kind, values.known) for kind, values in stored.items()}
         """Each scope's values as of the last `seal`."""
+        self._stored_values = {
+            kind: {name: stored[kind].whole[name] for name in values} if stored[kind].has_unknown else values
+            for kind, values in self._values.items()
+        }
+        """The same with the unknown fields inside them. The scope's own transaction keeps any others."""
         self._whole: Json = None
         """The whole memory as of the last `seal`."""
         self._unseen = head.unseen_scopes()
@@ -42,9 +47,12 @@ class SharedTransaction(Transaction):
         super().__init__(row, head, versions, rules, now, may_block)
         if self.mismatch:  # A write that mends the memory must start from the shared values too.
             self.doc["memory"] = self.with_shared(self.doc["memory"])
+        if self.mismatch or not head.version:
+            self.carry(self.with_shared_split(Split.of({})))
 
     def _migrate(self) -> None:
-        if not self._needs_layout and _is_as_stored(self.head, self._values):
+        is_plain = not (self._needs_layout or self.head.split or "deferred" in self.doc)
+        if is_plain and _is_as_stored(self.head, self._values):
             self.doc["memory"] = self._whole = self.head.checked
         else:
             super()._migrate()
@@ -55,6 +63,15 @@ class SharedTransaction(Transaction):
 
     def with_shared(self, memory: Json) -> Json:
         return memory | {name: value for values in self._values.values() for name, value in values.items()}
+
+    def with_shared_split(self, memory: Split) -> Split:
+        gone = (
+            shared_defaults(self.doc).keys() - memory.known.keys()
+        )  # Newer code has moved these to a scope.
+        memory = Split.sharing(memory.known, {k: v for k, v in memory.whole.items() if k not in gone})
+        for kind, values in self._values.items():
+            memory = with_fields(memory, Split(values, self._stored_values[kind]), values)
+        return memory
 
     def create(self, memory: Json, session_type: str = "text") -> None:
         """The given memory only fills the shared values that are unset."""
@@ -76,7 +93,7 @@ class SharedTransaction(Transaction):
         """`expect` is checked here and not in `seal`, because input that is queued is only validated."""
         values = super()._validated(memory)
         if self.expect is not None:
-            for kind, changes in self._changes(values["memory"]).items():
+            for kind, changes in self._changes(self._values, values["memory"]).items():
                 self._require_unchanged(kind, changes)
         return values
 
@@ -105,22 +122,24 @@ class SharedTransaction(Transaction):
             self._record_versions()
             self._note_changes([change for own in changes.values() for change in own])
         super().seal()
-        self._whole = self.doc["memory"]
+        self._whole = self.split().whole
 
     def _stored(self) -> Doc:
-        if self.mismatch or self.doc["memory"] is self._whole:
+        if self.mismatch or (whole := self.split().whole) is self._whole:
             return self.doc | {"memory": self._sealed["memory"]}
         shared = {name for kind in self._heads for name in self._defaults[kind]}
-        return self.doc | {"memory": {k: v for k, v in self.doc["memory"].items() if k not in shared}}
+        return self.doc | {"memory": {k: v for k, v in whole.items() if k not in shared}}
 
     def _unsealed(self) -> dict[str, list[Change]]:
-        return {} if self.mismatch or self.doc["memory"] is self._whole else self._changes(self.doc["memory"])
+        if self.mismatch or (whole := self.split().whole) is self._whole:
+            return {}
+        return self._changes(self._stored_values, whole)
 
-    def _changes(self, memory: Json) -> dict[str, list[Change]]:
+    def _changes(self, scopes: Mapping[str, Json], memory: Json) -> dict[str, list[Change]]:
         """What a whole memory changes in each scope. The scopes that it leaves alone are left out."""
         return {
             kind: changes
-            for kind, values in self._values.items()
+            for kind, values in scopes.items()
             if (changes := diff(values, self._pick(kind, memory), MEMORY))
         }
 
@@ -138,16 +157,24 @@ class SharedTransaction(Transaction):
             tx.note["_below"] = True
         # A sub-agent may have only some of the scope's fields. The others keep their values.
         others = {name: value for name, value in tx.doc["memory"].items() if name in part.defaults}
+        if self.carried or tx.carried:
+            tx.carry(with_fields(tx.split(), self.split(), self._defaults[kind]))
         tx.set_memory(others | self._pick(kind, self.doc["memory"]))
         tx.seal()
-        self._values[kind] = self._pick(kind, tx.doc["memory"])
+        self._values[kind], self._stored_values[kind] = (self._pick(kind, values) for values in tx.split())
 
     def _record_versions(self) -> None:
         """The defaults are stored too, so that code without the schema can read a scope that has no log."""
-        seen = {}
+        seen, fields = {}, self.versions.schema.shape.fields
+        if self.head.doc.get("schema") == self.versions.stamp:  # What newer code shares stays shared.
+            for kind, before in self.doc.get("shared", {}).items():
+                if unknown := {name: v for name, v in before["defaults"].items() if name not in fields}:
+                    seen[kind] = before | {"defaults": unknown}
         for kind, head in self._heads.items():
             version = self._scopes[kind].version - 1 if kind in self._scopes else head.version
             defaults = self._defaults[kind] if self._needs_layout else self.doc["shared"][kind]["defaults"]
+            if kind in seen:
+                defaults = defaults | seen[kind]["defaults"]
             seen[kind] = {"version": version, "defaults": defaults}
         if seen:
             self.require_format_2()
@@ -160,7 +187,7 @@ class SharedTransaction(Transaction):
 
     def _note_changes(self, changes: list[Change]) -> None:
         """Name a field whole where a reader who replays this branch's commits has no value to change."""
-        memory = self.doc["memory"]
+        memory = self.split().whole
         if self._sealed:  # These fields have just left the session's own memory.
             whole = (self._sealed["memory"].keys() - self._stored()["memory"].keys()) & memory.keys()
         else:
@@ -191,11 +218,11 @@ class ScopeTransaction(Transaction):
         super().seal()
 
 
-def _values(versions: SessionVersions, scope: Head) -> Json:
+def _values(versions: SessionVersions, scope: Head) -> Split:
     try:
-        return versions.memory(scope)
+        return versions.split(scope)
     except SchemaError:  # The session's own check reports it.
-        return scope.doc["memory"]
+        return Split.of(scope.doc["memory"])
 
 
 def _is_as_stored(head: Head, values: Mapping[str, Json]) -> bool:

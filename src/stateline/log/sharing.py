@@ -6,10 +6,11 @@ then rebuilt as the session last saw it, migrated, and joined with the scopes, a
 """
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 
 from stateline.log import scopes
 from stateline.log.commit import Doc
+from stateline.log.defaults import StoredDefaults
 from stateline.log.head import Head
 from stateline.log.migrations import Versions
 from stateline.log.transaction import LARGE_BYTES
@@ -19,6 +20,7 @@ from stateline.state.limits import MEMORY_BYTES
 from stateline.state.merge import ThreeWay
 from stateline.state.schema import MEMORY, Migration, ModelSchema, Schema, migrated
 from stateline.state.scopes import KINDS, PerOwner, Scope, part_of, titled
+from stateline.state.unknown import NOTHING, Split, UnknownMerge, split
 from stateline.state.values import MISSING, Json, Path, dotted, same
 from stateline.stores.base import Branch
 
@@ -46,14 +48,15 @@ class ScopeVersions(Versions):
         defaults = {name: shape.default((*MEMORY, name)) for name, shape in self._others.items()}
         return {name: default for name, default in defaults.items() if default is not MISSING}
 
-    def read(self, head: Head) -> Json:
+    def read(self, head: Head) -> Split:
         if not head.doc:  # Draw the defaults anew, or all owners would get the same value from `uuid4`.
-            return self.schema.check({})
+            return Split.of(self.schema.check({}))
         if self.foreign(head.doc):
-            return head.doc["memory"]
+            return Split.of(head.doc["memory"])
         if self.behind(head.doc):
             memory = self.migrated(head, _with_context(head.doc))
-            return self.valid(head, {k: v for k, v in memory.items() if k not in self._others})
+            others = self._others.keys() | (head.doc.get("context", {}).keys() - self.defaults.keys())
+            return self.valid(head, {k: v for k, v in memory.items() if k not in others})
         memory = self.migrated(head, head.doc["memory"])
         self.require_still_shared(head, memory.keys() & self._others.keys())
         return self.valid(head, memory)
@@ -81,14 +84,16 @@ class ScopeVersions(Versions):
 
     def absorb(self, head: Head, own: Json) -> Json:
         """The scope's values with a session's own: what is set wins, and `Add` and `Append` combine."""
-        values, unset = self.memory(head), self.unset(head)
+        values, unset = self.split(head), self.unset(head)
+        unknown = UnknownMerge(self.schema.shape, StoredDefaults(head))
         for name, default in self.defaults.items():
             if name in own and not same(own[name], default):
                 with contextlib.suppress(StateValidationError):  # If the two do not fit, the scope wins.
-                    given, shape = self.schema.check({name: own[name]})[name], self.schema.shape.child(name)
-                    merged = ThreeWay(False).merge(unset[name], given, values[name], shape)
-                    values = self.schema.check(values | {name: merged})
-        return values
+                    given, shape = split(self.schema, {name: own[name]}), self.schema.shape.child(name)
+                    merged = ThreeWay(False).merge(unset[name], given.known[name], values.known[name], shape)
+                    both = unknown.merge(NOTHING, given, values, values.known | {name: merged})
+                    values = both.onto(self.schema.check(both.known), self.schema.shape)
+        return {name: values.whole[name] for name in values.known}
 
 
 class SessionVersions(Versions):
@@ -114,22 +119,30 @@ class SessionVersions(Versions):
 
     def has_layout(self, head: Head) -> bool:
         """Whether the head's document keeps in its scopes just the fields that this code would."""
-        stored = head.doc.get("shared", {})
-        for kind, seen in stored.items():
-            if seen["defaults"].keys() != self.defaults[kind].keys():
-                return False
-        return bool(stored.keys() == (head.scopes or {}).keys())
+        layout = self._layout(head.doc)
+        return layout.keys() == (head.scopes or {}).keys() and all(
+            names == self.defaults[kind].keys() for kind, names in layout.items()
+        )
 
-    def read(self, head: Head) -> Json:
+    def _layout(self, doc: Doc) -> dict[str, Set[str]]:
+        """Those of this schema's fields that the document keeps in its scopes."""
+        fields = self.schema.shape.fields.keys()
+        return {
+            k: names
+            for k, seen in doc.get("shared", {}).items()
+            if (names := seen["defaults"].keys() & fields)
+        }
+
+    def read(self, head: Head) -> Split:
         doc = head.doc
         if not (head.scopes or "shared" in doc):
             return super().read(head)
         if self.foreign(doc):
             memory = joined(doc, scopes.of_head(head))
             if scopes.is_sub_session(head.log.branch):  # It may share only some of the scopes' fields.
-                return {name: memory[name] for name in shared_defaults(doc)} | doc["memory"]
-            return memory
-        if self.has_layout(head) and not self.behind(doc):
+                memory = {name: memory[name] for name in shared_defaults(doc)} | doc["memory"]
+            return Split.of(memory)
+        if is_laid_out := self.has_layout(head) and not self.behind(doc):
             memory = self.migrated(head, doc["memory"])  # This only raises if the code is the older one.
             for kind, scope in (head.scopes or {}).items():
                 memory = memory | self.part(kind, self.memory(scope))
@@ -137,21 +150,28 @@ class SessionVersions(Versions):
             memory = self._rejoined(head)
         # In the schema's order, a valid memory is returned as it is, and so shares its parts with the log's.
         memory = {name: memory[name] for name in self.schema.shape.fields if name in memory} | memory
-        head.scratch[LAST_VALID] = memory = self._valid_in_parts(head, memory)
-        return memory
+        valid = self._valid_in_parts(head, memory)
+        head.scratch[LAST_VALID] = valid.known
+        for kind, scope in (head.scopes or {}).items() if is_laid_out else ():
+            if scope.split:
+                valid = with_fields(valid, scope.split, self.defaults[kind])
+        return valid
 
-    def _valid_in_parts(self, head: Head, memory: Json) -> Json:
+    def _valid_in_parts(self, head: Head, memory: Json) -> Split:
         """Another session's small write must not cost this one a check of all its memory."""
         if (last := head.scratch.get(LAST_VALID)) and LARGE_BYTES < head.size <= MEMORY_BYTES:
             with contextlib.suppress(StateValidationError):
-                return self.schema.check_change(last, memory, MEMORY_BYTES - head.size)[0]
+                return Split.of(self.schema.check_change(last, memory, MEMORY_BYTES - head.size)[0])
         return self.valid(head, memory)
 
     def _rejoined(self, head: Head) -> Json:
         doc, memory = head.doc, self.migrated(head, self._as_seen(head))
+        # A shared field that this code lacks stays in its scope. A copy here would be added to it again.
+        unknown = shared_defaults(doc).keys() - self.schema.shape.fields.keys()
+        memory = {name: value for name, value in memory.items() if name not in unknown}
         if not self.behind(doc):
-            for kind, seen in doc.get("shared", {}).items():
-                self.scopes[kind].require_still_shared(head, seen["defaults"])
+            for kind, names in self._layout(doc).items():
+                self.scopes[kind].require_still_shared(head, names)
         if not head.scopes:
             return memory
         own = {}
@@ -200,7 +220,7 @@ class SubSessionVersions(SessionVersions):
         return {name: values[name] for name in self.defaults[kind] if name in values}
 
     def _values_then(self, head: Head, scope: Head) -> Json:
-        return self.memory(scope)
+        return self.split(scope).whole
 
 
 def require_shared_with(parent: Schema, schema: Schema, who: str) -> None:
@@ -216,6 +236,12 @@ def require_shared_with(parent: Schema, schema: Schema, who: str) -> None:
             assert isinstance(parent, ModelSchema) and isinstance(schema, ModelSchema)
             if parent.model.model_fields[name].annotation != schema.model.model_fields[name].annotation:
                 raise SchemaError(f"{marks} with another type than its parent's. Use the same type in both.")
+
+
+def with_fields(memory: Split, other: Split, names: Collection[str]) -> Split:
+    """A memory in which these fields are those of another, along with the unknown fields inside them."""
+    known = memory.known | {name: other.known[name] for name in names}
+    return Split.sharing(known, memory.whole | {name: other.whole[name] for name in names})
 
 
 def shared_defaults(doc: Doc) -> dict[str, Json]:

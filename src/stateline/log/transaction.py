@@ -4,25 +4,33 @@ It stores nothing, and depends only on its head and the time that it is given. A
 throws it away and builds another on the newer head.
 """
 
+import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from pydantic_core import to_json
 
+from stateline.log import deferred
 from stateline.log.commit import Doc, Entry
 from stateline.log.config import check_config
 from stateline.log.head import Head
-from stateline.log.migrations import SchemaMismatch, Versions
-from stateline.log.update import MAIN, NO_UPDATE, Update
+from stateline.log.migrations import NewerSchema, SchemaMismatch, Versions
+from stateline.log.update import MAIN, NO_UPDATE, Patch, Update
 from stateline.state import limits
 from stateline.state.changes import apply, diff, reorderings
-from stateline.state.errors import ConflictError, SchemaError, StateValidationError
+from stateline.state.errors import ConflictError, SchemaError, StateValidationError, UnknownFieldError
 from stateline.state.merge import ThreeWay, patched
 from stateline.state.messages import Message, RemoveMessage
-from stateline.state.schema import MEMORY
-from stateline.state.values import DELETE, Json, same
+from stateline.state.results import Result
+from stateline.state.schema import MEMORY, NOT_A_FIELD
+from stateline.state.tracking import Moves
+from stateline.state.unknown import Split, deleting
+from stateline.state.values import DELETE, Json, Path, at, same
 from stateline.stores.base import Lease, Row
+
+logger = logging.getLogger("stateline")
 
 LARGE_BYTES = 64 * 1024
 """A smaller memory is quicker to validate and load whole than in parts."""
@@ -66,12 +74,14 @@ class Transaction:
         """Set for a tool's result, which is stored despite a `mismatch`, since the effect has happened."""
         self.keeps_order = False
         """Set to store a change in the order of the keys within the memory's fields too."""
+        self.carried: Split | None = None
+        """A recent memory with its unknown fields, if it has any. `doc` gets them only when it is sealed."""
         self._sealed, self._first_slot = head.doc, self.end
         self._key: tuple[str, str] | None = None
         self._edits: dict[int, Message | RemoveMessage] = {}
         self._known: dict[str, tuple[int, Message] | None] = {}
         is_current = head.checked is head.doc.get("memory") and head.doc.get("schema") == versions.stamp
-        if head.version and not is_current and not versions.foreign(head.doc):
+        if head.version and (not is_current or "deferred" in head.doc) and not versions.foreign(head.doc):
             self._migrate()
         self._migrations = len(self.entries)
         self._size = head.size if head.version and not self.entries else math.inf
@@ -83,17 +93,94 @@ class Transaction:
             raise WouldBlock
 
     def _migrate(self) -> None:
-        self.blocks(self.head.checked is None)
+        self.blocks(self.head.checked is None or "deferred" in self.doc)
         try:
-            memory = self.versions.memory(self.head)
+            memory = (
+                self.versions.read(self.head) if "deferred" in self.doc else self.versions.split(self.head)
+            )
         except SchemaError as mismatch:
             self.mismatch = mismatch
             return
-        if memory is not self.doc["memory"] or self.doc["schema"] != self.versions.stamp:
-            self.doc.update(memory=memory, schema=self.versions.stamp)
+        self.carry(memory)
+        if memory.known is not self.doc["memory"] or self.doc["schema"] != self.versions.stamp:
+            self.doc.update(memory=memory.known, schema=self.versions.stamp)
             self.author = "migration"
             self.seal()
-            self.author = "api"
+        if "deferred" in self.doc:
+            self._settle(memory)
+        self.author = "api"
+
+    def _settle(self, memory: Split) -> None:
+        """Make the changes that older code has left, and report those that no longer fit."""
+        memory, waiting, dropped = self.versions.settle(self.head, memory)
+        self.carry(memory)
+        self.author, self.doc["memory"], self.doc["deferred"] = "deploy", memory.known, waiting
+        if not waiting:
+            del self.doc["deferred"]
+        for entry, error in dropped:
+            why = error.redacted if isinstance(error, StateValidationError) else str(error)
+            paths = [*self.note.get("dropped", {}).get("paths", ()), *getattr(error, "paths", ())]
+            self.note["dropped"] = {"paths": paths, "why": why}
+            logger.warning(
+                "Session %r: a change by older code was not saved. %s", self.row.branch.session, why
+            )
+            if (key := entry.get("call")) and (found := self.find([key])[key]):
+                slot, message = found
+                result = replace(Result.of(message), unsaved=why)
+                self.place(slot, result.to_message(key, message.name or "", message.tool_call_id or ""))
+        self.seal()
+
+    def before_migration(self) -> "Transaction | None":
+        """If newer code has migrated the memory, a transaction on the last version that this code can read.
+
+        It is never stored. A tool's changes are tried on it, and then given to `defer`.
+        """
+        if not isinstance(self.mismatch, NewerSchema):
+            return None
+        self.blocks()
+        head = deferred.last_readable(self.head, self.versions.stamp)
+        return Transaction(self.row, head, self.versions, self.rules, self.now) if head else None
+
+    def defer(self, call: str, trial: "Transaction") -> None:
+        """Leave what was done to `trial` for newer code. A change of a shared field raises instead."""
+        before, memory = self.versions.split(trial.head).whole, trial.split().whole
+        shared = {name for seen in trial.head.doc.get("shared", {}).values() for name in seen["defaults"]}
+        if self.mismatch and not all(same(before.get(name), memory.get(name)) for name in shared):
+            raise self.mismatch  # Every fork that inherited the entry would make the change again.
+        if not same(before, memory):
+            own = {name: value for name, value in memory.items() if name not in shared}
+            entry = deferred.tool_change(self.head, call, trial.head, own)
+            self.doc["deferred"] = [*self.doc.get("deferred", ()), entry]
+
+    def defer_patches(self, patches: Mapping[Path, object]) -> None:
+        self.doc["deferred"] = [*self.doc.get("deferred", ()), deferred.field_patches(self.head, patches)]
+
+    def carry(self, memory: Split) -> None:
+        """Take the unknown fields from this memory from now on."""
+        self.carried = memory if memory.has_unknown else None
+
+    def split(self) -> Split:
+        """The memory so far, with its unknown fields."""
+        if self.carried and self.carried.known is not self.doc["memory"]:
+            self.carry(self.carried.onto(self.doc["memory"], self.versions.schema.shape))
+        return self.carried or Split.of(self.doc["memory"])
+
+    def follow(self, base: Json, edit: Json, moves: Moves, memory: Json) -> None:
+        """Keep unknown fields on the objects that moved from `base` to `edit`, and so into `memory`."""
+        if self.carried:
+            shape = self.versions.schema.shape
+            before = self.carried.onto(base, shape)
+            places = ((at(edit, now), before.at(*then)) for now, then in moves)
+            origins = {id(new): old for new, old in places if type(old.known) is type(new) is dict}
+            self.carry(self.carried.onto(memory, shape, origins))
+
+    def patched(self, memory: Json, patch: Patch, *, deep: bool = True) -> Json:
+        """Apply a patch to a memory. The unknown fields that it deletes are no longer carried."""
+        shape = self.versions.schema.shape
+        if self.carried:
+            carried, patch = deleting(self.carried.onto(memory, shape), patch, shape)
+            self.carry(carried)
+        return patched(memory, patch, MEMORY, shape, deep=deep)
 
     @property
     def version(self) -> int:
@@ -107,6 +194,10 @@ class Transaction:
 
     def with_shared(self, memory: Json) -> Json:
         """Return a memory with the shared fields as they are now, for a write that must leave them alone."""
+        return memory
+
+    def with_shared_split(self, memory: Split) -> Split:
+        """Like `with_shared`, along with the unknown fields."""
         return memory
 
     def create(self, memory: Json, session_type: str = "text") -> None:
@@ -135,13 +226,16 @@ class Transaction:
             raise ConflictError(f"The key {key!r} was used at version {first.version} for another request.")
         return first
 
-    def check(self, update: Update) -> Doc:
-        """Raise if the update would be refused. Otherwise return the values that it would set."""
+    def check(self, update: Update) -> tuple[Doc, Split | None]:
+        """Raise if the update would be refused. Otherwise return what it would set in `doc` and `carried`."""
         values: Doc = {}
+        before = carried = self.carried
         if update.memory:
             self.require_schema()
-            shape = self.versions.schema.shape
-            values = self._validated(patched(self.doc["memory"], update.memory, MEMORY, shape))
+            try:
+                values = self._validated(self.patched(self.doc["memory"], update.memory))
+            finally:
+                carried, self.carried = self.carried, before
         for name, patch in (("config", update.config), ("metadata", update.metadata)):
             if patch:
                 values[name] = patched(self.doc[name], patch, (name,))
@@ -151,13 +245,14 @@ class Transaction:
         if update.fresh:
             self._known |= {message.id: None for message in update.messages}
         self.rules.check(self.head.doc, update, self._new_among(update.messages))
-        return values
+        return values, carried
 
     def update(self, update: Update) -> None:
         """Apply all of an update, or raise and apply none of it."""
         if update is NO_UPDATE:
             return
-        self.doc.update(self.check(update))
+        values, self.carried = self.check(update)
+        self.doc.update(values)
         if update.goto is DELETE:
             self.doc.pop("goto", None)
         elif update.goto is not None:
@@ -184,28 +279,51 @@ class Transaction:
         merge = ThreeWay(equal_is_clash=draft)
         return merge.merge(base, edit, self.doc["memory"], self.versions.schema.shape), merge.clashes
 
-    def with_draft(self, base: Json, edit: Json) -> tuple[Json, list[str]]:
+    def with_draft(self, base: Json, edit: Json, moves: Moves = ()) -> tuple[Json, list[str]]:
         """Like `merged` for a draft, whose edits are not yet validated. It skips a needless merge."""
         if same(base, edit):
             return self.doc["memory"], []
-        if base is self.doc["memory"]:
+        if base is self.doc["memory"] and not self.carried:
             return edit, []
         self.require_schema()
-        return self.merged(base, self._check_memory(edit), draft=True)
+        memory, clashes = self.merged(base, edit := self._check_memory(edit), draft=True)
+        self.follow(base, edit, moves, memory)
+        return memory, clashes
 
     def _validated(self, memory: Json) -> Doc:
         self.require_schema()
-        return {"memory": self._check_memory(memory), "schema": self.versions.stamp}
+        checked = self._check_memory(memory)
+        if self.carried and self._size > limits.MEMORY_BYTES:  # Newer code must be able to read all of it.
+            whole = self.carried.onto(checked, self.versions.schema.shape).whole
+            limits.check_size(len(to_json(whole)), limits.MEMORY_BYTES, "memory")
+        return {"memory": checked, "schema": self.versions.stamp}
 
     def _check_memory(self, memory: Json) -> Json:
         """Validate only what differs from the current memory, if that one is known to be valid."""
         schema = self.versions.schema
-        if self.mismatch or not LARGE_BYTES < self._size <= limits.MEMORY_BYTES:
-            self._size = math.inf
-            return schema.check(memory)
-        checked, added = schema.check_change(self.doc["memory"], memory, limits.MEMORY_BYTES - self._size)
+        try:
+            if self.mismatch or not LARGE_BYTES < self._size <= limits.MEMORY_BYTES:
+                self._size = math.inf
+                return schema.check(memory)
+            checked, added = schema.check_change(self.doc["memory"], memory, limits.MEMORY_BYTES - self._size)
+        except StateValidationError as error:
+            self._blame_the_deploy(error)
+            raise
         self._size += added
         return checked
+
+    def _blame_the_deploy(self, error: StateValidationError) -> None:
+        """Raise another error if all that is wrong with a write is that it names stored, unknown fields."""
+        heads = self.head, *(self.head.scopes or {}).values()
+        names = {
+            name
+            for h in heads
+            if h.split
+            for name in h.split.names(self.versions.of(h.log.branch).schema.shape)
+        }
+        if all(p.path.rpartition(".")[2] in names and p.text.startswith(NOT_A_FIELD) for p in error.problems):
+            text = f"{NOT_A_FIELD}. Other code has stored it, and this code can only keep or DELETE it"
+            raise UnknownFieldError(*(problem._replace(text=text) for problem in error.problems)) from None
 
     def require_schema(self) -> None:
         """Raise unless this code can change the memory."""
@@ -282,7 +400,7 @@ class Transaction:
 
     def _stored(self) -> Doc:
         """The document as this branch's own log is to hold it."""
-        return self.doc
+        return self.doc | {"memory": self.split().whole} if self.carried else self.doc
 
     def seal(self) -> None:
         """Close the commit being built, if it holds anything, and start the next."""

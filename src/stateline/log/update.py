@@ -62,19 +62,19 @@ class Update:
         )
 
     def to_json(self) -> dict[str, Json]:
-        parts = {name: _pack(patch, (name,)) for name in _PATCHES if (patch := getattr(self, name))}
+        parts = {name: pack(patch, (name,)) for name in _PATCHES if (patch := getattr(self, name))}
         if self.messages:
             parts["messages"] = [m.pack() if isinstance(m, Message) else m.id for m in self.messages]
         if self.role:
             parts["role"] = [self.role]
-        return parts if self.goto is None else parts | {"goto": _pack(self.goto, ("goto",))}
+        return parts if self.goto is None else parts | {"goto": pack(self.goto, ("goto",))}
 
     @classmethod
     def from_json(cls, parts: Mapping[str, Json]) -> "Update":
         messages = [
             RemoveMessage(m) if type(m) is str else Message.unpack(m) for m in parts.get("messages", ())
         ]
-        return cls(messages=messages, **{k: _unpack(part) for k, part in parts.items() if k != "messages"})
+        return cls(messages=messages, **{k: unpack(part) for k, part in parts.items() if k != "messages"})
 
     def digest(self, *more: Json) -> str:
         """A hash that is equal for a resent request. It leaves out the message ids that were generated."""
@@ -123,7 +123,7 @@ def as_patch(patch: object, name: str) -> Patch | None:
     )
 
 
-def _pack(patch: object, path: Path) -> Json:
+def pack(patch: object, path: Path) -> Json:
     """A patch as JSON: an object is merged, `[value]` replaces, and `[]` deletes.
 
     `[value, kind]` keeps a type that a reducer or the schema treats differently from its JSON.
@@ -136,25 +136,25 @@ def _pack(patch: object, path: Path) -> Json:
         return [plain(patch.value if isinstance(patch, Whole) else patch, path)]
     check_depth(path)
     if isinstance(patch, Mapping):
-        return {(name := plain_key(key, path)): _pack(item, (*path, name)) for key, item in patch.items()}
+        return {(name := plain_key(key, path)): pack(item, (*path, name)) for key, item in patch.items()}
     limits.check_size(2 * len(patch), limits.MEMORY_BYTES, dotted(path))  # Refuse before the long walk.
-    items = [_pack(item, (*path, index)) for index, item in enumerate(patch)]
+    items = [pack(item, (*path, index)) for index, item in enumerate(patch)]
     if isinstance(patch, Set):
         return [sorted(items, key=json.dumps), "set"]
     return [items, "tuple" if isinstance(patch, tuple) else "list"]
 
 
-def _unpack(packed: Json) -> Any:
+def unpack(packed: Json) -> Any:
     match packed:
         case []:
             return DELETE
         case [text, "bytes"]:
             return bytes.fromhex(text)
         case [members, kind]:
-            items = [_unpack(member) for member in members]
+            items = [unpack(member) for member in members]
             with contextlib.suppress(TypeError):  # Frozen models come back as JSON, which no set holds.
                 return {"list": list, "tuple": tuple, "set": frozenset}[kind](items)
             return items
         case [value]:
             return Whole(value) if isinstance(value, dict) else value
-    return {key: _unpack(item) for key, item in packed.items()}
+    return {key: unpack(item) for key, item in packed.items()}

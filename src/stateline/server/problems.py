@@ -32,7 +32,8 @@ _KINDS: dict[type[Exception], tuple[int, str, str | None]] = {
         "conflict",
         "The request conflicts with an earlier write. Read the session again.",
     ),
-    errors.SchemaError: (409, "schema", "The session does not fit the server's schema."),
+    errors.SchemaError: (503, "schema", "This server's code does not fit the session. Try again."),
+    errors.UnknownFieldError: (503, "schema", "This server's code does not fit the session. Try again."),
     errors.ModelError: (502, "model", "The model failed. Try again."),
     errors.StoreError: (503, "store", "The database is unavailable. Try again."),
     errors.TemporalError: (503, "temporal", "The workers are out of reach. The turn will run later."),
@@ -46,7 +47,7 @@ def problem(error: Exception, caller: Caller | None) -> dict[str, Json]:
         return _document(error.status_code, HTTPStatus(error.status_code).name.lower(), str(error.detail))
     if isinstance(error, RequestValidationError):
         return _invalid(map(_field_problem, error.errors()))
-    if isinstance(error, StateValidationError):
+    if isinstance(error, StateValidationError) and not isinstance(error, errors.UnknownFieldError):
         return _invalid(_redact(one, user) if user else one for one in error.problems)
     for kind, (status, code, redacted) in _KINDS.items():
         if isinstance(error, kind):

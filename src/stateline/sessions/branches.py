@@ -18,6 +18,7 @@ from stateline.state.errors import ConflictError, DamageError
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import Result
 from stateline.state.schema import migrated
+from stateline.state.unknown import NOTHING, Split, UnknownMerge, split
 from stateline.stores import Query
 from stateline.turns.admission import close_all
 from stateline.turns.records import Running
@@ -73,9 +74,16 @@ async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
     stamp = doc["schema"] if versions.foreign(doc) else versions.stamp
 
     def intent(tx: Transaction) -> None:
-        memory = versions.memory(source)
-        migrations = () if is_blank(stamp, memory) else tx.versions.migrations
-        tx.create(migrated(memory, stamp["version"], migrations), doc["type"])
+        stored, schema = versions.split(source), tx.versions.schema
+        migrations = () if is_blank(stamp, stored.whole) else tx.versions.migrations
+        memory = Split.of(migrated(stored.whole, stamp["version"], migrations))
+        if stored.has_unknown:  # Any other field that the target lacks is still refused.
+            parted = split(schema, memory.whole)
+            memory = parted if parted.names(schema.shape) <= stored.names(versions.schema.shape) else memory
+        tx.create(memory.known, doc["type"])
+        tx.carry(UnknownMerge(schema.shape).merge(NOTHING, memory, tx.split(), tx.doc["memory"]))
+        if "deferred" in doc and (waiting := versions.settle(source, versions.read(source)).waiting):
+            tx.doc["deferred"] = waiting
         if tx.versions.foreign({"schema": stamp}) and (versions.foreign(doc) or stamp["version"] > 1):
             tx.doc["schema"] = (
                 stamp  # Keep the stamp, or code that has the schema would migrate the copy again.

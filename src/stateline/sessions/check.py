@@ -110,6 +110,13 @@ class _Seen(TypedDict):
     defaults: dict[str, Any]
 
 
+class _Deferred(TypedDict):
+    schema: Count
+    base: NotRequired[Count]
+    changes: NotRequired[list[tuple[Literal["set", "remove", "append"], list[str | Count], Any]]]
+    fields: NotRequired[list[tuple[Annotated[list[str], Field(min_length=1)], Any]]]
+
+
 class _Doc(TypedDict):
     memory: Any
     schema: _Stamp
@@ -123,6 +130,7 @@ class _Doc(TypedDict):
     shared: NotRequired[dict[_Kind, _Seen]]
     context: NotRequired[dict[str, Any]]
     role: NotRequired[str]
+    deferred: NotRequired[list[_Deferred]]
     merged: NotRequired[dict[str, Count]]
     gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
 

@@ -17,8 +17,10 @@ from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, as_patch
 from stateline.sessions.state import M
 from stateline.state.errors import ConflictError, SessionNotFoundError, StateValidationError
-from stateline.state.merge import ThreeWay, patched
+from stateline.state.merge import ThreeWay
 from stateline.state.schema import MEMORY
+from stateline.state.tracking import Tracker
+from stateline.state.unknown import Split
 from stateline.state.values import MISSING, Json, plain, same
 from stateline.threads import shared_lock
 
@@ -30,6 +32,7 @@ class Draft(Generic[M]):
         self._ledger, self._schema, self._author = ledger, ledger.versions.of(head.log.branch).schema, author
         self._ref, self._base = Ref.to(ledger, head.log.branch), ledger.versions.memory(head)
         self.memory: M = ledger.versions.load(head)
+        self._tracker = Tracker(self.memory) if head.split else None
 
     @property
     def modified(self) -> bool:
@@ -49,13 +52,22 @@ class Draft(Generic[M]):
         if callable(value):
             await self._commit(lambda tx, memory: replacement(tx, value, memory))
         else:
-            whole = self._schema.dump(value)  # Now, since it may be the working copy itself.
-            await self._commit(lambda *_: whole, keep_edits=False)
+            whole, base = (
+                self._schema.dump(value),
+                self._base,
+            )  # Now, since it may be the working copy itself.
+            moves = self._tracker.moves(value) if self._tracker else ()
+
+            def replace(tx: Transaction, _: Json) -> Json:
+                tx.follow(base, whole, moves, whole)
+                return whole
+
+            await self._commit(replace, keep_edits=False)
 
     async def update(self, patch: Patch, *, deep: bool = False) -> None:
         """Merge one level, or every level with `deep`, and commit at once along with any unsaved edits."""
         checked = as_patch(patch, "memory") or {}
-        await self._commit(lambda _, memory: patched(memory, checked, MEMORY, self._schema.shape, deep=deep))
+        await self._commit(lambda tx, memory: tx.patched(memory, checked, deep=deep))
 
     async def save(self) -> bool:
         """Commit the edits, and say whether that changed anything."""
@@ -72,10 +84,11 @@ class Draft(Generic[M]):
 
     async def _write(self, then: Callable[[Transaction, Json], Json], *, keep_edits: bool) -> bool:
         sent = self._schema.dump(self.memory) if keep_edits else self._dumped()
+        moves = self._tracker.moves(self.memory) if self._tracker and keep_edits else ()
 
         def intent(tx: Transaction) -> None:
             tx.author = self._author
-            memory, clashes = tx.with_draft(self._base, sent if keep_edits else self._base)
+            memory, clashes = tx.with_draft(self._base, sent if keep_edits else self._base, moves)
             if clashes:
                 text = f"Another writer changed {', '.join(clashes)} too. Load it again and redo the edit."
                 raise ConflictError(text, clashes)
@@ -83,13 +96,13 @@ class Draft(Generic[M]):
 
         def on_written(written: writer.Written[None]) -> None:
             # This runs even after a cancel, or the same edits would be saved twice.
-            self._move(sent, self._ledger.versions.memory(written.head))
+            self._move(sent, self._ledger.versions.split(written.head))
 
         return bool((await writer.write(self._ref, intent, on_written=on_written)).entries)
 
-    def _move(self, start: Json, stored: Json) -> None:
-        """Make `stored` the working copy, and keep the edits that were made since it was `start`."""
-        now, merge = self._dumped(), ThreeWay(equal_is_clash=True)
+    def _move(self, start: Json, newest: Split) -> None:
+        """Make `newest` the working copy, and keep the edits that were made since it was `start`."""
+        now, merge, stored, self._tracker = self._dumped(), ThreeWay(equal_is_clash=True), newest.known, None
         # If those edits clash or are invalid, they stay as they are, for the next save to report.
         self._base = self._base if start is MISSING else start
         if now is MISSING and start is not MISSING:
@@ -100,6 +113,8 @@ class Draft(Generic[M]):
                 if not same(merged, now):
                     self.memory = _refilled(self.memory, self._schema.load(merged), {})
                 self._base = stored
+                if newest.has_unknown and merged is stored:
+                    self._tracker = Tracker(self.memory)
 
     def _dumped(self) -> Json:
         """The working copy, or MISSING if JSON cannot hold it."""
@@ -114,7 +129,7 @@ class RefreshableDraft(Draft[M]):
         """Take in what others have written, and commit nothing."""
         async with self._lock():
             with contextlib.suppress(SessionNotFoundError):
-                self._move(self._base, await self._ref.read(self._ledger.versions.memory))
+                self._move(self._base, await self._ref.read(self._ledger.versions.split))
 
 
 def _refilled(held: Any, fresh: Any, used: dict[int, object]) -> Any:
@@ -157,10 +172,16 @@ def _fingerprint(item: object) -> str:
 
 def replacement(tx: Transaction, value: object, previous: Json) -> Json:
     """The memory that `set` stores: the value, or the result of calling it with the previous memory."""
-    if callable(value):
-        tx.require_schema()
-        value = value(tx.versions.schema.load(previous))
-        if value is None or inspect.iscoroutine(value):
-            getattr(value, "close", bool)()
-            raise StateValidationError.at("memory", "`set` takes a sync function that returns the new memory")
-    return tx.versions.schema.dump(value)
+    if not callable(value):
+        return tx.versions.schema.dump(value)
+    tx.require_schema()
+    loaded = tx.versions.schema.load(previous)
+    tracker = Tracker(loaded) if tx.carried else None
+    value = value(loaded)
+    if value is None or inspect.iscoroutine(value):
+        getattr(value, "close", bool)()
+        raise StateValidationError.at("memory", "`set` takes a sync function that returns the new memory")
+    memory = tx.versions.schema.dump(value)
+    if tracker:
+        tx.follow(previous, memory, tracker.moves(value), memory)
+    return memory

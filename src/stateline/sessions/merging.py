@@ -7,15 +7,17 @@ from functools import cached_property
 from json import dumps
 from typing import NamedTuple
 
+from stateline.log.defaults import StoredDefaults
 from stateline.log.head import Head
 from stateline.log.migrations import Versions
 from stateline.log.reader import Log
 from stateline.log.transaction import Transaction
 from stateline.state.changes import apply, diff
-from stateline.state.errors import ConflictError
+from stateline.state.errors import ConflictError, SchemaError
 from stateline.state.merge import ThreeWay
 from stateline.state.reducers import Append
 from stateline.state.shape import Shape
+from stateline.state.unknown import Split, UnknownMerge
 from stateline.state.values import Json, Path, dotted, new_id, same
 from stateline.stores import Query
 
@@ -29,25 +31,34 @@ _UNKNOWN = new_id()
 def merge(tx: Transaction, source: Head) -> None:
     """Carry over what the source's memory has that this branch has not seen, or raise `ConflictError`."""
     ours, theirs, name = _clock(tx.head), _clock(source), source.log.branch.name
-    base, new = _Bases(tx.head.log, tx.versions).memory(_meet(ours, theirs)), tx.versions.memory(source)
-    base, new = base if base == _UNKNOWN else tx.with_shared(base), tx.with_shared(new)
-    if same(base, new):
+    before = _Bases(tx.head.log, tx.versions).memory(_meet(ours, theirs))
+    before = before if before.known == _UNKNOWN else tx.with_shared_split(before)
+    after = tx.with_shared_split(tx.versions.split(source))
+    if same(before.whole, after.whole):
         return
     tx.require_schema()
+    shape, base, new = tx.versions.schema.shape, before.known, after.known
     three_way = _BranchMerge(equal_is_clash=False, interleaved="merged" in source.doc)
-    memory = three_way.merge(base, new, tx.doc["memory"], tx.versions.schema.shape)
+    memory = three_way.merge(base, new, tx.doc["memory"], shape)
     if paths := list(dict.fromkeys(three_way.clashes)):
         cause = "Both branches changed"
         if base == _UNKNOWN:
             cause = "The branches' common version was on a deleted branch, and they differ at"
         raise ConflictError(f"{cause} {', '.join(paths)}. Give them one value on both, and try again.", paths)
+    unknown = UnknownMerge(shape, StoredDefaults(tx.head, source))
+    tx.carry(unknown.merge(before, after, tx.split(), memory))
+    if unknown.clashes:
+        raise SchemaError(
+            f"Both branches changed {', '.join(unknown.clashes)}, which this code's schema lacks."
+            " Merge them with code that has it."
+        )
     tx.set_memory(memory)
     tx.doc["merged"] = _join([tx.doc.get("merged", {}), theirs])
     tx.note["merged"] = {"branch": name, "version": source.version}
     # The source may be deleted, and still be the base of a later merge. Its clock is kept in the order
     # of `merged`, and so holds no branch id for an import to change.
     clock = [theirs.get(id, 0) for id in tx.doc["merged"]]
-    tx.note["_source"] = {"clock": clock, "changes": list(diff(tx.doc["memory"], new))}
+    tx.note["_source"] = {"clock": clock, "changes": list(diff(tx.split().whole, after.whole))}
 
 
 @dataclass
@@ -93,24 +104,26 @@ class _Bases:
         self._store, self._versions = log.store, versions
         rows = log.store.rows(Query(log.branch.namespace, log.branch.session))
         self._rows = {row.branch.id: row for row in rows}
-        self._known: dict[frozenset[tuple[str, int]], Json] = {}
+        self._known: dict[frozenset[tuple[str, int]], Split] = {}
 
-    def memory(self, clock: Clock) -> Json:
+    def memory(self, clock: Clock) -> Split:
         if (key := frozenset(clock.items())) not in self._known:
             self._known[key] = self._merged(clock)
         return self._known[key]
 
-    def _merged(self, clock: Clock) -> Json:
+    def _merged(self, clock: Clock) -> Split:
         points = self._points(clock)
         if not points or _join(point.clock for point in points) != clock:
-            return _UNKNOWN
+            return Split.of(_UNKNOWN)
         # Sort the largest clocks first, so that a version never precedes one that includes it.
         first, *others = sorted(points, key=lambda point: -sum(point.clock.values()))
-        seen, memory = first.clock, self._versions.memory(first.head)
+        seen, memory = first.clock, self._versions.split(first.head)
         for other in others:
             if not _covers(seen, other.clock):
-                base, edit = self.memory(_meet(seen, other.clock)), self._versions.memory(other.head)
-                memory = _BranchMerge(False).merge(base, edit, memory, self._versions.schema.shape)
+                base, edit = self.memory(_meet(seen, other.clock)), self._versions.split(other.head)
+                shape = self._versions.schema.shape
+                known = _BranchMerge(False).merge(base.known, edit.known, memory.known, shape)
+                memory = UnknownMerge(shape).merge(base, edit, memory, known)
                 seen = _join([seen, other.clock])
         return memory
 

@@ -33,7 +33,11 @@ def rewind(t: Transition, version: int) -> None:
     if tx.versions.foreign(tx.doc) or tx.versions.foreign(then.doc):
         tx.doc.update(memory=_own_memory(tx, then), schema=then.doc["schema"])
     else:
-        tx.set_memory(tx.with_shared(tx.versions.memory(then)))
+        memory = tx.with_shared_split(tx.versions.split(then))
+        tx.carry(memory)
+        tx.set_memory(memory.known)
+    if waiting := [entry for entry in tx.doc.pop("deferred", ()) if entry in then.doc.get("deferred", ())]:
+        tx.doc["deferred"] = waiting
     # A call stays open only if it was open then and still is, so no spent approval comes back.
     was_open = Work(then.doc).calls
     if denied := [key for key in t.waiting if key not in was_open]:

@@ -55,6 +55,10 @@ class StateValidationError(StatelineError):
         )
 
 
+class UnknownFieldError(StateValidationError):
+    """A write names a field that is stored and that this code lacks. Newer code would probably take it."""
+
+
 class ConflictError(StatelineError):
     """The write was based on a state that has changed. Nothing was stored."""
 

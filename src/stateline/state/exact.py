@@ -120,7 +120,7 @@ def _walk_record(record: Any, shape: Shape, path: Path, suspects: list[_Suspect]
         _walk_fields(fields, own, path, found)
     if shape.is_untyped and found:
         _judge(found, plain(record, path), own, path)
-    elif len(shape.kinds) > 1 and type(record) in shape.records and not own.is_tagged:
+    elif len(shape.kinds) > 1 and type(record) in shape.records and not own.tags:
         suspects.append(_Suspect(path, record, shape))
 
 

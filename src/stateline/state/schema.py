@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import partial
 from typing import Any, get_args
 
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
@@ -20,6 +21,8 @@ from stateline.state.shape import FREE, Shape
 from stateline.state.values import MEMORY as MEMORY
 from stateline.state.values import MISSING, Json, Path, copy, dotted, dump, dumps_as, plain, same
 
+NOT_A_FIELD = "is not a field of the schema"
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _CALLED = ("model_validate_json", "model_dump", "model_copy", "__copy__")
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -63,6 +66,10 @@ class Schema:
                 if (added := len(to_json(checked))) <= room:
                     return new if checked is rest else restore(checked), added
         return self.check(new), math.inf
+
+    def unknown_paths(self, memory: Json) -> list[Path]:
+        """The paths of the keys that `check` refuses because they are no fields."""
+        return [] if self.shape.open else [(key,) for key in memory if key not in self.shape.fields]
 
     def load(self, memory: Json) -> Any:
         """Return a mutable copy of a valid memory."""
@@ -155,9 +162,32 @@ class ModelSchema(Schema):
         stored = dump(validated, MEMORY)
         if same(stored, memory):
             return stored
-        if self._drops_keys and (unknown := list(self._unknown_keys(memory, stored, self.shape, MEMORY))):
+        dropped = _dropped_keys(memory, stored, self.shape, MEMORY) if self._drops_keys else ()
+        if unknown := [unknown_key(path, shape) for path, shape in dropped if not shape.open]:
             raise StateValidationError(*unknown)
         return self._fixed_point(stored)
+
+    def unknown_paths(self, memory: Json) -> list[Path]:
+        """A key is unknown if pydantic both refuses it and can do without it.
+
+        Refusal alone would count the fields of another member of a union. Being dropped alone would count a
+        key that a validator renames.
+        """
+        validate = partial(self.model.model_validate_json, to_json(memory), by_name=True, by_alias=False)
+        refused: set[str | int] = set()
+        try:
+            kept = dump(validate(extra="ignore"), MEMORY)
+            try:
+                validate(extra=None if self._allows_extras else "forbid")
+            except ValidationError as error:
+                errors = error.errors(include_url=False, include_input=False, include_context=False)
+                refused = {each["loc"][-1] for each in errors if each["type"] in _UNKNOWN_KEY}
+        except (Exception, SystemExit):  # More is wrong with the memory than its keys.
+            return []
+        dropped = _dropped_keys(memory, kept, self.shape, ())
+        return [
+            path for path, shape in dropped if path[-1] in refused or (self._drops_keys and not shape.open)
+        ]
 
     def load(self, memory: Json) -> BaseModel:
         text = to_json(memory)
@@ -200,21 +230,9 @@ class ModelSchema(Schema):
                 shape = union.variant(value) if isinstance(value, dict) else union
                 if any(member == r.__name__ for r in union.records if r not in shape.records):
                     return None
-        if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        if error["type"] in _UNKNOWN_KEY:
             return unknown_key(path, parent)
         return describe(error)._replace(path=dotted(path))
-
-    def _unknown_keys(self, given: Json, kept: Json, shape: Shape, path: Path) -> Iterator[Problem]:
-        if isinstance(given, list) and isinstance(kept, list):
-            for index, (item, kept_item) in enumerate(zip(given, kept, strict=False)):
-                yield from self._unknown_keys(item, kept_item, shape.items, (*path, index))
-        elif isinstance(given, dict) and isinstance(kept, dict):
-            shape = shape.variant(kept)
-            for key, item in given.items():
-                if key in kept:
-                    yield from self._unknown_keys(item, kept[key], shape.child(key), (*path, key))
-                elif not shape.open:
-                    yield unknown_key((*path, key), shape)
 
     def _fixed_point(self, stored: Json) -> Json:
         advice = "Defaults must be valid, and validators and serialisers must leave a stored value as it is."
@@ -228,6 +246,20 @@ class ModelSchema(Schema):
                 return stored
         unstable = [dotted(change.path) for change in diff(before, stored, MEMORY)]
         raise SchemaError(f"{', '.join(unstable[:5])} changes each time it is validated. {advice}")
+
+
+def _dropped_keys(given: Json, kept: Json, shape: Shape, path: Path) -> Iterator[tuple[Path, Shape]]:
+    """The path of each key that validation has dropped, with the shape of the object that had it."""
+    if isinstance(given, list) and isinstance(kept, list):
+        for index, (item, kept_item) in enumerate(zip(given, kept, strict=False)):
+            yield from _dropped_keys(item, kept_item, shape.items, (*path, index))
+    elif isinstance(given, dict) and isinstance(kept, dict):
+        shape = shape.variant(kept)
+        for key, item in given.items():
+            if key in kept:
+                yield from _dropped_keys(item, kept[key], shape.child(key), (*path, key))
+            else:
+                yield (*path, key), shape
 
 
 def _shared_fields(model: type[BaseModel], shapes: Sequence[tuple[Path, Shape]]) -> dict[str, list[str]]:
@@ -266,7 +298,7 @@ def _first_errors(error: ValidationError, count: int = 100) -> list[ErrorDetails
 def unknown_key(path: Path, shape: Shape) -> Problem:
     if shape.computes(path[-1]):
         return Problem(dotted(path), "is computed, so leave it out, as `model_dump(round_trip=True)` does")
-    return Problem(dotted(path), "is not a field of the schema" + suggest(path[-1], shape.fields))
+    return Problem(dotted(path), NOT_A_FIELD + suggest(path[-1], shape.fields))
 
 
 def describe(error: ErrorDetails, path: Path = ()) -> Problem:

@@ -123,10 +123,6 @@ class Shape:
     def has_order(self) -> bool:
         return any(shape.holds(OrderedDict) for _, shape in self.walk())
 
-    @cached_property
-    def is_tagged(self) -> bool:
-        return bool(self._tags)
-
     def of_class(self, record: type) -> "Shape":
         """The shape of an instance of a model or dataclass that is found here."""
         if not (shape := self._by_class.get(record)):
@@ -225,10 +221,10 @@ class Shape:
 
     def matches_tags(self, layers: tuple[Mapping[Any, Any], ...]) -> bool:
         value = {self.name(key): item for layer in layers for key, item in layer.items()}
-        return all(value.get(name, DELETE) in (DELETE, *tags) for name, tags in self._tags.items())
+        return all(value.get(name, DELETE) in (DELETE, *tags) for name, tags in self.tags.items())
 
     @cached_property
-    def _tags(self) -> dict[str, list[Any]]:
+    def tags(self) -> dict[str, list[Any]]:
         """The values of each `Literal` field, as declared and as stored."""
         tags = {
             name: [tag for kind in field.kinds for tag in get_args(kind)]

@@ -212,6 +212,16 @@ def same(a: Json, b: Json) -> bool:
     return all(map(same, a, b))
 
 
+def at(value: Json, path: Path) -> Json:
+    """The part of a value at a path, or MISSING."""
+    try:
+        for step in path:
+            value = MISSING if isinstance(value, str) else value[step]
+    except (LookupError, TypeError):
+        return MISSING
+    return value
+
+
 def copy(value: Json) -> Json:
     return from_json(to_json(value)) if isinstance(value, dict | list) else value
 

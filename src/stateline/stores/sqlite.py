@@ -61,6 +61,10 @@ class SQLiteStore(SQLStore):
         self._writer = Connection(self._connect_writer, keep_open=self._in_memory)
         self._reader = self._writer if self._in_memory else Connection(self._connect)
 
+    def require_existing(self) -> None:
+        """From now on, act as with `create=False`."""
+        self._create = False
+
     @property
     def backlog(self) -> SQLBacklog:
         return SQLBacklog(self._query, self._change, self._upgrade, _ADD_FOLLOWER)

@@ -104,7 +104,8 @@ def _with_changes(output: ToolOutput, given: ToolResult, ctx: CallContext | None
             or given.role is not None
         ):
             update = Update.of(given.memory, given.messages, goto, given.config, role=given.role)
-        return output._replace(update=update, draft=ctx.draft() if ctx else None)
+        output = output._replace(update=update)
+        return output._replace(draft=ctx.draft(), moves=ctx.moves()) if ctx else output
     except REFUSALS as error:
         return output._replace(update=update, unreadable=error)
 

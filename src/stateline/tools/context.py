@@ -18,6 +18,7 @@ from stateline.sessions.state import CDP, State, snapshot
 from stateline.sessions.timers import Span, scheduled
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
+from stateline.state.tracking import Moves, Tracker
 from stateline.state.values import Json
 from stateline.state.working_copy import WorkingCopy
 from stateline.threads import call
@@ -48,15 +49,19 @@ class Context(Generic[M, D]):
         self._head, self._cdp, self._versions = head, cdp, versions
         self._goto: str | None = None
         self._copy: WorkingCopy | None = None
+        self._tracker: Tracker | None = None
 
     @cached_property
     def memory(self) -> M:
         """A draft of the memory. What the tool changes is saved with its result."""
         head = self._head
-        if head.size > LARGE_BYTES and not self._versions.foreign(head.doc):
+        if head.size > LARGE_BYTES and not (
+            self._versions.foreign(head.doc) or self._versions.split(head).has_unknown
+        ):
             # Take it out of the cache, so that no other call uses it meanwhile.
             self._copy = head.scratch.pop(WorkingCopy, None) or WorkingCopy(self._versions.schema)
         memory: M = self._versions.load(head, self._copy)
+        self._tracker = Tracker(memory) if head.split else None
         return memory
 
     @cached_property
@@ -117,6 +122,9 @@ class CallContext(Context):
         if self._copy:
             self._head.scratch[WorkingCopy] = self._copy
         return self._versions.memory(self._head), edit
+
+    def moves(self) -> Moves:
+        return self._tracker.moves(self.memory) if self._tracker else ()
 
 
 def as_cdp(url: object) -> CDP | None:

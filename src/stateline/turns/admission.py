@@ -12,6 +12,7 @@ from stateline.state.messages import Message, RemoveMessage
 from stateline.state.values import Json
 from stateline.stores.base import Lease
 from stateline.turns import calls, timers, waits
+from stateline.turns.queued import apply_queued
 from stateline.turns.records import NO_PURPOSE, OpenTurn, Purpose, Queued, Ready, StopReason, reply_of
 from stateline.turns.steps import Rules, Worker
 from stateline.turns.work import Transition
@@ -148,7 +149,7 @@ def claim(t: Transition, rules: Rules, worker: Worker, wanted: str | None) -> No
     t.tx.lease = Lease(reserved_for, worker.token, worker.lease_seconds)
     try:
         _require_same_schema(t, queued)
-        t.tx.update(input.update)
+        apply_queued(t.tx, input.update)
     except StateValidationError as error:
         # The state changed while the input waited. Keep its messages, but do not run without the rest.
         said = [m for m in input.update.messages if isinstance(m, Message) and m.role != "tool"]
@@ -180,7 +181,7 @@ def admit_steering(t: Transition) -> None:
         queued = t.queue[id]
         try:
             _require_same_schema(t, queued)
-            t.tx.update(Update.from_json(queued.update))
+            apply_queued(t.tx, Update.from_json(queued.update))
         except StateValidationError:
             # Its own turn will report the error to its caller.
             t.put_queued(id, replace(queued, steer=False))

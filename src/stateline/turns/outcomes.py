@@ -85,7 +85,7 @@ class ToolReturned(Outcome):
     def _close(self, t: Transition, call: Call) -> Exception | None:
         tx, output = t.tx, self.output
         slot = calls.close(t, self.key, output.result)
-        if dropped := output.answer(tx) if call.request else output.save(tx):
+        if dropped := output.answer(tx, self.key) if call.request else output.save(tx, self.key):
             result = replace(output.result, unsaved=explain(dropped))
             tx.place(slot, calls.result_message(self.key, call, result))
         elif output.ends_turn and not (call.request or output.result.failed):
@@ -93,7 +93,7 @@ class ToolReturned(Outcome):
         return dropped
 
     def _ask(self, t: Transition, call: Call, question: Question) -> Exception | None:
-        if dropped := self.output.save(t.tx):
+        if dropped := self.output.save(t.tx, self.key):
             t.put_call(self.key, replace(call, unsaved=explain(dropped)))
         calls.ask(t, self.key, question)
         return dropped

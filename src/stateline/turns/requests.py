@@ -66,7 +66,7 @@ class Request:
         tx.author = f"tool:{self.tool}"
         if verdicts:
             tx.note["guardrails"] = list(verdicts)
-        return None, output.answer(tx)
+        return None, output.answer(tx, self.answer_key)
 
     def require_enabled(self, work: Work) -> None:
         if not allows(work.config, self.tool):

@@ -12,6 +12,7 @@ from stateline.log.update import NO_UPDATE, Update
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError
 from stateline.state.results import UNSAVED, Result, result_value
 from stateline.state.schema import describe
+from stateline.state.tracking import Moves
 from stateline.state.usage import Usage
 from stateline.state.values import Json, clean_text, plain
 from stateline.turns import timers
@@ -53,10 +54,12 @@ class ToolOutput(NamedTuple):
     """If an output guardrail has blocked what the tool was to tell the user, the turn's reply."""
     spent_below: tuple[Usage, int] | None = None
     """What a sub-agent has spent, and its sub-session's version after that."""
+    moves: Moves = ()
+    """Where the objects of `ctx.memory` have gone, if the memory has unknown fields."""
     is_shown: bool = True
     """If false, the result's text only says why the value that the tool returned cannot be shown."""
 
-    def save(self, tx: Transaction) -> Exception | None:
+    def save(self, tx: Transaction, call: str) -> Exception | None:
         """Make the tool's changes. If they cannot be made, note why on the commit, and return the error."""
         tx.must_land = True
         if self.error is not None:
@@ -64,16 +67,16 @@ class ToolOutput(NamedTuple):
         # A `goto` that is already waiting came from outside, and wins over the step in flight.
         update = replace(self.update, goto=None) if "goto" in tx.doc else self.update
         unscheduled = self._schedule(tx)
-        if dropped := self.unreadable or self._save(tx, update) or unscheduled:
+        if dropped := self.unreadable or self._save(tx, update, call) or unscheduled:
             tx.note["dropped"] = {"paths": getattr(dropped, "paths", []), "why": explain(dropped)}
             # Keep the tool's `goto` even so. Following the node's edges instead could ship an unpaid order.
             with contextlib.suppress(*REFUSALS):
                 tx.update(Update(goto=update.goto))
         return dropped
 
-    def answer(self, tx: Transaction) -> Exception | None:
+    def answer(self, tx: Transaction, call: str) -> Exception | None:
         """Like `save`, for an executor's request. The commit keeps the response for any repeat."""
-        dropped = self.save(tx)
+        dropped = self.save(tx, call)
         try:
             tx.note["answer"] = plain(result_value(self.returned), ()) if self.is_json else self.returned
         except StateValidationError:  # A value past the limits stays text, or its commit could not be read.
@@ -91,17 +94,25 @@ class ToolOutput(NamedTuple):
             return error
         return None
 
-    def _save(self, tx: Transaction, update: Update) -> Exception | None:
-        before, mismatch, clashes = dict(tx.doc), tx.mismatch, list[str]()
+    def _save(self, tx: Transaction, update: Update, call: str) -> Exception | None:
+        before, mismatch, carried, clashes = dict(tx.doc), tx.mismatch, tx.carried, list[str]()
         try:
+            trial = tx.before_migration() if self.draft or update.memory else None
+            target = trial or tx
             if self.draft:
-                memory, clashes = tx.with_draft(*self.draft)
-                if memory is not tx.doc["memory"]:
-                    tx.set_memory(memory)
-            tx.update(update)
+                memory, clashes = target.with_draft(*self.draft, self.moves)
+                if memory is not target.doc["memory"]:
+                    target.set_memory(memory)
+            if trial:
+                trial.update(Update(update.memory))
+                tx.check(rest := replace(update, memory=None))
+                tx.defer(call, trial)
+                tx.update(rest)
+            else:
+                tx.update(update)
         except REFUSALS as error:
             tx.doc.update(before)
-            tx.mismatch = mismatch
+            tx.mismatch, tx.carried = mismatch, carried
             return _conflict(clashes, " The rest is not valid without it.") if clashes else error
         return _conflict(clashes) if clashes else None
 

@@ -20,6 +20,7 @@ from stateline.sessions.session import Session
 from stateline.state.errors import StateValidationError
 from stateline.state.javascript import restored
 from stateline.state.messages import Message, as_message
+from stateline.state.unknown import stripped
 from stateline.state.values import Json, Path, dotted, plain, same
 from stateline.turns.records import Asking
 from stateline.turns.waits import Decision
@@ -57,21 +58,23 @@ async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: P
         return
     versions, visible = session.ref.ledger.versions, policy.view.visible
 
-    def read(head: Head) -> tuple[Edits, Sequence[SeenState]]:
-        since = _synced_at(head, request)
+    def read(head: Head) -> tuple[Edits, Json, Sequence[SeenState]]:
+        # The client may have its state from a server with newer code. This one cannot edit its new fields.
+        since, unknown = _synced_at(head, request), versions.split(head).patterns(versions.schema.shape)
+        sent = stripped(request.state, unknown)
         seen: list[SeenState] = []
         for memory, by_user in memories(head, versions, since, max(_reported(request, OWNER_KEY), default=0)):
-            shown = visible.pick(memory)
+            shown = visible.pick(stripped(memory, unknown))
             if not (seen and same(shown, seen[-1].value)):
                 seen.append(SeenState(shown, by_user))
-        return Edits(policy.writable, synced=bool(since)), possible_bases(request.state, seen)
+        return Edits(policy.writable, synced=bool(since)), sent, possible_bases(sent, seen)
 
-    edits, seen = await session.ref.read(read)
+    edits, sent, seen = await session.ref.read(read)
 
     def edited(previous: object) -> Json:
         now = versions.schema.dump(previous)
         states = [*seen, SeenState(visible.pick(now))]
-        return edits.apply(now, restored(request.state, (state.value for state in states)), states)
+        return edits.apply(now, restored(sent, (state.value for state in states)), states)
 
     await session.set(edited, author="user")
 

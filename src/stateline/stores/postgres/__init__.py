@@ -59,12 +59,18 @@ class PostgresStore(SQLStore):
         self.checks_tips = True
         params, self.schema = parse(url, schema)
         self._location = f"{describe(params)}?schema={self.schema}"
-        on_connect = functools.partial(prepare, schema=self.schema, location=self._location, create=create)
-        self._pool = Pool(params, self._location, on_connect, pool_size, timeout)
+        self._on_connect = functools.partial(
+            prepare, schema=self.schema, location=self._location, create=create
+        )
+        self._pool = Pool(params, self._location, self._on_connect, pool_size, timeout)
         self._notifier = Notifier(params, f"stateline_{schema_key(self.schema)}")
         weakref.finalize(self, self._pool.close)
         weakref.finalize(self, self._notifier.close)
         reset_after_fork.update((self._pool, self._notifier))
+
+    def require_existing(self) -> None:
+        """From now on, act as with `create=False`."""
+        self._on_connect.keywords["create"] = False
 
     def __repr__(self) -> str:
         return f"PostgresStore({self._location!r})"
