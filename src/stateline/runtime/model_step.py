@@ -43,7 +43,8 @@ class ModelStep:
                     with_decoded_arguments(c, tools[c.name].parameters) if c.name in tools else c
                     for c in made
                 ]
-                answer.reply = replace(answer.reply, tool_calls=calls)
+                if calls != list(made):
+                    answer.reply = replace(answer.reply, tool_calls=calls)
             if self._spec.guardrails:
                 await screen_answer(answer, screen)
 

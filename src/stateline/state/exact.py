@@ -8,9 +8,11 @@ import contextlib
 import dataclasses
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
+from itertools import chain, compress, repeat
+from operator import is_
 from numbers import Number
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
@@ -96,7 +98,7 @@ def _walk(value: Any, shape: Shape, path: Path, suspects: list[_Suspect]) -> Non
             check_size(2 * len(value), MEMORY_BYTES, dotted(path))
         if (bound := shape.bound) is not None and len(value) > bound:
             _refuse(path, f"has {len(value)} items, and its deque keeps {bound}")
-        if not _SAFE.issuperset(map(type, value)):
+        if not _are_safe(value, shape.items):
             for index, item in enumerate(value):
                 _walk(item, shape.items, (*path, index), suspects)
     elif isinstance(value, Iterator):
@@ -104,7 +106,25 @@ def _walk(value: Any, shape: Shape, path: Path, suspects: list[_Suspect]) -> Non
     return None
 
 
+def _are_safe(values: Collection[Any], shape: Shape) -> bool:
+    """Whether all are safe leaves, or models of such. This spares most items a visit from Python code."""
+    kinds = set(map(type, values))
+    if len(shape.kinds) <= 1 and kinds and all(map(_is_closed_model, kinds)):
+        values = list(chain.from_iterable(map(dict.values, map(vars, values))))
+        kinds = set(map(type, values))
+    if int in kinds:
+        numbers = compress(values, map(is_, map(type, values), repeat(int)))
+        return kinds - _SAFE == {int} and max(map(abs, numbers)) <= _FITS_A_FLOAT
+    return kinds <= _SAFE
+
+
+def _is_closed_model(kind: type) -> bool:
+    return issubclass(kind, BaseModel) and kind.model_config.get("extra") != "allow"
+
+
 def _walk_fields(fields: Mapping[Any, Any], shape: Shape, path: Path, suspects: list[_Suspect]) -> None:
+    if not shape.fields and _are_safe(fields.values(), shape.items):
+        return
     for key, item in fields.items():
         if type(item) not in _SAFE:
             _walk(item, shape.child(shape.name(key)), (*path, key), suspects)

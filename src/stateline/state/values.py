@@ -113,7 +113,7 @@ def fields_of(value: object) -> object:
     if isinstance(value, RootModel):
         return value.root
     if isinstance(value, BaseModel):
-        names = type(value).model_fields  # Its `__dict__` holds cached properties too.
+        names = type(value).__pydantic_fields__  # Its `__dict__` holds cached properties too.
         return {name: item for name, item in vars(value).items() if name in names} | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

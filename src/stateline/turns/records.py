@@ -23,13 +23,12 @@ class Record:
 
     @classmethod
     def from_json(cls, source: Mapping[str, Json]) -> Self:
-        record, fields = object.__new__(cls), _LAYOUTS[cls].by_key
+        record, special = object.__new__(cls), _LAYOUTS[cls].special
         values = record.__dict__  # Absent fields read as the class's defaults.
-        values["source"] = source
-        for key, value in source.items():
-            if key in fields:
-                name, _, _, nested = fields[key]
-                values[name] = nested.from_json(value) if nested else value
+        values.update(source, source=source)
+        for key in special.keys() & source.keys():
+            name, _, _, nested = special[key]
+            values[name] = nested.from_json(source[key]) if nested else source[key]
         return record
 
     def to_json(self) -> dict[str, Json]:
@@ -54,7 +53,8 @@ class _Field(NamedTuple):
 
 class _Layout(NamedTuple):
     by_name: dict[str, _Field]
-    by_key: dict[str, _Field]
+    special: dict[str, _Field]
+    """The fields that are stored under another key or that hold a record, by key."""
 
 
 class _Layouts(dict[type[Record], _Layout]):
@@ -64,7 +64,7 @@ class _Layouts(dict[type[Record], _Layout]):
             for f in fields(kind)
             if f.name != "source"
         ]
-        return self.setdefault(kind, _Layout({f.name: f for f in own}, {f.key: f for f in own}))
+        return self.setdefault(kind, _Layout({f.name: f for f in own}, {f.key: f for f in own if f.record or f.key != f.name}))
 
 
 _LAYOUTS = _Layouts()

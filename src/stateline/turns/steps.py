@@ -165,9 +165,10 @@ class Rules:
 
     def client_tools(self, work: Work) -> dict[str, ClientTool]:
         """The tools that the running turn's client declared. None can stand in for one of the agent's."""
-        declared = work.doc["turn"].get("client_tools", {}).items()
+        if not (declared := work.doc["turn"].get("client_tools")):
+            return {}
         own = self.tools, self.requestable, *self.roles.values()
-        return {name: tool for name, tool in declared if not any(name in tools for tools in own)}
+        return {name: tool for name, tool in declared.items() if not any(name in tools for tools in own)}
 
 
 @dataclass(frozen=True)
