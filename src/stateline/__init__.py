@@ -1,5 +1,7 @@
 """Stateline: a runtime for LLM agents whose state can be trusted."""
 
+from typing import TYPE_CHECKING
+
 from stateline.agent.agent import Agent
 from stateline.agent.executor import ToolExecutor, ToolResponse
 from stateline.agent.roles import Role
@@ -56,11 +58,23 @@ from stateline.state.values import DELETE
 from stateline.state_manager import StateManager
 from stateline.stores import Store
 from stateline.tools.context import Context
-from stateline.tools.recall import recall
 from stateline.tools.tool import Tool, ToolResult, tool
 from stateline.tools.waiting import Wait
 from stateline.turns.timers import Timer
 from stateline.turns.work import Pending
+
+if TYPE_CHECKING:
+    from stateline.tools.recall import recall
+else:
+
+    def __getattr__(name: str) -> object:
+        # Declaring a tool builds its schema, which a program that does not use it should not wait for.
+        if name != "recall":
+            raise AttributeError(f"module 'stateline' has no attribute {name!r}")
+        from stateline.tools.recall import recall
+
+        return recall
+
 
 __all__ = [
     "DELETE",
