@@ -58,6 +58,8 @@ def _plot(panel: Axes, title: str, run: Json) -> dict[str, float]:
     """Returns where each line ends."""
     turns, ends = points(run["turns"]), {}
     for name, row in run["contenders"].items():
+        if name == "encrypted":  # Its line would lie on Stateline's.
+            continue
         times = [around(row["each_turn_ms"], turn) for turn in turns]
         width, dashes = 2.8 if name == "stateline" else 1.5, "--" if name in DASHED else "-"
         panel.plot(turns, times, color=COLOURS[name], linewidth=width, linestyle=dashes)

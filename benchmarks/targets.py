@@ -68,6 +68,9 @@ def _turns(run: Json) -> Iterator[Target]:
         yield Target(
             f"Turn {last}, against the floor", 1 / speedup("floor", last), 2.5, 1.5, detail=named("floor")
         )
+    if "encrypted" in rows:
+        name = f"Turn {last}, encrypted against plain"
+        yield Target(name, speedup("encrypted", last), 1.15, detail=named("encrypted"))
     peers = [name for name in rows if CONTENDERS[name].peer]
     for turn, (must, aim) in {last: (15, 50), "10": (2, 5)}.items():
         if peers and turn in ours["turn_ms"]:

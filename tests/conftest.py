@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from stateline.stores import open_store
+from stateline.stores.encryption import encrypted
+from stateline.stores.encryption.keys import VARIABLE, new_key
 from tests.support.first_methods import FirstMethods
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -27,9 +30,13 @@ def pytest_addoption(parser):
         "--both-databases", action="store_true", help="Run every test that uses `store` on Postgres too."
     )
     parser.addoption("--all-data", action="store_true", help="Replay the whole of each data set, not a part.")
+    parser.addoption("--encrypted", action="store_true", help="Encrypt every store, in child processes too.")
 
 
 def pytest_configure(config):
+    os.environ.pop(VARIABLE, None)  # Child processes import this module too, and must keep the key.
+    if config.getoption("--encrypted"):
+        os.environ[VARIABLE] = new_key()
     config.addinivalue_line("markers", "both_databases: run the test with `store` on SQLite and on Postgres")
 
 
@@ -142,4 +149,8 @@ def store(request, store_kind):
 
     It is a SQLite file. Tests that are marked `both_databases`, and those of durability, run on Postgres too.
     """
-    return request.getfixturevalue(f"{store_kind}_store")
+    location = request.getfixturevalue(f"{store_kind}_store")
+    if VARIABLE in os.environ:  # Switch it on now, so that tests which count appends count only their own.
+        with contextlib.closing(encrypted(open_store(location))) as opened:
+            opened.append([])
+    return location

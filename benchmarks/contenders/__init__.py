@@ -39,6 +39,14 @@ CONTENDERS = {
         crash_options={"lease_seconds": 3},
         shared_driver="benchmarks.contenders.stateline_shared:StatelineShared",
     ),
+    "encrypted": Entry(
+        "Stateline, encrypted",
+        "benchmarks.contenders.stateline:Stateline",
+        "from stateline import Agent; import cryptography.hazmat.primitives.ciphers.aead",
+        "Stateline with one key in `encryption_keys`.",
+        peer=False,
+        options={"encryption_keys": ["slk1_" + "A" * 43]},
+    ),
     "first-release": Entry(
         "First release",
         "benchmarks.contenders.stateline:Stateline",

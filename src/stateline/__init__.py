@@ -42,6 +42,7 @@ from stateline.sessions.state import State
 from stateline.state.errors import (
     ConflictError,
     ContextOverflowError,
+    EncryptionKeyError,
     ModelError,
     SchemaError,
     SessionBusyError,
@@ -91,6 +92,7 @@ __all__ = [
     "Delivery",
     "Draft",
     "Edge",
+    "EncryptionKeyError",
     "ErrorEvent",
     "Event",
     "Flow",

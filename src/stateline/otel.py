@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from stateline.masking import current_mask
 from stateline.state.errors import missing_extra
 from stateline.state.messages import Message
 
@@ -65,7 +66,9 @@ class Span:
             from opentelemetry.trace import StatusCode
 
             self._recording.set_attribute("error.type", kind)
-            self._recording.set_status(StatusCode.ERROR, text if _captures_content() else None)
+            self._recording.set_status(
+                StatusCode.ERROR, current_mask().error(text) if _captures_content() else None
+            )
 
 
 _NO_SPAN = contextlib.nullcontext(Span())
@@ -96,6 +99,10 @@ def _traced(
         except Exception as error:
             current.fail(type(error).__name__, str(error))
             raise
+
+
+def records_content() -> bool:
+    return bool(_current_tracer()) and _captures_content()
 
 
 def _captures_content() -> bool:

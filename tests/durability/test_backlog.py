@@ -3,6 +3,7 @@
 import asyncio
 
 from stateline import Sessions, StoreError
+from stateline.stores.encryption import unwrapped
 from stateline.stores.postgres import PostgresStore
 from stateline.stores.postgres.pool import Pool
 from stateline.threads import asked_at
@@ -19,5 +20,5 @@ async def test_calls_that_waited_behind_an_outage_fail_without_a_time_out_each(p
         assert all("Check that the database is up" in str(error) for error in errors)
         assert len(tried) < 100
         private_postgres.start()
-        monkeypatch.setattr(sessions.store._pool, "_timeout", 60)
+        monkeypatch.setattr(unwrapped(sessions.store)._pool, "_timeout", 60)
         assert (await sessions.list()).items == []

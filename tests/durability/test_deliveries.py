@@ -12,6 +12,7 @@ import pytest
 
 from stateline import Event, StoreError
 from stateline.stores import PostgresStore
+from stateline.stores.encryption import unwrapped
 from tests.agent.helpers import Gate, until, with_clock
 from tests.durability import faults
 from tests.durability.shop import note, shop
@@ -115,7 +116,9 @@ async def test_a_delivery_that_ends_during_an_open_transaction_does_not_forget_i
         async with open_transaction(world) as writer:
             await writer.update_state("s", memory=note("b"))
             gate.opened.set()
-            await world.until(lambda: connections(postgres, crm.sessions.store, "wait_event_type = 'Lock'"))
+            await world.until(
+                lambda: connections(postgres, unwrapped(crm.sessions.store), "wait_event_type = 'Lock'")
+            )
         await delivering
     await crm.deliver()
     assert heard(world) == {"s": [1, 2]}
@@ -140,9 +143,9 @@ async def test_nothing_is_missed_or_delayed_when_the_clock_steps_back(world, crm
         await crm.deliver()
         await (await crm.sessions.create(id)).update(memory=note("a"))
     # A test cannot set a database's clock, so every time that it has stored moves a day ahead instead.
-    sql = getattr(crm.sessions.store, "inner", crm.sessions.store)
+    sql = getattr(own := unwrapped(crm.sessions.store), "inner", own)
     assert sql._change("UPDATE {s}branches SET updated = updated + 86400 RETURNING 1", ())
-    if sql is crm.sessions.store:
+    if sql is own:
         assert sql._change("UPDATE {s}backlog SET due_at = due_at + 86400 RETURNING 1", ())
     with_clock(crm, now=lambda: time.time() - 86400)
 

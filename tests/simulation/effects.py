@@ -29,7 +29,9 @@ def perform(driver, effect):
         case CheckApproval(key):
             return ApprovalChecked(key, shop.is_large(driver.work.calls[key].arguments))
         case ScreenTrigger():
-            return TriggerScreened(random.random() < 0.8, world.new_id("message"))
+            return TriggerScreened(
+                random.random() < 0.8, world.new_id("message"), driver.work.running.trigger.body
+            )
         case ChooseEdge(node):
             yield from _admit_steering(driver)
             return Move(random.choice([edge.target for edge in world.graph.edges(node.name)] or [None]))

@@ -11,6 +11,7 @@ from stateline.agent.inputs import (
     check_policy,
 )
 from stateline.agent.roles import Role, Team
+from stateline.agent.secrets import tool_secrets
 from stateline.flows import Flow, Flows, Graph
 from stateline.log.ledger import Ledger
 from stateline.log.sharing import require_shared_with
@@ -27,6 +28,7 @@ from stateline.state.errors import SchemaError
 from stateline.state.limits import check_count, seconds
 from stateline.state.schema import Migration, Schema
 from stateline.stores import Branch, StoreLike
+from stateline.stores.encryption import KeysLike
 from stateline.tools.tool import Tool, by_name
 from stateline.turns.records import ClientTool
 from stateline.turns.work import OpenWorkRules
@@ -88,6 +90,7 @@ class AgentSettings(Generic[M]):
         max_tokens_per_turn: int | None = None,
         keep_attachments: int | None = 10,
         roles: Sequence[Role] = (),
+        encryption_keys: KeysLike = None,
     ) -> None:
         if saving not in ("implicit", "explicit"):
             raise SchemaError(f'`saving` is "implicit" or "explicit", not {saving!r:.40}.')
@@ -96,7 +99,12 @@ class AgentSettings(Generic[M]):
         if not seconds(lease_seconds, "lease_seconds"):
             raise SchemaError("`lease_seconds` must be more than 0.")
         self.sessions: Sessions[M] = Sessions(
-            schema, store=store, name=name, migrations=migrations, cache_bytes=cache_bytes
+            schema,
+            store=store,
+            name=name,
+            migrations=migrations,
+            cache_bytes=cache_bytes,
+            encryption_keys=encryption_keys,
         )
         self.name, self.model, self.instructions = name, open_model(model), instructions
         self.tools = by_name(tools)
@@ -123,7 +131,8 @@ class AgentSettings(Generic[M]):
         for each in (each for each in all_tools(self) if each.sub_agent):
             below = each.sub_agent.agent.sessions.ledger.versions.schema
             require_shared_with(ledger.versions.schema, below, f"The sub-agent {each.name!r}")
-        ledger.rules = OpenWorkRules(self.graph.nodes, [MAIN, *self.roles])
+        secrets_of = partial(tool_secrets, self.tools, self.wiring.requestable, self.roles)
+        ledger.rules = OpenWorkRules(self.graph.nodes, [MAIN, *self.roles], secrets_of)
         ledger.for_sub_agent = partial(_sub_agent_ledger, self.tools, self.roles)
 
     # `initial` and `ttl` are kept in the ledger, so that sessions which are made without a turn get them too.

@@ -13,6 +13,7 @@ from stateline.cli import (
     edit,
     find,
     history,
+    privacy,
     replay,
     serve,
     shared,
@@ -69,7 +70,10 @@ app.command("import")(transfer.import_file)
 app.command("export")(transfer.export)
 app.command("delete")(edit.delete)
 app.command("forget")(shared.forget)
+app.command("redact")(privacy.redact)
 app.command("prune")(edit.prune)
 app.command("index")(find.index)
 app.command("check")(check.check)
+app.command("keygen")(privacy.keygen)
+app.command("rekey")(privacy.rekey)
 app.command("worker")(worker.worker)

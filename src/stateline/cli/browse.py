@@ -23,12 +23,15 @@ from stateline.cli.options import (
     open_sessions,
 )
 from stateline.cli.output import Part
+from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log.commit import Commit
+from stateline.log.masks import masked_commit
 from stateline.log.scopes import is_sub_session
 from stateline.log.update import MAIN
 from stateline.sessions import subsessions
 from stateline.sessions.check import parents_first
+from stateline.sessions.masked import masked_pending, masked_state
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Page, Sessions, SessionSummary
 from stateline.sessions.state import State
@@ -74,10 +77,19 @@ def list_sessions(
             output.say(no_sessions(sessions))
 
 
-def approvals(owner: Owner = None, store: Store = None, name: Name = None, as_json: AsJson = False) -> None:
+def approvals(
+    owner: Owner = None,
+    store: Store = None,
+    name: Name = None,
+    as_json: AsJson = False,
+    reveal: Reveal = False,
+) -> None:
     """List the tool calls that await an approval or an answer."""
     with open_sessions(store, name) as sessions:
-        calls = list(_all_pages(sessions.approvals, owner=owner))
+        calls = [
+            masker(masked_pending, sessions.open(call.session_id, call.branch).ref, reveal)(call)
+            for call in _all_pages(sessions.approvals, owner=owner)
+        ]
     if as_json:
         output.json_array(call.to_json() for call in calls)
         return
@@ -104,18 +116,20 @@ def show(
     owner: OfOwner = None,
     app: OfApp = False,
     child: Child = None,
+    reveal: Reveal = False,
 ) -> None:
     """Show a session's memory, messages and branches, or shared memory."""
     _require_one(id, owner, app, branch, child)
     with open_sessions(store, name) as sessions:
         if id is None:
-            shared.show(shared.stored(sessions, owner), at, as_json)
+            shared.show(shared.stored(sessions, owner), at, as_json, reveal)
             return
         session = _open(sessions, id, branch, child)
         state = run_sync(session.get(at=at, last=last))
         branches = [] if child else run_sync(session.branches())
         below = run_sync(subsessions.descendants(sessions.ledger, run_sync(session.ref.row()).branch))
         children = subsessions.summaries(below)
+        state = masker(masked_state, session.ref, reveal)(state)
         if as_json:
             output.json_line(
                 state.to_json() | {"branches": branches} | ({"children": children} if below else {})
@@ -141,12 +155,16 @@ def log(
     owner: OfOwner = None,
     app: OfApp = False,
     child: Child = None,
+    reveal: Reveal = False,
 ) -> None:
     """List the commits of a session or of shared memory: who changed what, and when."""
     _require_one(id, owner, app, branch, child)
     with open_sessions(store, name) as sessions:
         source = shared.stored(sessions, owner) if id is None else _open(sessions, id, branch, child)
-        commits = iter_sync(source.history(after=after))
+        # The commits that are made meanwhile are left out, since the mask may not know their secrets.
+        count = max(source.ref.load_row().version - after, 0)
+        masked = masker(masked_commit, source.ref, reveal)
+        commits = map(masked, islice(iter_sync(source.history(after=after)), count))
         if as_json:
             output.json_array(commit.to_json() for commit in commits)
             return
@@ -264,6 +282,8 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
             yield [("asked: " if text else "awaits an answer", "dim"), text if full else render.brief(text)]
         elif key == "decision" and "answer" in note and not full:
             yield [(f"answered by {note['by']}: ", "dim"), render.value(note["answer"], full=False)]
+        elif key == "redacted":
+            yield [("redacted a text from the history", "dim")]
         elif key in ("error", "dropped", "decision") or (
             full and key not in ("ended", "timer", "saw", "scope", "session", "guardrails")
         ):

@@ -14,12 +14,15 @@ from stateline.cli import hints, output, render
 from stateline.cli.keyboard import LEAVING, Keyboard, is_yes
 from stateline.cli.loader import AgentSpec, load_agent
 from stateline.cli.options import Branch, Name, Store, as_typed
+from stateline.cli.secrets import Reveal, masker
 from stateline.log.commit import Commit
+from stateline.log.masks import masked_commit
 from stateline.log.update import MAIN
 from stateline.runtime import deliveries, recovery
 from stateline.runtime.decisions import tool_of
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import SubAgentEvent, TextDelta
+from stateline.sessions.masked import masked_pending
 from stateline.state.errors import (
     ConflictError,
     ModelError,
@@ -28,6 +31,7 @@ from stateline.state.errors import (
     StatelineError,
     StateValidationError,
 )
+from stateline.state.mask import Mask
 from stateline.state.messages import Message
 from stateline.state.results import result_value
 from stateline.state.values import MISSING, new_id, plain
@@ -44,12 +48,13 @@ def chat(
     branch: Branch = "main",
     store: Store = None,
     name: Name = None,
+    reveal: Reveal = False,
 ) -> None:
     """Talk to your agent. Each line, typed or piped, is a turn."""
     agent = load_agent(spec, store, name)
     id = f"chat-{new_id()[:12]}" if session is None else session
     try:
-        conversation = Chat(agent, id, branch)
+        conversation = Chat(agent, id, branch, reveal)
         leave = " Ctrl-D or /exit leaves." if conversation.keyboard.typed else ""
         output.note(f"Session {id}, with {agent.model.name}.{leave}")
         conversation.talk(conversation.keyboard.messages())
@@ -62,7 +67,8 @@ def chat(
 
 
 class Chat:
-    def __init__(self, agent: Agent[Any], id: str, branch: str = "main") -> None:
+    def __init__(self, agent: Agent[Any], id: str, branch: str = "main", reveal: bool = False) -> None:
+        self._reveal = reveal
         self.agent, self.session, self.keyboard = agent, agent.session(id, branch), Keyboard(self._chore)
         self.failed = False
         """Whether a piped line got no answer. A script needs to learn that from the exit status."""
@@ -135,6 +141,7 @@ class Chat:
             calls, said = [call for call in live if call.id not in self._passed], waits.put_to_user(work)
             # The next line answers the question that was said, and that turn says the next one.
             if call := next((call for call in calls if not (call.from_user and said)), None):
+                call = masker(masked_pending, self.session.ref, self._reveal)(call)
                 if not (
                     self._ask_approval(call) if call.kind == "approval" else self._ask_answer(call, work)
                 ):
@@ -220,6 +227,7 @@ class Chat:
 
     def _show(self, commit: Commit) -> None:
         """Print a commit. Unlike tool events, commits include the calls that were refused before starting."""
+        commit = masker(masked_commit, self.session.ref, self._reveal)(commit)
         streamed, margin = self._streaming, render.label("")
         self._end_line()
         self._shown = commit.version
@@ -247,7 +255,8 @@ class Chat:
         for message in event.messages if isinstance(event, Commit) else ():
             if isinstance(message, Message) and (message.tool_calls or message.role == "tool"):
                 self._end_line()
-                for line in render.lines(message, full=False):
+                masked = masker(Mask.message, self.session.ref, self._reveal)(message)
+                for line in render.lines(masked, full=False):
                     output.row(render.label(""), (margin, "dim"), *line)
 
 

@@ -19,6 +19,7 @@ from stateline.sessions.sessions import Sessions
 from stateline.state.errors import StatelineError
 from stateline.state.scopes import described, scope_of
 from stateline.stores import Branch
+from stateline.stores.encryption import unwrapped
 from stateline.stores.sql import find_orphans
 
 
@@ -46,7 +47,7 @@ def check(
         with open_sessions(store, None) as sessions:
             name = sessions.store.namespaces()
             # Only a branch's row records its namespace, session and name, so an orphan has none of them.
-            for table, branch, version in find_orphans(sessions.store):
+            for table, branch, version in find_orphans(unwrapped(sessions.store)):
                 problem = f"the branch with id {branch} has {table} but no row"
                 faults.append(checking.Fault("", "", "", version, problem))
     for namespace in dict.fromkeys(map(as_typed, name)) if name else [None] * bool(agent):

@@ -22,7 +22,7 @@ from stateline.cli.options import (
     open_sessions,
 )
 from stateline.finding import words
-from stateline.finding.indexing import Progress, throttled
+from stateline.finding.indexing import Progress, index_of, throttled
 from stateline.finding.search import Hit
 from stateline.finding.usage import By, PricedUsage
 from stateline.sessions.sessions import Sessions
@@ -101,6 +101,9 @@ def index(
     if rebuild and drop:
         raise typer.BadParameter("give --rebuild or --drop, not both")
     with open_sessions(store, name) as sessions:
+        if not index_of(sessions.ledger):
+            output.result(as_json, {"indexed": 0}, "This store keeps no index, so its searches scan.")
+            return
         if rebuild or drop:
             run_sync(sessions.index.drop())
         if drop:

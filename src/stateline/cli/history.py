@@ -1,6 +1,7 @@
 """The commands that explain the memory: `diff` and `blame`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -8,14 +9,18 @@ import typer
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import output, render, shared
 from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Store, as_typed, open_sessions
+from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log import scopes
 from stateline.log.commit import Commit
+from stateline.log.masks import masked_change
 from stateline.log.sharing import joined
 from stateline.sessions import history
 from stateline.sessions.session import Session
 from stateline.sessions.shared import SharedMemory
+from stateline.state.changes import Change
 from stateline.state.errors import StatelineError, suggest
+from stateline.state.mask import Mask
 from stateline.state.messages import Content, Message
 from stateline.state.scopes import titled
 from stateline.state.values import MISSING, Json, dotted
@@ -49,15 +54,19 @@ def diff(
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    reveal: Reveal = False,
 ) -> None:
     """Show how the memory changed between two versions."""
     with open_sessions(store, name) as sessions:
         session = sessions.open(id, branch)
         if as_json:
-            output.json_array(run_sync(session.diff(a, b)))
+            operations = run_sync(session.diff(a, b))
+            output.json_array(map(masker(_masked_operation, session.ref, reveal), operations))
             return
         old, new = ({"memory": run_sync(session.get(at=version, last=0)).memory} for version in (a, b))
-    found = list(history.changes_with_old_values(old, new))
+        found = list(
+            map(masker(_masked_difference, session.ref, reveal), history.changes_with_old_values(old, new))
+        )
     for change, replaced in found:
         before = MISSING if change.op == "append" else replaced
         was = "" if before is MISSING else f"  (was {render.value(before, full=full)})"
@@ -80,6 +89,7 @@ def blame(
     as_json: AsJson = False,
     owner: OfOwner = None,
     app: OfApp = False,
+    reveal: Reveal = False,
 ) -> None:
     """Show who last changed each value, when, and from what."""
     if path is None and (owner is not None or app):  # With no session to name, the one argument is the path.
@@ -94,6 +104,7 @@ def blame(
             found = blames(session, paths, at)
         else:  # `log` and `diff` print paths with "memory." in front.
             found = blames(session, [path, path.removeprefix("memory.")], at)[:1]
+        found = list(map(masker(_masked_blame, session.ref, reveal), found))
     if path is not None and not found:
         what = titled(session.ref.session) if id is None else f"The memory of {id!r}"
         raise StatelineError(f"{what} has never held {path!r}{suggest(path, paths)}.")
@@ -103,6 +114,36 @@ def blame(
         print_blame(found, full=full)
     else:
         output.say("The memory is empty.")
+
+
+def _masked_operation(mask: Mask, operation: dict[str, Json]) -> dict[str, Json]:
+    path = (key.replace("~1", "/").replace("~0", "~") for key in operation["path"].split("/")[1:])
+    masked = operation | {"path": mask.text(operation["path"])}
+    return masked | {"value": mask.value(masked["value"], "memory", *path)} if "value" in masked else masked
+
+
+def _masked_difference(mask: Mask, pair: tuple[Change, Json]) -> tuple[Change, Json]:
+    change, before = pair
+    return masked_change(mask, change), before if before is MISSING else mask.value(before, *change.path)
+
+
+def _masked_blame(mask: Mask, found: Blame) -> Blame:
+    def masked(value: Json) -> Json:
+        for path in _readings(found.path) if value is not MISSING else ():
+            value = mask.value(value, "memory", *path)
+        return value
+
+    said = mask.message(Message("user", found.input)).content
+    return Blame(mask.text(found.path), masked(found.value), masked(found.before), found.commit, said)
+
+
+def _readings(path: str) -> Iterator[Sequence[str]]:
+    """The keys that a dotted path may stand for, since one of them may hold dots itself."""
+    keys = path.split(".") if path else []
+    yield keys
+    for start, end in combinations(range(len(keys) + 1), 2):
+        if end - start > 1:
+            yield [*keys[:start], ".".join(keys[start:end]), *keys[end:]]
 
 
 def blames(session: Session[Any] | SharedMemory, paths: Sequence[str], at: int | None = None) -> list[Blame]:

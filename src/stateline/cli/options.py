@@ -45,6 +45,7 @@ def open_sessions(
     name = "default" if name is None else name
     sessions: Sessions = Sessions(store=opened, name=name, cache_bytes=cache_bytes)
     try:
+        sessions.ledger.require_keys()
         yield sessions
     except SessionNotFoundError as error:
         if is_empty(sessions):

@@ -8,6 +8,7 @@ from stateline.blocking import run_sync
 from stateline.cli import output
 from stateline.cli.loader import AgentSpec, load_agent
 from stateline.cli.options import AsJson, Branch, Full, Name, as_typed
+from stateline.cli.secrets import Reveal
 
 
 def replay(
@@ -26,6 +27,7 @@ def replay(
     branch: Branch = "main",
     full: Full = False,
     as_json: AsJson = False,
+    reveal: Reveal = False,
 ) -> None:
     """Run stored sessions again with your agent, and print what differs."""
     from stateline.testing import replaying  # This import would slow every command's start.
@@ -35,7 +37,7 @@ def replay(
     async def run() -> list[replaying.ReplayReport]:
         reports = []
         async with loaded:
-            async for report in replaying.replay_each(loaded, ids, store, branch, live):
+            async for report in replaying.replay_each(loaded, ids, store, branch, live, masked=not reveal):
                 reports.append(report)
                 if not as_json:
                     output.say(report.text(full=full))

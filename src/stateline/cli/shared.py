@@ -18,6 +18,8 @@ from stateline.cli.options import (
     open_sessions,
     other_namespaces,
 )
+from stateline.cli.secrets import masker
+from stateline.sessions.masked import masked_state
 from stateline.sessions.sessions import Sessions
 from stateline.sessions.shared import SharedMemory
 from stateline.sessions.state import State
@@ -58,8 +60,9 @@ def stored(sessions: Sessions, owner: str | None) -> SharedMemory:
     return shared
 
 
-def show(shared: SharedMemory, at: int | None, as_json: bool) -> None:
+def show(shared: SharedMemory, at: int | None, as_json: bool, reveal: bool) -> None:
     state: State = run_sync(shared.get(at=at))
+    state = masker(masked_state, shared.ref, reveal)(state)
     if as_json:
         output.json_line(
             {"scope": state.branch, "owner": state.owner, "version": state.version, "memory": state.memory}

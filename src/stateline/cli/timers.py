@@ -9,6 +9,9 @@ import typer
 from stateline.blocking import run_sync
 from stateline.cli import output, render
 from stateline.cli.options import AsJson, Full, Name, Store, as_typed, open_sessions
+from stateline.cli.secrets import Reveal, masker
+from stateline.log.ledger import Ref
+from stateline.sessions.masked import masked_timer
 from stateline.sessions.sessions import Sessions
 from stateline.state.errors import DamageError, SessionNotFoundError, StatelineError
 from stateline.stores import Query
@@ -34,6 +37,7 @@ def timers(
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    reveal: Reveal = False,
 ) -> None:
     """List timers, soonest first, or remove one."""
     if remove is not None and id is None:
@@ -48,6 +52,9 @@ def timers(
                 output.result(as_json, {"removed": remove}, "Removed the timer ", (remove, "cyan"), ".")
                 return
         found = sorted(_find(sessions, id, branch), key=lambda each: each[2].at)
+        found = [
+            (s, b, masker(masked_timer, Ref(sessions.ledger, s, b), reveal)(timer)) for s, b, timer in found
+        ]
     if as_json:
         output.json_array({"session_id": s, "branch": b} | timer.to_json() for s, b, timer in found)
         return
@@ -65,7 +72,7 @@ def _find(sessions: Sessions, id: str | None, branch: str | None) -> Iterator[tu
             place = row.branch.session, row.branch.name
             try:
                 with contextlib.suppress(SessionNotFoundError):  # It was erased after it was listed.
-                    head = sessions.open(*place).ref.load_head()
+                    head = Ref(sessions.ledger, *place).load_head()  # A hidden log has no `Session`.
                     yield from ((*place, timer) for timer in listed(Work(head.doc)))
             except DamageError as error:
                 output.note(f"The timers of one session cannot be listed: {error}")

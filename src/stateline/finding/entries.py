@@ -13,7 +13,9 @@ from stateline.log.head import Head
 from stateline.log.reader import Log
 from stateline.log.scopes import HIDDEN, kind_of
 from stateline.state.errors import DamageError, SessionNotFoundError
+from stateline.state.mask import Mask
 from stateline.state.messages import Message, RemoveMessage
+from stateline.state.values import Json
 from stateline.stores import Branch, Row, Store
 from stateline.stores.index import VALUES, IndexChange, IndexEntry
 
@@ -63,6 +65,11 @@ def scanned(store: Store, row: Row) -> list[IndexEntry]:
     return list(held.values())
 
 
+def without_secrets(doc: Doc, memory: Json) -> Json:
+    """No session is found by a secret, or a filter would confirm a guess at it."""
+    return Mask(set(map(tuple, doc.get("secrets", ())))).value(memory, "memory")
+
+
 def warn(error: DamageError) -> None:
     logger.warning("One session was passed over: %s", error)
 
@@ -97,7 +104,8 @@ def _of_messages(branch: Branch, written: _Written) -> list[IndexEntry]:
 def _changes_values(commit: Entry) -> bool:
     """Under `shared`, the defaults are values. The versions that a session has seen are not."""
     return any(
-        path[0] in ("memory", "metadata") or (path[0] == "shared" and tuple(path[2:]) != ("version",))
+        path[0] in ("memory", "metadata", "secrets")
+        or (path[0] == "shared" and tuple(path[2:]) != ("version",))
         for _, path, _ in commit.changes
     )
 
@@ -105,10 +113,12 @@ def _changes_values(commit: Entry) -> bool:
 def _of_values(branch: Branch, doc: Doc) -> IndexEntry:
     """A session has the defaults of its shared fields too, since they hold until their scope is stored."""
     if kind_of(branch):
-        parts = [("shared", doc["memory"])]
+        parts = [("shared", without_secrets(doc, doc["memory"]))]
     else:
-        parts = [("memory", doc["memory"]), ("metadata", doc["metadata"])]
-        parts += [("memory", seen["defaults"]) for seen in doc.get("shared", {}).values()]
+        parts = [("memory", without_secrets(doc, doc["memory"])), ("metadata", doc["metadata"])]
+        parts += [
+            ("memory", without_secrets(doc, seen["defaults"])) for seen in doc.get("shared", {}).values()
+        ]
     found = {term for root, value in parts for term in terms.of_values(branch.namespace, value, (root,))}
     tags = terms.owner_tag(branch.namespace, branch.owner, "values")
     return IndexEntry(branch.id, VALUES, " ".join(sorted(found) + tags))

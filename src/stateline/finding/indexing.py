@@ -88,6 +88,7 @@ async def _catch_up(
     """Index each commit that was made before this call: the owner's, or with no owner all."""
     namespace, read, progress = ledger.namespace, ledger.readers.run, progress or _logged_progress()
     state, done = None, 0
+    await read(ledger.require_keys)
     async with shared_lock(index_of, ledger, owner):  # Searches at once would all do the same work.
         while True:
             known, state = state, await read(index.state, namespace)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -12,10 +12,12 @@ from stateline.finding import entries, terms, words
 from stateline.finding.indexing import index_of, with_index
 from stateline.finding.ranking import Corpus, ranked
 from stateline.log.ledger import Ledger
+from stateline.log.masks import mask_of
 from stateline.log.reader import Log
 from stateline.log.scopes import HIDDEN
 from stateline.state.errors import DamageError, SessionNotFoundError, StateValidationError
 from stateline.state.limits import check_count, check_id
+from stateline.state.mask import Mask
 from stateline.state.messages import Message
 from stateline.stores import Query, Row, Store
 from stateline.stores.index import IndexEntry, IndexState, SearchIndex
@@ -64,7 +66,7 @@ async def search(
     run = ledger.readers.run
     if not (sought := await run(words.of_query, text)):
         return []
-    one = _Search(ledger.store, query, sought, limit, without, shown)
+    one = _Search(ledger, query, sought, limit, without, shown)
     if only is None and (index := index_of(ledger)):  # One session is quick to scan.
         return await with_index(ledger, index, owner, lambda state: run(one.by_index, index, state))
     rows, found, sizes = await ledger.rows(query), list[IndexEntry](), [Corpus(0, 0)]
@@ -79,17 +81,20 @@ class _Search:
 
     def __init__(
         self,
-        store: Store,
+        ledger: Ledger,
         query: Query,
         sought: list[str],
         limit: int,
         without: str | None,
         shown: Shown | None,
     ) -> None:
-        self._store, self._query, self._sought, self._limit = store, query, sought, limit
+        self._store, self._query, self._sought, self._limit = ledger.store, query, sought, limit
         self._without, self._shown = without, shown
         self._terms = [terms.of_word(query.namespace, word) for word in sought]
-        self._edits = lru_cache(32)(partial(_edits, store))  # One commit may have many of the messages.
+        self._edits = lru_cache(32)(
+            partial(_edits, ledger.store)
+        )  # One commit may have many of the messages.
+        self._mask = cache(partial(_mask, ledger))
 
     def scan(self, rows: Sequence[Row], found: list[IndexEntry]) -> Corpus:
         """Add these branches' matching entries to `found`."""
@@ -151,7 +156,18 @@ class _Search:
         if not is_in_scope or branch.session == self._without:
             return None
         message = self._edits(row, entry.version).get(entry.slot)
+        # A word may turn out to be a secret long after it was indexed, so it is taken out here.
+        message = mask.message(message) if message and (mask := self._mask(row)) else None
         return self._shown(message) if message and self._shown else message
+
+
+def _mask(ledger: Ledger, row: Row) -> Mask | None:
+    try:
+        with contextlib.suppress(SessionNotFoundError):  # It was erased just now.
+            return mask_of(ledger.store, ledger.cache, row)
+    except DamageError as error:
+        entries.warn(error)
+    return None
 
 
 def _edits(store: Store, row: Row, version: int) -> dict[int, Message]:

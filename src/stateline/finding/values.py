@@ -91,7 +91,7 @@ def _passes(ledger: Ledger, row: Row, wanted: Filter, known: dict[object, Head])
         if not wanted.memory:
             return True
         heads = {kind: _scope(ledger, kind, row.branch.owner, known) for kind in doc.get("shared", ())}
-        memory = joined(doc, heads)
+        memory = entries.without_secrets(doc, joined(doc, heads))
         return contains(wanted.shown(memory) if wanted.shown else memory, wanted.memory)
     except SessionNotFoundError:  # It was erased after it was listed.
         return False

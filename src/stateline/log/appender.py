@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.stores import Store, Write
 from stateline.stores.base import name_of, rows_named
@@ -133,10 +134,10 @@ class Appender:
 
     def _is_stored(self, write: Write) -> bool:
         version, branch = write.after + 1, write.branch
-        if write.records:  # A commit's nonce makes its bytes unique.
-            return self._store.read(branch.id, write.after, version, limit=1) == [
-                (version, write.records[0].body)
-            ]
+        if write.records:  # Compare the time and the nonce, since a redaction may have changed the rest.
+            ours = Entry.decode(branch.session, version, write.records[0].body)
+            found = self._store.read(branch.id, write.after, version, limit=1)
+            return [Entry.decode(branch.session, *record)[:3] for record in found] == [ours[:3]]
         row = self._store.row(branch.namespace, branch.session, branch.name)
         return bool(row and row.branch.id == branch.id)
 

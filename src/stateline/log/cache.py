@@ -7,6 +7,7 @@ from functools import partial
 
 from stateline.log.head import Head
 from stateline.log.reader import Log
+from stateline.state.errors import DamageError
 from stateline.stores import Row, Store
 
 
@@ -25,12 +26,17 @@ class Cache:
     def current(self, row: Row, cached: Head | None = None) -> Head:
         """The head that the row names. This blocks to read the commits that the cache lacks."""
         cached = cached or self.get(row.branch.id)
-        if cached and cached.log.branch.owner == row.branch.owner:  # `claim` gives a session its owner.
-            head = cached.following(row)
-        else:
-            head = Head.load(Log.of(self._store, row.branch), row.version, row.tip)
+        try:
+            # `claim` gives a session its owner.
+            is_usable = cached and cached.log.branch.owner == row.branch.owner
+            head = cached.following(row) if cached and is_usable else self._load(row)
+        except DamageError:  # Commits from before and after a redaction may not fit together.
+            head = self._load(row)
         self.put(head)
         return head
+
+    def _load(self, row: Row) -> Head:
+        return Head.load(Log.of(self._store, row.branch), row.version, row.tip)
 
     def put(self, head: Head) -> None:
         branch, weight = head.log.branch.id, head.weight

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import zstandard
 
+from stateline.stores.encryption.keys import SEALED, missing_key
+
 # The dictionary holds the text that most commits share, so that short ones shrink too. Never edit it:
 # stored data can be read only with exactly these bytes.
 _DICTIONARY = zstandard.ZstdCompressionDict(
@@ -49,7 +51,11 @@ def unpack(body: bytes) -> bytes:
     try:
         if body[0] == FORMAT_2[0]:
             return _coders.decompressor.decompress(body[1:])
-        return _coders.decompressor.decompress(body) if body[0] == _MAGIC else body
+        if body[0] == _MAGIC:
+            return _coders.decompressor.decompress(body)
+        if body[0] == SEALED[0]:  # Another process has switched encryption on since this one started.
+            raise missing_key()
+        return body
     except (zstandard.ZstdError, IndexError, MemoryError) as error:  # A damaged header may claim any size.
         raise ValueError(error) from error
 

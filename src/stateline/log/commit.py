@@ -24,6 +24,9 @@ Doc = dict[str, Any]
 # The rest of the document is the runtime's bookkeeping.
 _PUBLIC = ("memory", "config", "metadata", "goto", "node", "summary", "timers", "role")
 
+REDACTED, SECRETS = "redacted", "_secrets"
+"""The notes of a commit that follows a redaction, and of one that declares secrets. Each has a mark."""
+
 
 @dataclass(frozen=True)
 class Commit:
@@ -156,6 +159,8 @@ class Entry(NamedTuple):
 
     def marks(self) -> list[int]:
         marks = {message_mark(message.id) for _, message in self.edits}
+        if REDACTED in self.note or SECRETS in self.note:
+            marks |= {note_mark(name) for name in (REDACTED, SECRETS) if name in self.note}
         return [*marks, key_mark(self.key[0])] if self.key else list(marks)
 
 
@@ -226,6 +231,10 @@ def message_mark(id: str) -> int:
 
 def key_mark(key: str) -> int:
     return _mark(b"k" + key.encode())
+
+
+def note_mark(name: str) -> int:
+    return _mark(b"n" + name.encode())
 
 
 def _mark(text: bytes) -> int:

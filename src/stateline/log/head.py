@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from stateline.log.commit import Doc, Entry, MessageEdits, json_weight
+from stateline.log.commit import REDACTED, Doc, Entry, MessageEdits, json_weight
 from stateline.log.reader import PAGE, Log
 from stateline.state.changes import apply
 from stateline.state.errors import DamageError, SessionNotFoundError
@@ -103,12 +103,13 @@ class Head:
         """The head that a row of this branch names. Only the commits that this one lacks are read.
 
         If the store has lost commits that this head holds, as after a failover, it is loaded afresh.
+        So it is after a redaction, which has rewritten them.
         """
         if (row.version, row.tip) == (self.version, self.tip):
             return self
         if 0 < row.version - self.version <= 4 * PAGE:
             own, *newer = self.log.entries(self.version - 1, row.version)
-            if own.nonce == self.tip:
+            if own.nonce == self.tip and not any(REDACTED in entry.note for entry in newer):
                 return self.after(newer)
         return Head.load(self.log, row.version, row.tip)
 

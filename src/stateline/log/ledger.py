@@ -25,6 +25,7 @@ from stateline.log.subscriptions import Subscriptions
 from stateline.log.transaction import WorkRules
 from stateline.state.errors import SessionNotFoundError, StoreError, suggest
 from stateline.stores import Branch, Lag, Query, Row, Store
+from stateline.stores.encryption import require_keys
 from stateline.stores.scanned_backlog import backlog_of
 from stateline.threads import Workers
 
@@ -78,6 +79,7 @@ class Ledger:
         """How many more writes read the row first, because another process was seen to write too."""
         self._plain: Ledger | None = None
         self._beside: dict[Ledger, Ledger] = {}
+        self._has_keys = False
         self._retries: set[asyncio.Task[None]] = set()
 
     @property
@@ -127,8 +129,18 @@ class Ledger:
         """A wrong guess costs a refused append, which is dearer than the read that a right one saves."""
         self._distrust = _DISTRUST_WRITES
 
+    def require_keys(self) -> None:
+        """Raise if the store is encrypted and this process lacks a key. Only the first call blocks."""
+        if not self._has_keys:
+            self.leases.note_outage(require_keys, self.store)
+            self._has_keys = True
+
     async def rows(self, query: Query) -> list[Row]:
-        return await self.readers.run(self.leases.note_outage, self.store.rows, query)
+        def read() -> list[Row]:
+            self.require_keys()
+            return self.leases.note_outage(self.store.rows, query)
+
+        return await self.readers.run(read)
 
     async def move(self, old: Lag, new: Lag, seconds: float = 0) -> bool:
         return await self.appender.workers.run(self.backlog.move, old, new, seconds)
@@ -205,6 +217,7 @@ class Ref:
 
     def find_row(self) -> Row | None:
         ledger = self.ledger
+        ledger.require_keys()
         row = ledger.leases.note_outage(ledger.store.row, ledger.namespace, self.session, self.name)
         is_anothers = row and self.owner not in (None, row.branch.owner)
         if is_anothers or (self.pinned and self.pinned.id != (row and row.branch.id)):

@@ -10,6 +10,7 @@ from stateline.log.head import Head
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.schema import Migration, as_schema, migrated
 from stateline.state.scopes import HIDDEN, described, titled
+from stateline.state.secrets import in_shape
 from stateline.state.unknown import Split, split
 from stateline.state.values import Json, Path, copy, dotted
 from stateline.state.working_copy import WorkingCopy
@@ -41,6 +42,7 @@ class Versions:
         self.stamp = {"version": len(migrations) + 1, "declared": self.schema.declared}
         """What a session records of the code that wrote its memory."""
         self._logged: set[Path] = set()
+        self.secrets = [("memory", *place) for place in in_shape(self.schema.shape)]
 
     def of(self, branch: Branch) -> "Versions":
         """The schema and migrations that apply to this branch."""

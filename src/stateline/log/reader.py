@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from stateline.log.commit import Entry, MessageEdits, key_mark, message_mark, unpack
+from stateline.log.commit import Entry, MessageEdits, key_mark, message_mark, note_mark, unpack
 from stateline.state.errors import DamageError, SessionNotFoundError, StatelineError, StoreError
 from stateline.state.scopes import HIDDEN, described
 from stateline.state.values import Json
@@ -98,6 +98,13 @@ class Log:
         """The commit that used a key. Keys are not inherited."""
         versions = self.store.find(self.branch.id, [key_mark(key)], upto).values()
         return next((self.entry(version) for version in versions), None)
+
+    def last_noted(self, name: str, upto: int) -> int | None:
+        """The newest version that has the note `REDACTED`, or the note `SECRETS`."""
+        for branch, last in self.segments(upto):
+            for version in self.store.find(branch.id, [note_mark(name)], last).values():
+                return version
+        return None
 
     def last_edits(self, ids: Collection[str], upto: int) -> dict[str, int]:
         """The version that last wrote or removed each of these messages, if any did."""

@@ -6,25 +6,26 @@ throws it away and builds another on the newer head.
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 from pydantic_core import to_json
 
 from stateline.log import deferred
-from stateline.log.commit import Doc, Entry
+from stateline.log.commit import SECRETS, Doc, Entry
 from stateline.log.config import check_config
 from stateline.log.head import Head
 from stateline.log.migrations import NewerSchema, SchemaMismatch, Versions
-from stateline.log.update import MAIN, NO_UPDATE, Patch, Update
+from stateline.log.update import ERASED_DIGEST, MAIN, NO_UPDATE, Patch, Update
 from stateline.state import limits
-from stateline.state.changes import apply, diff, reorderings
+from stateline.state.changes import Change, apply, diff, reorderings
 from stateline.state.errors import ConflictError, SchemaError, StateValidationError, UnknownFieldError
 from stateline.state.merge import ThreeWay, patched
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import Result
 from stateline.state.schema import MEMORY, NOT_A_FIELD
+from stateline.state.secrets import Place
 from stateline.state.tracking import Moves
 from stateline.state.unknown import Split, deleting
 from stateline.state.values import DELETE, Json, Path, at, same
@@ -44,6 +45,10 @@ class WorkRules(Protocol):
 
     def attention(self, doc: Doc) -> tuple[bool, float | None]:
         """Whether a call is waiting, and the time at which the branch next needs a worker, if any."""
+
+    @property
+    def secrets_of(self) -> Callable[[str], Sequence[Place]]:
+        """Gives the places of a tool's secrets, by its name."""
 
 
 class WouldBlock(Exception):
@@ -222,7 +227,7 @@ class Transaction:
         first = self.head.log.keyed(key, self.head.version)
         if not first:
             self._key = key, digest
-        elif first.key and first.key[1] != digest:
+        elif first.key and first.key[1] not in (digest, ERASED_DIGEST):
             raise ConflictError(f"The key {key!r} was used at version {first.version} for another request.")
         return first
 
@@ -413,11 +418,29 @@ class Transaction:
             return
         if self.mismatch and not self.must_land:
             raise self.mismatch
+        if self._declare_secrets():
+            doc, others = self._stored(), [change for change in changes if change.path[0] != "secrets"]
+            changes = [*others, Change("set", ("secrets",), doc["secrets"])]
         stamp = self.version, round(self.now, 4), "", self.author, self.turn
         edits = sorted(self._edits.items())
         self.entries.append(Entry(*stamp, changes, self._first_slot, edits, self.note, self._key))
         self._sealed, self._first_slot = dict(doc), self.end
         self._edits, self.note, self._key = {}, {}, None
+
+    def _declare_secrets(self) -> bool:
+        """Record where the schema and the called tools have secrets, for readers that have neither."""
+        places, secrets_of = list[Place](self.versions.secrets), self.rules.secrets_of
+        for message in self._edits.values():
+            for call in getattr(message, "tool_calls", ()):
+                places += secrets_of(call.name)
+        if "request" in self.note:
+            places += secrets_of(self.author.removeprefix("tool:"))
+        known = self.doc.get("secrets", ())
+        if places and (new := [list(place) for place in dict.fromkeys(places) if list(place) not in known]):
+            self.doc["secrets"] = [*known, *new]
+        if is_new := self.doc.get("secrets") is not self._sealed.get("secrets"):
+            self.note[SECRETS] = self.doc["secrets"]
+        return is_new
 
     def finish(self) -> list[Entry]:
         """Return the commits to append. A migration is stored only along with another change."""

@@ -92,6 +92,10 @@ MAIN = "main"
 _PATCHES = ("memory", "config", "metadata")
 
 
+ERASED_DIGEST = "redacted"
+"""It stands for a digest that a redaction removed, and matches any request."""
+
+
 def digest(*request: Json) -> str:
     return blake2b(json.dumps(request, sort_keys=True).encode(), digest_size=8).hexdigest()
 

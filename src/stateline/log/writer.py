@@ -170,6 +170,7 @@ async def create(ledger: Ledger, head: Head, intent: Intent[T]) -> Written[T]:
     """Store the new branch that `head` belongs to, with what `intent` does as its first commits."""
 
     def first_commits() -> tuple[list[Prepared], T]:
+        ledger.require_keys()
         tx = _begin(ledger, _unstored(head), ledger.with_scopes(head))
         result = intent(tx)
         return [prepare(tx, create=True)], result

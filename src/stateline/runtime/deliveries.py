@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from stateline.log.commit import Entry
 from stateline.log.head import Head
+from stateline.log.masks import learn_head
 from stateline.log.reader import Log
 from stateline.log.scopes import is_sub_session
 from stateline.log.update import digest
+from stateline.masking import Masking, current_mask
 from stateline.runtime.events import Event, SessionEvent, ToolResultEvent, TurnEndEvent, events_of
 from stateline.runtime.handlers import Listener
 from stateline.runtime.spec import Spec
@@ -34,6 +36,7 @@ async def due(spec: Spec, limit: int | None = None) -> list[Lag]:
 
     def find() -> list[Lag]:
         backlog, namespace = ledger.backlog, ledger.namespace
+        ledger.require_keys()
         for name in set(names).difference(backlog.followers(namespace)):
             backlog.follow(namespace, name)
         return [lag for name in names for lag in backlog.lags(namespace, name, due=True, limit=limit)]
@@ -43,7 +46,9 @@ async def due(spec: Spec, limit: int | None = None) -> list[Lag]:
 
 async def deliver(spec: Spec, lag: Lag) -> int:
     """Take a lag, deliver its commits until one fails, and release it. Return the number of events."""
-    return await _Delivery(spec, lag).run()
+    delivery = _Delivery(spec, lag)
+    with Masking(lambda mask: learn_head(mask, delivery.head) if delivery.head else None):
+        return await delivery.run()
 
 
 class _Delivery:
@@ -53,6 +58,8 @@ class _Delivery:
         self._reached = lag._replace(holder=new_id())
         """The progress so far. It is stored after each commit that a handler heard, and at the end."""
         self._count = 0
+        self.head: Head | None = None
+        """The head of the commit that is being delivered."""
 
     async def run(self) -> int:
         seconds, (_, branch, _, _, holder, *_) = self._spec.lease_seconds, self._reached
@@ -87,6 +94,7 @@ class _Delivery:
         head = await ledger.readers.run(load)
         async for entry in history.entries(ledger, head.log, delivered, newest):
             before, head, count = head, head.after([entry]), self._count
+            self.head = head
             async for listener, event in self._events(before, entry, head):
                 await _call(listener, event)
                 self._count += 1
@@ -131,7 +139,7 @@ class _Delivery:
 
     async def _fail(self, error: Exception) -> None:
         attempts, branch = self._reached.attempts + 1, self._reached.branch
-        text = clean_text(f"{type(error).__name__}: {error}").replace("\0", "")[:1000]
+        text = clean_text(current_mask().error(f"{type(error).__name__}: {error}")).replace("\0", "")[:1000]
         self._reached = self._reached._replace(attempts=attempts, error=text)
         pause = self._ledger.clock.delivery_retry * 2 ** min(attempts - 1, 30)
         if await self._release(min(pause, _LONGEST_PAUSE_SECONDS)):

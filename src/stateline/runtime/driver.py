@@ -22,6 +22,8 @@ from stateline.log.reader import lost
 from stateline.log.scopes import public_name
 from stateline.log.transaction import Transaction
 from stateline.log.writer import Written
+from stateline.masking import Masking
+from stateline.runtime import secrets
 from stateline.runtime.effects import Effects
 from stateline.runtime.events import ErrorEvent, Event, TurnEndEvent
 from stateline.runtime.running import RunningTurn
@@ -69,6 +71,11 @@ class Driver:
 
     async def run(self, cancelled: BaseException | None = None) -> None:
         """Run the turn to its end. If the caller was `cancelled` as it took the lease, only close it."""
+        turn = self._turn
+        with Masking(lambda mask: secrets.teach(mask, self._spec, turn.head, turn.job.deps, self.entries)):
+            await self._run(cancelled)
+
+    async def _run(self, cancelled: BaseException | None) -> None:
         held = held_leases.set((*held_leases.get(), self._worker.token))
         self._context = copy_context()
         try:
@@ -76,6 +83,8 @@ class Driver:
             try:
                 if cancelled:
                     raise cancelled
+                if "secrets" in self._turn.head.doc:
+                    await secrets.recall_secrets(self._spec, self._turn.head)
                 stop = await self._drive()
             except LeaseLost:
                 stop = "cancel"

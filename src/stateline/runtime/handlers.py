@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
+from stateline.log.masks import learn_head
 from stateline.log.scopes import public_name
+from stateline.masking import Masking
 from stateline.runtime.events import ErrorEvent, Event, SessionEvent, events_of
 from stateline.sessions import history
 from stateline.sessions.state import snapshot
@@ -121,6 +123,10 @@ class Handlers:
 
     async def committed(self, head: Head, entries: Sequence[Entry]) -> None:
         """Fire the events of these commits. `head` is the head after the last of them."""
+        with Masking(lambda mask: learn_head(mask, head)):
+            await self._fire_all(head, entries)
+
+    async def _fire_all(self, head: Head, entries: Sequence[Entry]) -> None:
         state = snapshot(head, self._ledger.versions)
         for entry in entries:
             for event, payload in events_of(entry, state):

@@ -89,6 +89,8 @@ class ModelCalls:
             spans.note_reply(span, answer.reply)
             if accept:
                 await accept(answer)
+            if answer.reply.tool_calls:
+                spans.note_request(span, request, answer.reply)
             # No guardrail has seen what a flow or a summary asked for, so that is left out of the span.
             if accept or not self._spec.guardrails:
                 spans.note_output(span, answer.text, answer.reply)

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
+from stateline.masking import current_mask
 from stateline.models.base import Model, Reply, Request, Usage
 from stateline.otel import Attributes, Span, messages_json, span
 from stateline.runtime.turn import Turn
+from stateline.state.mask import Mask
 from stateline.state.messages import Message
 from stateline.tools.result_text import result_text
 
@@ -60,15 +62,26 @@ def chat_span(model: Model, request: Request, session: str, role: str | None) ->
     return span(f"chat {model.name.partition(':')[2] or model.name}", attributes, client=True)
 
 
-def note_request(current: Span, request: Request) -> None:
+def note_request(current: Span, request: Request, reply: Reply | None = None) -> None:
+    """Call it again with the reply, whose calls may show that a word of the request is a secret."""
+
     def content() -> Attributes:
-        instructions = json.dumps([{"type": "text", "content": request.instructions}], ensure_ascii=False)
+        mask = _mask_after(reply)
+        instructions = json.dumps(
+            [{"type": "text", "content": mask.text(request.instructions or "")}], ensure_ascii=False
+        )
         return {
             "gen_ai.system_instructions": instructions if request.instructions else None,
-            "gen_ai.input.messages": messages_json(request.messages),
+            "gen_ai.input.messages": messages_json([*map(mask.message, request.messages)]),
         }
 
     current.content(content)
+
+
+def _mask_after(reply: Reply | None) -> Mask:
+    mask = current_mask()
+    mask.learn_calls(Message("assistant", None, tuple(reply.tool_calls) if reply else ()))
+    return mask
 
 
 def note_reply(current: Span, reply: Reply) -> None:
@@ -83,7 +96,7 @@ def note_reply(current: Span, reply: Reply) -> None:
 
 def note_output(current: Span, text: str, reply: Reply) -> None:
     def content() -> Attributes:
-        message = Message("assistant", text, tuple(reply.tool_calls))
+        message = _mask_after(reply).message(Message("assistant", text, tuple(reply.tool_calls)))
         return {"gen_ai.output.messages": messages_json([message], finish_reason=_finish_reason(reply))}
 
     current.content(content)
@@ -101,13 +114,15 @@ def tool_span(name: str, call: str) -> AbstractContextManager[Span]:
     return span(f"execute_tool {name}", attributes)
 
 
-def note_call(current: Span, arguments: Mapping[str, Any], result: str) -> None:
-    current.content(
-        lambda: {
-            "gen_ai.tool.call.arguments": result_text(arguments),
-            "gen_ai.tool.call.result": result,
+def note_call(current: Span, name: str, arguments: Mapping[str, Any], result: str) -> None:
+    def content() -> Attributes:
+        mask = current_mask()
+        return {
+            "gen_ai.tool.call.arguments": mask.arguments(name, result_text(arguments)),
+            "gen_ai.tool.call.result": mask.message(Message("tool", result)).text,
         }
-    )
+
+    current.content(content)
 
 
 def _model(model: str) -> Attributes:

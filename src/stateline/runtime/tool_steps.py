@@ -6,12 +6,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from stateline import masking
 from stateline.runtime import spans
 from stateline.runtime.guardrails import Screen, withheld
 from stateline.runtime.running import RunningTurn, SubAgent
 from stateline.runtime.turn import ToolStarted
 from stateline.sessions.state import CDP
 from stateline.state.errors import SessionNotFoundError, StateValidationError
+from stateline.state.mask import Mask
+from stateline.state.secrets import held_by
 from stateline.threads import call as call_user
 from stateline.tools.attempt import attempt, without_url
 from stateline.tools.context import CallContext
@@ -65,6 +68,8 @@ class ToolSteps:
 
     async def run(self, key: str) -> Outcome:
         call, tool = self._call(key)
+        if call.denial:  # A redaction has changed its arguments since it was marked as running.
+            return CallRefused(key, call.denial)
         # The arguments are missing if another worker checked them, which may have had other code.
         if key not in self._arguments and (problem := (await self.invalid({key: call})).get(key)):
             return CallRefused(key, f"Error: {problem}")
@@ -144,7 +149,16 @@ async def run_tool(
             output = await screen.tool_output(name, output) if screen else output
         except Exception as error:
             output, failure = withheld(output, f"A guardrail raised {type(error).__name__}."), error
-        spans.note_call(span, arguments, output.result.text)
+        masking.also(partial(_teach, name, arguments, output))
+        spans.note_call(span, name, arguments, output.result.text)
         if output.error is not None:
             span.fail(kind, output.error)
     return output, failure
+
+
+def _teach(name: str, arguments: Mapping[str, Any], output: ToolOutput, mask: Mask) -> None:
+    """The secrets of a call that no commit holds yet."""
+    mask.learn_secret(held_by([arguments, output.update.memory]))
+    mask.learn(arguments, "arguments", name)
+    for memory in (output.update.memory, *(output.draft or ())):
+        mask.learn(memory, "memory")

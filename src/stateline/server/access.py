@@ -32,6 +32,7 @@ class Caller:
     policy: Policy
     owner: str | None = None
     """The end user's id, or None if the caller is the operator."""
+    operator_view: View = OPERATOR_VIEW
 
     @property
     def is_operator(self) -> bool:
@@ -39,7 +40,7 @@ class Caller:
 
     @property
     def view(self) -> View:
-        return OPERATOR_VIEW if self.is_operator else self.policy.view
+        return self.operator_view if self.is_operator else self.policy.view
 
     def require(self, allowed: object, action: str) -> None:
         if not (self.is_operator or allowed):

@@ -31,6 +31,7 @@ from stateline.server.routes import (
     deliveries,
     finding,
     reading,
+    redaction,
     shared,
     timers,
     tools,
@@ -93,7 +94,7 @@ def create_app(
         Service(agent.sessions, agent, tasks, check_count(max_body_bytes, "max_body_bytes")),
         Authenticator(agent.token, authorize, policy, _hosts(hosts, "hosts"), origins),
     )
-    for routes in (writing, turns, tools, timers, deliveries, shared):
+    for routes in (writing, redaction, turns, tools, timers, deliveries, shared):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
     # These routes accept any query parameter, because webhooks and chat front ends add their own.
     app.include_router(turns.triggers)

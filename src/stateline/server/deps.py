@@ -1,7 +1,7 @@
 """The routes' FastAPI dependencies: the service, the caller, and the branch that the path names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -15,9 +15,11 @@ from stateline.agent.agent import Agent
 from stateline.server.access import Caller
 from stateline.server.feeds import Feeds
 from stateline.server.limits import CALLER, MAX_BODY_BYTES
+from stateline.server.masked_view import MASK_HEADER, MaskedView
 from stateline.server.replies import reply
 from stateline.server.target import Target
 from stateline.server.tasks import TaskManager
+from stateline.sessions.masked import mask_for
 from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import State
 from stateline.state.errors import StateValidationError, suggest
@@ -51,7 +53,18 @@ async def _agent(request: HTTPConnection) -> Any:
 
 
 async def _caller(request: HTTPConnection) -> Any:
-    return request.scope[CALLER]
+    caller = request.scope[CALLER]
+    if not (caller.is_operator and request.scope.get("method") == "GET" and MASK_HEADER in request.headers):
+        return caller
+    sessions, named = (
+        request.app.state.service.sessions,
+        {key: unquote(name) for key, name in request.path_params.items()},
+    )
+    if "id" in named:
+        ref = sessions.open(named["id"], request.query_params.get("branch", "main")).ref
+    else:
+        ref = (sessions.owner(named["owner"]) if "owner" in named else sessions.app()).ref
+    return replace(caller, operator_view=MaskedView(await sessions.ledger.readers.run(mask_for, ref)))
 
 
 async def _target(request: HTTPConnection, id: Name, branch: str = "main") -> Target:

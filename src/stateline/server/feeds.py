@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import Any
 
-from stateline.log.commit import Commit
+from stateline.log.commit import REDACTED, Commit
 from stateline.log.head import Head
 from stateline.server import sse
 from stateline.server.target import Target
@@ -59,6 +59,8 @@ class _Feed:
         try:
             async for commit in target.session.watch(after=self._version):
                 shared = await _shared_values(target, commit)
+                if REDACTED in commit.note:
+                    self.recent.clear()
                 self._version, self.recent[commit.version] = commit.version, (commit, shared, {})
                 self.recent.pop(commit.version - RECENT, None)
                 self._wake()

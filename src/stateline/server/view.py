@@ -33,6 +33,9 @@ class View:
     def pending(self, call: Pending) -> Json:
         return call.to_json()
 
+    def message(self, message: Message) -> Message | None:
+        return message
+
     def result(self, tool: str | None, text: str, *, failed: bool = True) -> str:
         return text
 

@@ -105,6 +105,7 @@ async def restore(sessions: Sessions[Any], backup: Backup) -> Outcome:
     """Store a checked backup in one append. A session that has its id is left as it is."""
 
     def store() -> Outcome:
+        sessions.ledger.require_keys()
         if sessions.store.append(list(_writes(backup, sessions.ledger))):
             return "imported"
         return "unchanged" if same(_content(backup), _content(back_up(sessions, backup.id))) else "conflict"

@@ -4,6 +4,7 @@ from itertools import filterfalse
 
 from stateline.finding.indexing import purge
 from stateline.log import writer
+from stateline.log.commit import REDACTED
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.migrations import is_blank
@@ -19,7 +20,8 @@ from stateline.state.messages import Message, RemoveMessage
 from stateline.state.results import Result
 from stateline.state.schema import migrated
 from stateline.state.unknown import NOTHING, Split, UnknownMerge, split
-from stateline.stores import Query
+from stateline.state.values import same
+from stateline.stores import Query, Row
 from stateline.turns.admission import close_all
 from stateline.turns.records import Running
 from stateline.turns.work import Transition, Work
@@ -52,8 +54,23 @@ async def delete(ref: Ref) -> None:
 
 
 async def fork(ref: Ref, base: Head, name: str) -> None:
-    head = await ref.ledger.readers.run(_unstored_fork, base, name)
-    await writer.create(ref.ledger, head, lambda tx: _close_calls(tx, ref, base, "the branch was forked"))
+    await _start(ref.ledger, base, name, lambda tx: _close_calls(tx, ref, base, "the branch was forked"))
+
+
+async def _start(ledger: Ledger, base: Head, name: str, intent: writer.Intent[None]) -> None:
+    """Store a fork. A redaction that lands just before it is stored can neither see nor refuse it."""
+    read = ledger.readers.run
+    while True:
+        head = await read(_unstored_fork, base, name)
+        written = await writer.create(ledger, head, intent)
+        if not await read(base.log.last_noted, REDACTED, 2**62):
+            return
+        ledger.cache.drop(head.log.branch.id)
+        if same(head.doc, (await read(_unstored_fork, base, name)).doc):
+            return
+        # If the fork has moved, the redaction came after it and has covered it.
+        if not await ledger.erase([Row(head.log.branch, written.head.version, 0)]):
+            return
 
 
 async def rebase(ledger: Ledger, source: Head, onto: Head, name: str) -> None:
@@ -65,7 +82,7 @@ async def rebase(ledger: Ledger, source: Head, onto: Head, name: str) -> None:
         _add_own_messages(tx, source)
         _close_calls(tx, Ref.to(ledger, source.log.branch), source, "the branch was rebased")
 
-    await writer.create(ledger, await ledger.readers.run(_unstored_fork, onto, name), intent)
+    await _start(ledger, onto, name, intent)
 
 
 async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
@@ -88,7 +105,7 @@ async def copy(ref: Ref, source: Head, target: Ledger, id: str) -> None:
             tx.doc["schema"] = (
                 stamp  # Keep the stamp, or code that has the schema would migrate the copy again.
             )
-        tx.doc |= {key: doc[key] for key in ("config", "metadata", *POSITION) if key in doc}
+        tx.doc |= {key: doc[key] for key in ("config", "metadata", "secrets", *POSITION) if key in doc}
         tx.set_role(Work(doc).role)
         for message in source.messages():
             tx.add(message)

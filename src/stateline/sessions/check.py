@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from pydantic import ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from stateline.log.commit import Doc, Entry, unpack
+from stateline.log.commit import REDACTED, Doc, Entry, note_mark, unpack
 from stateline.log.reader import PAGE
 from stateline.log.scopes import HIDDEN, is_sub_session, unstored
 from stateline.state.changes import apply
@@ -18,6 +18,7 @@ from stateline.state.scopes import described
 from stateline.state.values import Json, dotted, same
 from stateline.stores import Query, Row, Store
 from stateline.stores.base import name_of
+from stateline.stores.rewriting import snapshots_between
 from stateline.turns.work import Work
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**62)]
@@ -26,6 +27,7 @@ FIELDS = ("time", "nonce", "author", "turn", "changes", "first_slot", "messages"
 """The names of a stored commit's positions."""
 
 _ANY_VERSION = 2**62
+_TRIES = 10
 
 
 class Damage(Exception):
@@ -131,6 +133,7 @@ class _Doc(TypedDict):
     context: NotRequired[dict[str, Any]]
     role: NotRequired[str]
     deferred: NotRequired[list[_Deferred]]
+    secrets: NotRequired[list[list[str]]]
     merged: NotRequired[dict[str, Count]]
     gaps: NotRequired[list[tuple[Count, Count, Count, Count, Count, Count]]]
 
@@ -204,6 +207,18 @@ class _Point(NamedTuple):
 
 def check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[Fault]]:
     """A session's branches, and their faults. Others may write to it meanwhile."""
+    for _ in range(_TRIES):
+        family, faults = _check(store, namespace, session)
+        # Commits from before and after a redaction do not fit together.
+        redacted = (store.find(row.branch.id, [note_mark(REDACTED)], _ANY_VERSION) for row in family)
+        if not faults or all(
+            max(at.values(), default=0) <= row.version for row, at in zip(family, redacted, strict=True)
+        ):
+            break
+    return family, faults
+
+
+def _check(store: Store, namespace: str, session: str) -> tuple[list[Row], list[Fault]]:
     family = parents_first(store.rows(Query(namespace, session)))
     forks, parents = {row.branch.base for row in family}, {row.branch.parent for row in family}
     by_id = {row.branch.id: row for row in family}
@@ -270,11 +285,9 @@ class _Replay:
         store, id, base = self.store, self.row.branch.id, self.row.branch.base
         newest = max(dict(store.read(id, base, self.row.version, limit=1)), default=base)
         for after in range(base, newest, PAGE):
-            upto = before = min(after + PAGE, newest)
+            upto = min(after + PAGE, newest)
             listed = dict(store.read(id, after, upto, limit=PAGE, messages_only=True))
-            snapshots = {}
-            while (found := store.snapshot(id, before)) and found[0] > after:
-                snapshots[found[0]], before = found[1], found[0] - 1
+            snapshots = snapshots_between(store, id, after, upto)
             for version, body in reversed(store.read(id, after, upto, limit=PAGE)):
                 yield version, body, version in listed, snapshots.get(version)
 

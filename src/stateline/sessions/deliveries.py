@@ -42,6 +42,7 @@ class Delivery:
 
 def names(ledger: Ledger) -> list[str]:
     """The durable handlers that the store knows. This blocks."""
+    ledger.require_keys()
     return [name for name in ledger.backlog.followers(ledger.namespace) if not name.startswith(HIDDEN)]
 
 

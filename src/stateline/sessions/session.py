@@ -1,6 +1,7 @@
 """A handle on one branch of a session."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -16,7 +17,7 @@ from stateline.log.scopes import HIDDEN, kind_of
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
 from stateline.log.writer import Intent
-from stateline.sessions import branches, history, merging, owners, subsessions
+from stateline.sessions import branches, history, merging, owners, redaction, subsessions
 from stateline.sessions.draft import Draft, replacement
 from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.replacing import checked_note, replace_messages
@@ -188,6 +189,10 @@ class Session(Generic[M]):
         """Give a session that has no owner this one. What it has in `PerOwner` fields joins the owner's."""
         await owners.claim(self.ref, check_id(owner, "owner"), check_id(author, "author"))
         return snapshot(await self.ref.head(), self._ledger.versions)
+
+    async def redact(self, text: str | re.Pattern[str], *, by: str = "api") -> int:
+        """Replace a text with "[redacted]" in all of the session's history. Return the number of places."""
+        return await redaction.redact(self.ref, text, check_id(by, "by"))
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
         """The commits, oldest first."""

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, Self, TypeVar, get_args
 
 from stateline.finding import values
-from stateline.finding.indexing import Index, erasing_many
+from stateline.finding.indexing import Index, Progress, erasing_many
 from stateline.finding.search import Hit, search
 from stateline.finding.usage import By, PricedUsage, usage
 from stateline.log import writer
@@ -18,7 +18,7 @@ from stateline.log.scopes import is_sub_session
 from stateline.log.sharing import SessionVersions
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update, initial_memory
-from stateline.sessions import owners, pruning
+from stateline.sessions import owners, pruning, rekeying
 from stateline.sessions.deliveries import Deliveries
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.shared import SharedMemory
@@ -36,6 +36,7 @@ from stateline.state.scopes import PerApp, PerOwner
 from stateline.state.values import new_id
 from stateline.stores import Query, Row, StoreLike, open_store
 from stateline.stores.base import Status
+from stateline.stores.encryption import KeysLike, encrypted, encrypted_like
 from stateline.turns.work import OpenWorkRules, Pending, Work
 
 logger = logging.getLogger("stateline")
@@ -81,8 +82,9 @@ class Sessions(Generic[M]):
         name: str = "default",
         migrations: Sequence[Migration] = (),
         cache_bytes: int = CACHE_BYTES,
+        encryption_keys: KeysLike = None,
     ) -> None:
-        self.name, self.store = check_id(name, "name"), open_store(store)
+        self.name, self.store = check_id(name, "name"), encrypted(open_store(store), encryption_keys)
         versions = SessionVersions(schema, migrations)
         cache_bytes = check_count(cache_bytes, "cache_bytes")
         self.ledger = Ledger(self.store, name, versions, OpenWorkRules(), cache_bytes)
@@ -201,6 +203,10 @@ class Sessions(Generic[M]):
         async with erasing_many(self.ledger):
             return await pruning.prune(self.ledger)
 
+    async def rekey(self, *, progress: Progress | None = None) -> int:
+        """Seal every namespace of the store under the first key. Return how many commits needed that."""
+        return await rekeying.rekey(self.ledger, progress)
+
     @property
     def deliveries(self) -> Deliveries:
         """What the durable handlers are behind on."""
@@ -270,7 +276,7 @@ async def listing(
 
 def move(sessions: Sessions[Any], store: StoreLike, name: str) -> None:
     """Point unused sessions at another store and namespace. Handles that were already taken follow."""
-    sessions.name, sessions.store = check_id(name, "name"), open_store(store)
+    sessions.name, sessions.store = check_id(name, "name"), encrypted_like(open_store(store), sessions.store)
     sessions.ledger.namespace, sessions.ledger.store = sessions.name, sessions.store
     sessions.ledger.reset()
 

@@ -103,6 +103,10 @@ class StoreError(StatelineError):
     """The database failed for good."""
 
 
+class EncryptionKeyError(StoreError):
+    """The store needs a key that this process lacks, or a key is malformed. Nothing was written."""
+
+
 class DamageError(StoreError):
     """A stored commit or snapshot is missing, fails its checksum, or does not fit those before it."""
 

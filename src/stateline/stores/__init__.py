@@ -7,6 +7,7 @@ from stateline.state.errors import StoreError
 from stateline.stores.backlog import Backlog, Lag
 from stateline.stores.base import Branch, Claimable, Lease, Query, Record, Row, Store, Write
 from stateline.stores.postgres import PostgresStore
+from stateline.stores.rewriting import Rewritable, Rewrite
 from stateline.stores.sqlite import SQLiteStore
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "PostgresStore",
     "Query",
     "Record",
+    "Rewritable",
+    "Rewrite",
     "Row",
     "SQLiteStore",
     "Store",

@@ -60,3 +60,9 @@ class Backlog(Protocol):
 
     def renew(self, leases: Mapping[tuple[int, str], float]) -> None:
         """Like `Store.renew`, for the holders of lags."""
+
+
+def clear_errors(backlog: Backlog, branch: Branch) -> None:
+    """Blank the `error` of a branch's lags, which may quote its text, if the backlog has a way to."""
+    if clear := getattr(backlog, "clear_errors", None):
+        clear(branch)

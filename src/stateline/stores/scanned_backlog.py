@@ -11,7 +11,9 @@ from typing import Any
 
 from stateline.stores.backlog import Backlog, Lag
 from stateline.stores.base import Branch, Lease, Query, Record, Row, Store, Write
+from stateline.stores.rewriting import Rewrite, rewritable
 
+NAMESPACE_PREFIX = "stateline.backlog."
 _START, _PAUSED = "start", "paused"
 
 
@@ -88,6 +90,21 @@ class ScannedBacklog:
         held = self._held.copy()
         self._store.renew({(held[holder], holder): s for (_, holder), s in leases.items() if holder in held})
 
+    def clear_errors(self, branch: Branch) -> None:
+        """Each place is a log, so its earlier records have the earlier errors."""
+        store, query = self._store, Query(_own(branch.namespace), str(branch.id))
+        while True:
+            rewrites = []
+            for place, version, *_ in store.rows(query):
+                moves = (
+                    (at, json.loads(body)) for at, body in store.read(place.id, 0, version, limit=version)
+                )
+                if records := {at: Record(json.dumps([*m[:3], ""]).encode()) for at, m in moves if m[3]}:
+                    rewrites.append(Rewrite(place.id, version, records))
+                    self._read.pop(place.id, None)
+            if not rewrites or rewritable(store, "clear a handler's errors").rewrite(rewrites):
+                return
+
     def _is_first(self, lag: Lag) -> bool:
         """Whether a lag that has no place never moved. Otherwise its branch or its follower is gone."""
         branch = lag.branch
@@ -110,4 +127,4 @@ class ScannedBacklog:
 
 
 def _own(namespace: str) -> str:
-    return f"stateline.backlog.{namespace}"
+    return NAMESPACE_PREFIX + namespace

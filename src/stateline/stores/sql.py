@@ -7,6 +7,12 @@ from typing import Any
 from stateline.state.errors import StoreError
 from stateline.stores.base import Branch, Query, RestingRow, Row, Store
 
+UNSEALED = (
+    "The store is encrypted, and this process has no key, or its first key has been retired by rekey."
+    " Nothing was written"
+)
+"""What the trigger of `accept_only` raises. It reaches old code too, so it is a whole message."""
+
 STATUS = {
     "running": "holder IS NOT NULL",
     "waiting": "holder IS NULL AND waiting",

@@ -94,6 +94,11 @@ class SQLBacklog:
         for lease, seconds in leases.items():
             self._change(sql, (float(seconds), *lease))
 
+    def clear_errors(self, branch: Branch) -> None:
+        if self._exists():
+            sql = "UPDATE {s}backlog SET error = '' WHERE branch = ? AND error <> '' RETURNING 1"
+            self._change(sql, [branch.id])
+
     def _exists(self) -> bool:
         """The tables come with format 2, which a database gets only once something follows it."""
         if not self._has_tables:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stateline.state.errors import StoreError
-from stateline.stores import sqlite_append
+from stateline.state.errors import EncryptionKeyError, StoreError
+from stateline.stores import sqlite_append, sqlite_rewrite
 from stateline.stores.base import Row, Write
-from stateline.stores.sql import INDEXES, SQLStore, batches, pending_migrations
+from stateline.stores.rewriting import Rewrite
+from stateline.stores.sql import INDEXES, UNSEALED, SQLStore, batches, pending_migrations
 from stateline.stores.sql_backlog import ON_MOVE, TABLES, SQLBacklog
 from stateline.stores.sqlite_connection import Connection
 from stateline.stores.sqlite_erase import delete_branches, wipe_file
@@ -105,6 +106,33 @@ class SQLiteStore(SQLStore):
             return False
         self._wipe()
         return True
+
+    def rewrite(self, rewrites: Sequence[Rewrite], writes: Sequence[Write] = ()) -> bool:
+        """Implements `Rewritable`."""
+        return self._transact(
+            lambda db: sqlite_rewrite.rewrite(db, rewrites) and sqlite_append.append(db, writes, True)
+        )
+
+    def accept_only(self, start: bytes, but: Sequence[bytes]) -> None:
+        """Refuse every writer's bodies from now on, unless they begin with `start` and with none of `but`."""
+
+        def begins(prefix: bytes) -> str:
+            return f"substr(new.body, 1, {len(prefix)}) = x'{prefix.hex()}'"
+
+        def work(db: sqlite3.Connection) -> bool:
+            self._migrate(db, len(_MIGRATIONS))
+            db.execute("DROP TRIGGER IF EXISTS sealed_only")
+            db.execute(f"""CREATE TRIGGER sealed_only BEFORE INSERT ON commits
+                WHEN NOT {" OR ".join(map(begins, [start, *but]))}
+                BEGIN SELECT RAISE(ABORT, '{UNSEALED}'); END""")
+            return True
+
+        self._transact(work)
+
+    def vacuum(self) -> None:
+        """Write the whole file anew, which leaves no stale copy of any row in it."""
+        self._change("UPDATE stateline SET blanked = 1 << 60", ())
+        self._wipe()
 
     def close(self) -> None:
         self._reader.close()
@@ -208,7 +236,8 @@ class _AsStoreErrors:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, (sqlite3.Error, OSError, OverflowError, ValueError)):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            raise StoreError(f"{self._path}: {error}{_ADVICE.get(code, '.')}") from error
+            kind = EncryptionKeyError if str(error) == UNSEALED else StoreError
+            raise kind(f"{self._path}: {error}{_ADVICE.get(code, '.')}") from error
 
 
 _ADVICE = {

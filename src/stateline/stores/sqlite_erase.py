@@ -74,8 +74,8 @@ def _truncate_wal(db: sqlite3.Connection, path: str, timeout: float) -> None:
         while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             if time.monotonic() > deadline:
                 raise StoreError(
-                    f"The session is deleted, but an open reader keeps its text in {path}-wal."
-                    " Close the reader and delete again."
+                    f"The change is stored, but an open reader keeps the old text in {path}-wal."
+                    " Close the reader, and then redact, rekey or delete again."
                 )
             time.sleep(0.01)
     finally:

@@ -109,6 +109,13 @@ def erase_entries(db: sqlite3.Connection, namespace: str, branches: Sequence[int
     return True
 
 
+def start_over(db: sqlite3.Connection, namespace: str, branch: int) -> None:
+    """Within a transaction, remove a branch's entries and have the next search index it again."""
+    if exists(db):
+        erase_entries(db, namespace, [branch])
+        db.execute(queue(_RANDOM, f"id = ? AND {IS_FOLLOWED.replace('new.', 'b.')}", ""), [branch])
+
+
 def purge_segments(db: sqlite3.Connection) -> int:
     """Rewrite FTS5's segments, which keep deleted terms. Return the number to give to `note_purged`, or 0."""
     if not (exists(db) and (due := db.execute(_DUE).fetchall())):

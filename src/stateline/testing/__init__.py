@@ -6,6 +6,7 @@ from stateline.testing.claim_contract import ClaimContract
 from stateline.testing.models import FunctionModel, ScriptedModel
 from stateline.testing.replaying import replay
 from stateline.testing.replaying.report import ReplayedCall, ReplayedTurn, ReplayReport, TurnOutcome
+from stateline.testing.rewrite_contract import RewriteContract
 from stateline.testing.store_contract import StoreContract
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "ReplayReport",
     "ReplayedCall",
     "ReplayedTurn",
+    "RewriteContract",
     "ScriptedModel",
     "StoreContract",
     "ToolCall",

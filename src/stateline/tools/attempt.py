@@ -1,17 +1,21 @@
 """One attempt at a tool call. Whatever the tool does, the attempt ends in a `ToolOutput`."""
 
 import asyncio
+import contextlib
 import warnings
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from stateline import masking
 from stateline.log.update import NO_UPDATE, Update
 from stateline.sessions.state import CDP
 from stateline.state import limits
 from stateline.state.errors import SchemaError
+from stateline.state.mask import Mask
 from stateline.state.results import RAISED, Result, Status
+from stateline.state.secrets import held_by
 from stateline.state.values import same
 from stateline.tools.context import CallContext
 from stateline.tools.result_text import result_text, shown
@@ -42,7 +46,9 @@ async def attempt(
         text = f"the tool timed out after {tool.timeout:g} s, outcome unknown. It may have taken effect."
         return _failure("unknown", text, TimeoutError(f"The tool {tool.name!r} timed out."))
     except Exception as error:
-        return _failure("raised", f"{RAISED} {type(error).__name__}: {explain(error)}", error)
+        return _failure(
+            "raised", f"{RAISED} {type(error).__name__}: {_without_unstored(explain(error), ctx)}", error
+        )
     given = returned if isinstance(returned, ToolResult) else ToolResult(returned)
     question = None
     if isinstance(given.result, Wait):
@@ -129,6 +135,21 @@ def hide_url(text: str, cdp: CDP) -> str:
     secret = urlsplit(cdp.url)._replace(scheme="", netloc="").geturl()
     text = text.replace(cdp.url, "[CDP URL]")
     return text.replace(secret, "/[CDP]") if len(secret) > 8 else text
+
+
+def _without_unstored(text: str, ctx: CallContext | None) -> str:
+    """Take out the secrets of `deps` and of the tool's dropped draft, which no reader could know to mask."""
+    if not ctx:
+        return text
+    mask, stored = Mask(), Mask()
+    mask.learn_secret(held_by([ctx.deps, vars(ctx).get("memory")]))
+    if not mask.texts:
+        return text
+    with contextlib.suppress(SchemaError):
+        stored.learn_secret(held_by([ctx.state.memory]))
+    mask.texts -= stored.texts
+    masking.also(lambda current: current.absorb(mask))
+    return mask.text(text)
 
 
 def _failure(status: Status, text: str, error: Exception) -> ToolOutput:

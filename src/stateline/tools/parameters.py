@@ -69,6 +69,11 @@ def read_object(source: str | Mapping[str, Any]) -> dict[str, Json]:
 class _QuietGenerator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
+    def json_or_python_schema(self, schema: Any) -> dict[str, Any]:
+        """Mark `Secret[T]` as pydantic marks `SecretStr`. Only its serialiser tells it from a `T`."""
+        serialiser = getattr(schema.get("serialization", {}).get("function"), "__name__", "")
+        return super().json_or_python_schema(schema) | ({"writeOnly": True} if "secret" in serialiser else {})
+
     def encode_default(self, dft: Any) -> Any:
         encoded = super().encode_default(dft)
         try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from stateline.finding import words
 from stateline.finding.search import Hit, Shown, search
 from stateline.log.ledger import Ledger, Ref
+from stateline.sessions.masked import mask_for
 from stateline.state.errors import SessionNotFoundError
 from stateline.state.messages import Message
 from stateline.state.shown import shown_message
@@ -73,7 +74,8 @@ def _with_neighbours(ref: Ref, hit: Hit, shown: Shown) -> dict[int, Message]:
     head, start = ref.ledger.cache.current(ref.load_row()), max(hit.slot - _NEIGHBOUR_REACH, 0)
     head.messages_since(start)
     near = [pair for pair in head.transcript.numbered(start) if pair[0] <= hit.slot + _NEIGHBOUR_REACH]
-    seen = [(slot, message) for slot, stored in near if (message := shown(stored))]
+    mask = mask_for(ref)
+    seen = [(slot, message) for slot, stored in near if (message := shown(mask.message(stored)))]
     before, after = [p for p in seen if p[0] < hit.slot], [p for p in seen if p[0] > hit.slot]
     return dict([*before[-1:], (hit.slot, hit.message), *after[:1]])
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, overload
 
@@ -15,6 +16,7 @@ from stateline import threads
 from stateline.models.base import ToolSpec
 from stateline.state.errors import SchemaError
 from stateline.state.messages import MessageLike
+from stateline.state.secrets import Place, in_json_schema
 from stateline.tools.parameters import SchemaParameters, SignatureParameters, read_object
 from stateline.tools.signature import Signature, is_unbound_method, read_docstring, unwrap
 from stateline.tools.waiting import AnswerType, OnAnswer, Reply
@@ -66,6 +68,14 @@ class Tool(Generic[P, R]):
     @property
     def answer_schema(self) -> Mapping[str, Any] | None:
         return self.answer_type.schema if self.answer_type else None
+
+    @cached_property
+    def secrets(self) -> Sequence[Place]:
+        """The places at which its arguments and its answer have secrets."""
+        schemas = {"arguments": self.parameters, "answer": self.answer_schema or {}}
+        return [
+            (part, self.name, *place) for part, schema in schemas.items() for place in in_json_schema(schema)
+        ]
 
     @property
     def acts_on_answer(self) -> bool:

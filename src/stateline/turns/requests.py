@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from stateline.log.commit import Entry
 from stateline.log.config import allows
 from stateline.log.transaction import Transaction
-from stateline.log.update import digest
+from stateline.log.update import ERASED_DIGEST, digest
 from stateline.state.errors import ConflictError, StatelineError
 from stateline.state.messages import Message
 from stateline.state.values import Json
@@ -39,7 +39,7 @@ class Request:
 
     def is_same(self, start: Entry) -> bool:
         """Whether the commit that has this request's id also had its tool and arguments."""
-        return bool(start.key and start.key[1] == digest(self.tool, self.arguments))
+        return bool(start.key and start.key[1] in (digest(self.tool, self.arguments), ERASED_DIGEST))
 
     def start(self, t: Transition, tool: ToolRules, ask: Message | None, turn: str) -> Entry | None:
         """Record the request, or return the commit that did. With `ask`, its call waits for approval."""

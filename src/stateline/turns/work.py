@@ -12,6 +12,7 @@ from stateline.log.transaction import Transaction
 from stateline.log.update import MAIN, Update
 from stateline.state.errors import StateValidationError, suggest
 from stateline.state.messages import Message
+from stateline.state.secrets import Place
 from stateline.state.usage import Usage
 from stateline.state.values import DELETE, Json, copy, plain
 from stateline.stores.base import Status
@@ -295,6 +296,7 @@ class OpenWorkRules:
     """The nodes that `goto` may name. Any name is accepted if there are none."""
     roles: Collection[str] = ()
     """The same for `role`."""
+    secrets_of: Callable[[str], Sequence[Place]] = lambda tool: ()
 
     def check(self, doc: Doc, update: Update, new_messages: Sequence[Message]) -> None:
         goto, role = update.goto, update.role

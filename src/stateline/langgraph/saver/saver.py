@@ -49,13 +49,14 @@ class StatelineSaver(BaseCheckpointSaver[int]):
         name: str = "default",
         on_conflict: Literal["allow", "raise"] = "allow",
         serde: JsonPlusSerializer | None = None,
+        encryption_keys: str | Sequence[str] | None = None,
     ) -> None:
         _check_choice(on_conflict, "on_conflict", "allow", "raise")
         if not isinstance(serde, JsonPlusSerializer | None):
-            text = "must be a `JsonPlusSerializer`. Values are stored as JSON, so no other could encrypt them"
+            text = "must be a `JsonPlusSerializer`. To encrypt the values, pass `encryption_keys`"
             raise StateValidationError.at("serde", text)
         super().__init__(serde=serde)
-        self.sessions: Sessions[Any] = Sessions(store=store, name=name)
+        self.sessions: Sessions[Any] = Sessions(store=store, name=name, encryption_keys=encryption_keys)
         self.on_conflict = on_conflict
         self._conversations, self._recent = Conversations(), Recent()
 

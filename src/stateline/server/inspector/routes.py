@@ -85,6 +85,7 @@ async def preview(design: Design) -> Response:
 @router.get("/sessions/{id}/messages")
 async def list_messages(
     target: TargetDep,
+    caller: CallerDep,
     at: Number = None,
     start: Number = None,
     end: Number = None,
@@ -101,7 +102,8 @@ async def list_messages(
         else:
             found = _messages_since(head, start)
             shown, next = found[:limit], found[limit][0] if len(found) > limit else None
-        return page(({"slot": slot, **_message_json(message)} for slot, message in shown), next)
+        seen = ((slot, caller.view.message(message)) for slot, message in shown)
+        return page(({"slot": slot, **_message_json(message)} for slot, message in seen if message), next)
 
     return await target.session.ref.read(read)
 

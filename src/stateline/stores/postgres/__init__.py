@@ -5,13 +5,15 @@ import json
 import secrets
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stateline.state.errors import StoreError, missing_extra
-from stateline.stores.base import Row, Write
+from stateline.stores.base import Record, Row, Write
 from stateline.stores.postgres.index import PostgresIndex
+from stateline.stores.postgres.rewriting import accept_only
 from stateline.stores.postgres.schema import NEWEST_FORMAT, dialect, prepare, schema_key
+from stateline.stores.rewriting import Rewrite
 from stateline.stores.sql import SQLStore
 from stateline.stores.sql_backlog import SQLBacklog
 
@@ -121,6 +123,26 @@ class PostgresStore(SQLStore):
             self._notifier.notify(ids)
         return erased
 
+    def rewrite(self, rewrites: Sequence[Rewrite], writes: Sequence[Write] = ()) -> bool:
+        """Implements `Rewritable`."""
+        encoded = [
+            {"id": id, "version": version, "children": children, "versions": list(records)}
+            | {"records": _encode_records(records.items())}
+            for id, version, records, children in rewrites
+        ]
+        texts = json.dumps(encoded), json.dumps([_encode_write(write) for write in writes])
+        self._upgrade()
+        sql = "SELECT {s}stateline_rewrite(?, ?::json, ?::json)"
+        [(done,)] = self._query(sql, (secrets.randbits(63), *texts))
+        if done:
+            self._notifier.notify(write.branch.id for write in writes)
+        return bool(done)
+
+    def accept_only(self, start: bytes, but: Sequence[bytes]) -> None:
+        """Refuse every writer's bodies from now on, unless they begin with `start` and with none of `but`."""
+        self._upgrade()
+        self._pool.run(lambda db: db.execute(dialect(accept_only(start, but), self.schema), prepare=False))
+
     def close(self) -> None:
         self._notifier.close()
         self._pool.close()
@@ -144,10 +166,8 @@ class PostgresStore(SQLStore):
         return self._pool.run(lambda db: db.execute(text, args, binary=True, prepare=False).fetchall())
 
 
-def _encode_write(write: Write) -> dict[str, object]:
-    """Encode a write for `stateline_append`. Seconds are sent as text, because JSON has no infinity."""
-    branch = write.branch
-    records = [
+def _encode_records(records: Iterable[tuple[int, Record]]) -> list[dict[str, object]]:
+    return [
         {
             "version": version,
             "has_messages": record.has_messages,
@@ -155,8 +175,13 @@ def _encode_write(write: Write) -> dict[str, object]:
             "snapshot": None if record.snapshot is None else record.snapshot.hex(),
             "marks": list(record.marks),
         }
-        for version, record in enumerate(write.records, write.after + 1)
+        for version, record in records
     ]
+
+
+def _encode_write(write: Write) -> dict[str, object]:
+    """Encode a write for `stateline_append`. Seconds are sent as text, because JSON has no infinity."""
+    branch, records = write.branch, _encode_records(enumerate(write.records, write.after + 1))
     fields: dict[str, object] = {
         "id": branch.id,
         "after": write.after,

@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from stateline.state.errors import StoreError
+from stateline.state.errors import EncryptionKeyError, StoreError
 from stateline.stores.postgres.connection import Connection
+from stateline.stores.postgres.rewriting import UNSEALED_STATE
 from stateline.threads import asked_at
 
 T = TypeVar("T")
@@ -60,6 +61,8 @@ class Pool:
                 return self._try(work, deadline)
             except (psycopg.Error, OSError, ValueError) as error:
                 problem = f"{self._location}: {_summary(error)}."
+                if getattr(error, "sqlstate", None) == UNSEALED_STATE:
+                    raise EncryptionKeyError(problem) from error
                 if not _is_transient(error):
                     raise StoreError(problem) from error
                 if time.monotonic() + pause > deadline:

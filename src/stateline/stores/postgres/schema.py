@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from stateline.state.errors import StoreError
 from stateline.stores.postgres.index import index_tables
+from stateline.stores.postgres.rewriting import rewrite_functions
 from stateline.stores.sql import INDEXES, pending_migrations
 from stateline.stores.sql_backlog import ON_MOVE, TABLES
 
@@ -137,6 +138,7 @@ _MIGRATIONS = [
            WHEN (new.version > old.version) EXECUTE FUNCTION {s}stateline_moved()""",
         _FOLLOW,
         *index_tables(_OPTIONS),
+        *rewrite_functions(_OPTIONS),
     ),
 ]
 NEWEST_FORMAT = len(_MIGRATIONS)

@@ -4,13 +4,18 @@
 the tools. The turns themselves are run by the ordinary runtime.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, get_args
 
 from stateline.agent.agent import Agent
+from stateline.agent.settings import all_tools
+from stateline.log.cache import Cache
+from stateline.log.masks import mask_of
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.stores import StoreLike
+from stateline.testing.replaying.masked import masked_turns
 from stateline.testing.replaying.player import Player
 from stateline.testing.replaying.report import ReplayReport as ReplayReport
 from stateline.testing.replaying.source import find, opened, read
@@ -37,7 +42,13 @@ async def replay(
 
 
 async def replay_each(
-    agent: Agent[Any], ids: Sequence[str], source: StoreLike | None, branch: str, live: Live, deps: Any = None
+    agent: Agent[Any],
+    ids: Sequence[str],
+    source: StoreLike | None,
+    branch: str,
+    live: Live,
+    deps: Any = None,
+    masked: bool = False,
 ) -> AsyncIterator[ReplayReport]:
     """Replay several sessions. A wrong id is refused before any model is paid for."""
     if live not in get_args(Live):
@@ -45,4 +56,9 @@ async def replay_each(
     async with opened(agent, source, [check_id(id, "session_id") for id in ids]) as store:
         for row in [await find(agent, store, id, check_id(branch, "branch")) for id in ids]:
             turns = await Player(agent, await read(agent, store, row), live, deps).play()
+            if masked:
+                mask = await asyncio.to_thread(mask_of, store, Cache(store, 0), row)
+                mask.places.update(agent.sessions.ledger.versions.secrets)
+                mask.places.update(place for tool in all_tools(agent) for place in tool.secrets)
+                turns = masked_turns(mask, turns)
             yield ReplayReport(row.branch.session, branch, turns)

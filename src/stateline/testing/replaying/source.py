@@ -14,6 +14,7 @@ from stateline.sessions.sessions import Sessions
 from stateline.state.errors import StatelineError
 from stateline.state.scopes import scope_of
 from stateline.stores import Row, SQLiteStore, Store, StoreLike, open_store
+from stateline.stores.encryption import encrypted, encrypted_like, unwrapped
 from stateline.testing.replaying.recording import Reader, Recording
 
 
@@ -21,18 +22,18 @@ from stateline.testing.replaying.recording import Reader, Recording
 async def opened(agent: Agent[Any], source: StoreLike | None, ids: Collection[str]) -> AsyncIterator[Store]:
     """Give a store that has these sessions. One that the caller has opened stays open."""
     if source is None:
-        own = agent.sessions.store
+        own = unwrapped(agent.sessions.store)
         # The agent's own store would create a missing file.
         source = own.path if isinstance(own, SQLiteStore) and own.path != ":memory:" else own
     if not isinstance(source, str | os.PathLike):
-        yield open_store(source)
+        yield encrypted(encrypted_like(open_store(source), agent.sessions.store))
         return
     backups = await asyncio.to_thread(_backups, os.path.expanduser(source), ids)
     store = open_store(source, create=False) if backups is None else open_store(":memory:")
-    async with Sessions(store=store, name=agent.name) as sessions:
+    async with Sessions(store=encrypted_like(store, agent.sessions.store), name=agent.name) as sessions:
         for each in backups or ():
             await backup.restore(sessions, each)
-        yield store
+        yield sessions.store
 
 
 async def find(agent: Agent[Any], store: Store, id: str, branch: str) -> Row:

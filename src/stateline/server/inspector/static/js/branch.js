@@ -1,7 +1,7 @@
 // One branch of a session, at the version on show. It follows the server, and tells the views of each change.
 
 import { Commits } from "./commits.js";
-import { Problem, get, getTagged, request, stream } from "./lib/api.js";
+import { Problem, get, getTagged, request, secrets, stream } from "./lib/api.js";
 import { same } from "./lib/json.js";
 import * as route from "./lib/route.js";
 import { coalesced, debounced, paced, poll, sleep } from "./lib/tasks.js";
@@ -50,8 +50,8 @@ export class Branch extends EventTarget {
     return request("GET", prefix + this.path + suffix, { query: { branch: this.name, ...query } });
   }
 
-  stateAt(version) {
-    return getTagged(this.path, { branch: this.name, at: version, last: 0 });
+  stateAt(version, { reveal } = {}) {
+    return getTagged(this.path, { branch: this.name, at: version, last: 0 }, reveal);
   }
 
   /** The state that a commit changed. Others may have changed shared memory since the version before it. */
@@ -148,7 +148,9 @@ export class Branch extends EventTarget {
       this.refresh(); // For what happened before the stream opened.
       for await (const [name, commit] of events) {
         if (name !== "commit") continue;
-        this.commits.add(commit);
+        if (commit.note.redacted) this.dispatchEvent(new Event("redacted"));
+        // The stream masks only the secrets that it knew when it opened, so a masked commit is fetched.
+        if (secrets.revealed) this.commits.add(commit);
         this.refresh();
       }
       throw new Problem();

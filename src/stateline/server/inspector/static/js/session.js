@@ -2,6 +2,7 @@
 
 import { Branch } from "./branch.js";
 import { conversation } from "./conversation/conversation.js";
+import { secrets } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { number } from "./lib/format.js";
 import { icon } from "./lib/icons.js";
@@ -19,7 +20,7 @@ export function sessionView(place, agent, { signal, reopen, onchange }) {
     if (!head)
       fill(
         element,
-        header(branch),
+        header(branch, reopen),
         conversation(branch, agent),
         panel(branch, agent),
         timeline(branch, agent),
@@ -27,6 +28,7 @@ export function sessionView(place, agent, { signal, reopen, onchange }) {
     if (head !== branch.head) onchange();
     head = branch.head;
   });
+  branch.on("redacted", reopen); // What the page has fetched so far has the text.
   branch.on("failure", () => {
     const elsewhere = branch.at !== null || branch.name !== "main";
     const toMain =
@@ -46,11 +48,19 @@ export function sessionView(place, agent, { signal, reopen, onchange }) {
   return { element, moveTo };
 }
 
-function header(branch) {
+function header(branch, reopen) {
   const facts = h("div.facts");
   const presence = h("div.presence", { role: "status" });
   const toLatest = button("Back to latest", () => branch.seek(null), { kind: "small" });
+  const reveal = button(secrets.revealed ? "Mask secrets" : "Reveal secrets", toggleSecrets, {
+    kind: "small",
+  });
   let said;
+
+  function toggleSecrets() {
+    secrets.revealed = !secrets.revealed;
+    reopen();
+  }
 
   function draw() {
     const { state, connected, live } = branch;
@@ -73,5 +83,6 @@ function header(branch) {
 
   branch.on("connection", draw);
   branch.watch(draw);
-  return h("header.top", h("h1", { title: branch.session }, branch.session), facts, presence, toLatest);
+  const title = h("h1", { title: branch.session }, branch.session);
+  return h("header.top", title, facts, presence, toLatest, reveal);
 }

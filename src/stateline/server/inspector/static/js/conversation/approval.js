@@ -1,5 +1,6 @@
 // A call that awaits a decision.
 
+import { secrets } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { dateTime } from "../lib/format.js";
 import { parseObject, pretty, same } from "../lib/json.js";
@@ -11,7 +12,7 @@ export function approval(branch, call, decidable, drafts) {
   const editor = codeBox(text, {
     "aria-label": "Arguments",
     rows: Math.min(text.split("\n").length, 5),
-    readonly: !decidable,
+    readonly: !decidable || (!secrets.revealed && text.includes(secrets.mask)), // Or the mask is sent.
   });
   editor.addEventListener("input", () => drafts.set(call.id, editor.value));
   const reason = h("input", { "aria-label": "Reason for denying", placeholder: "Reason to deny" });

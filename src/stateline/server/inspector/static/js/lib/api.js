@@ -23,6 +23,9 @@ export const token = {
   forget: () => sessionStorage.removeItem(TOKEN),
 };
 
+/** The server masks secrets until the user reveals them. A reload of the page masks them again. */
+export const secrets = { revealed: false, mask: "**********" };
+
 // A header holds bytes, and the server compares UTF-8.
 const bearer = (text) => `Bearer ${String.fromCharCode(...new TextEncoder().encode(text))}`;
 
@@ -30,10 +33,11 @@ function unreachable(error) {
   throw error.name === "AbortError" ? error : new Problem();
 }
 
-async function send(method, path, { query = {}, body, headers = {}, signal } = {}) {
+async function send(method, path, { query = {}, body, headers = {}, signal, reveal } = {}) {
   const url = new URL(path, ROOT);
   for (const [name, value] of Object.entries(query)) if (value != null) url.searchParams.set(name, value);
   if (token.get()) headers = { ...headers, Authorization: bearer(token.get()) };
+  if (!(reveal || secrets.revealed)) headers = { ...headers, "Stateline-Inspector-Mask": "1" };
   if (body) headers = { ...headers, "Content-Type": "application/json" };
   const options = { method, headers, signal, body: compact(body), cache: "no-store" };
   const response = await fetch(url, options).catch(unreachable);
@@ -53,8 +57,8 @@ export async function request(method, path, options) {
 }
 
 /** A state, with the ETag that it came with. */
-export async function getTagged(path, query) {
-  const response = await send("GET", path, { query });
+export async function getTagged(path, query, reveal) {
+  const response = await send("GET", path, { query, reveal });
   return { ...parse(await response.text().catch(unreachable)), etag: response.headers.get("ETag") };
 }
 

@@ -1,7 +1,8 @@
 // Editing one value of the memory. It replaces the value, so reducers do not run.
 
+import { secrets } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { parseTyped, pretty, same, valueAt, withValue } from "../lib/json.js";
+import { compact, parseTyped, pretty, same, valueAt, withValue } from "../lib/json.js";
 import { button, codeBox, errorBox, form } from "../lib/widgets.js";
 
 const TRIES = 5;
@@ -43,8 +44,11 @@ async function save(branch, path, before, value) {
   const list = path.findIndex((_, index) => Array.isArray(valueAt(before, path.slice(0, index))));
   const watched = list < 0 ? path : path.slice(0, list + 1);
   for (let tries = 1; ; tries++) {
-    const { memory, etag } = await branch.stateAt(null);
+    // The whole memory is written back, so it is read unmasked.
+    const { memory, etag } = await branch.stateAt(null, { reveal: true });
     if (!same(valueAt(memory, watched), valueAt(before, watched))) {
+      if (compact(valueAt(before, watched))?.includes(secrets.mask))
+        throw new Error("This value, or its item, has a masked secret. Reveal secrets to edit it.");
       throw new Error("This value was changed while you were editing it. Cancel, and edit the new one.");
     }
     const options = { query: { author: "inspector" }, headers: { "If-Match": etag } };

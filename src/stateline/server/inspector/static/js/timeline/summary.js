@@ -16,6 +16,7 @@ const NOTES = {
       : `Decision: ${decision.approved ? "approved" : "denied"}`,
   denied: (calls) => `Denied ${count(calls.length, "pending call")}`,
   dropped: ({ why }) => `Not saved: ${why}`,
+  redacted: () => "Redacted a text",
   queued: () => "Input queued",
   resumed: () => "Turn resumed",
   cancelled: () => "Asked to stop",
