@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from enum import Enum
 from itertools import chain, compress, repeat
-from operator import is_
 from numbers import Number
+from operator import attrgetter, is_
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
@@ -39,6 +39,7 @@ _SAFE = frozenset({str, float, bool, type(None)})
 _ORDINARY = frozenset({dict, list, tuple, set, frozenset, MappingProxyType})
 _CONTAINERS = (Mapping, list, tuple, set, frozenset, deque)
 _FITS_A_FLOAT = 2**53
+_own_dict = attrgetter("__dict__")
 
 
 class _Suspect(NamedTuple):
@@ -110,7 +111,7 @@ def _are_safe(values: Collection[Any], shape: Shape) -> bool:
     """Whether all are safe leaves, or models of such. This spares most items a visit from Python code."""
     kinds = set(map(type, values))
     if len(shape.kinds) <= 1 and kinds and all(map(_is_closed_model, kinds)):
-        values = list(chain.from_iterable(map(dict.values, map(vars, values))))
+        values = list(chain.from_iterable(map(dict.values, map(_own_dict, values))))
         kinds = set(map(type, values))
     if int in kinds:
         numbers = compress(values, map(is_, map(type, values), repeat(int)))

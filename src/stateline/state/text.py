@@ -32,8 +32,14 @@ def decode(data: bytes, source: str) -> Decoded:
 def encoding_of(blocks: Iterable[bytes]) -> str:
     import chardet  # This import would slow every program's start.
 
-    found = chardet.detect(_sample(iter(blocks)), include_encodings=_ENCODINGS, compat_names=False)
-    return found["encoding"] or "utf-8"
+    sample = _sample(iter(blocks))
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    # Any bytes pass for cp1252, so damaged UTF-8 would be garbled where it should be refused.
+    return (
+        "utf-8"
+        if not found or (found == "cp1252" and not sample.decode(errors="ignore").isascii())
+        else found
+    )
 
 
 def whole_lines(blocks: Iterable[bytes], source: str, encoding: str) -> Iterator[str]:

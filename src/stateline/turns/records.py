@@ -64,7 +64,9 @@ class _Layouts(dict[type[Record], _Layout]):
             for f in fields(kind)
             if f.name != "source"
         ]
-        return self.setdefault(kind, _Layout({f.name: f for f in own}, {f.key: f for f in own if f.record or f.key != f.name}))
+        return self.setdefault(
+            kind, _Layout({f.name: f for f in own}, {f.key: f for f in own if f.record or f.key != f.name})
+        )
 
 
 _LAYOUTS = _Layouts()
