@@ -52,6 +52,7 @@ def page(tab):
     for event, listener in listeners.items():
         tab.on(event, listener)
     yield tab
+    tab.unroute_all(behavior="ignoreErrors")
     if tab.url != BLANK:
         tab.evaluate("localStorage.clear(), sessionStorage.clear()")
         tab.goto(BLANK)

@@ -3,7 +3,11 @@
 import asyncio
 import threading
 
+import httpx2 as httpx
 import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
 
 from stateline.server import listen
 from tests.support.ports import reserve_port
@@ -30,3 +34,18 @@ class Host:
         self._thread.join()
 
     __enter__, __exit__ = start, stop
+
+
+def proxy(prefix, upstream):
+    """An app that takes the prefix off each path and passes the request on, and buffers each response."""
+
+    async def forward(request):
+        path = request.scope["raw_path"].decode().removeprefix(prefix)
+        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as client:
+            url, body = f"{upstream}{path}?{request.url.query}", await request.body()
+            answer = await client.request(request.method, url, headers=request.headers.raw, content=body)
+        return Response(answer.content, answer.status_code, dict(answer.headers))
+
+    return Starlette(
+        routes=[Route(prefix + "/{path:path}", forward, methods=["GET", "POST", "PUT", "DELETE"])]
+    )

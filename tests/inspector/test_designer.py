@@ -57,3 +57,9 @@ def test_code_is_previewed_in_the_sandbox_and_downloaded(designer, tmp_path, mon
     designer.get_by_label("An update").fill('{"score": 3}')
     expect(designer.get_by_role("table", name="Preview").locator("ins")).to_have_text('"undefined6"')
     assert updated(designer, tmp_path, monkeypatch, {"score": 3}) == {"score": "undefined6"}
+
+
+def test_a_key_that_is_declared_twice_is_refused(designer, expect):
+    designer.get_by_label("Key", exact=True).last.fill("plan")
+    expect(designer.get_by_role("alert")).to_have_text("Rows 1 and 2 both have the key plan.")
+    expect(designer.get_by_role("button", name="Download")).to_be_disabled()

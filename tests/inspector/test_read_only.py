@@ -73,6 +73,7 @@ def test_the_longest_conversation_reads_as_it_was_recorded(page, airline, expect
     page.goto(f"{airline}/#session={recording['id']}")
     articles = page.get_by_role("article")
     expect(articles.last).to_be_in_viewport()
+    page.keyboard.press("m")  # The source of the replies.
     while articles.count() < len(messages):
         page.get_by_role("group", name="Messages").evaluate("scroller => scroller.scrollTop = 0")
     assert articles.evaluate_all("all => all.map(one => one.ariaLabel)") == [m["role"] for m in messages]
@@ -100,7 +101,7 @@ def test_it_shows_a_typed_session_without_its_code_or_any_way_to_write(page, tmp
         expect(page.get_by_role("group", name="Blame of")).to_contain_text("tool:find_order")
         expect(page.get_by_role("group", name="Approval of refund")).to_be_visible()
         expect(page.get_by_text("shop · read-only")).to_be_visible()
-        expect(page.get_by_role("tab")).to_have_text(["Memory", "Details"])
+        expect(page.get_by_role("tab")).to_have_text(["Memory", "Turns", "Later", "Details"])
         for name in ("Edit", "Approve", "Deny", "Fork", "Rewind", "Send", "New session"):
             expect(page.get_by_role("button", name=name)).to_have_count(0)
         assert page.request.patch(f"{server.url}/sessions/s", data={"memory": {}}).status == 405

@@ -1,18 +1,22 @@
 """The inspector's routes, files and commands, without a browser."""
 
+import hashlib
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import httpx2 as httpx
 import pytest
 
 from stateline import RemoveMessage
-from stateline.server import create_app
-from stateline.server.inspector import routes
+from stateline.server import create_app, create_read_only_app
+from stateline.server.inspector import listing
 from stateline.server.inspector.files import STATIC
+from stateline.testing import ToolCall
 from tests.inspector.shop import shop
 from tests.support.serving import served
 
@@ -39,6 +43,9 @@ async def test_only_the_operator_gets_its_routes(client, agent):
         ("GET", "about", None),
         ("GET", "search?text=s", None),
         ("GET", "sessions/s/messages", None),
+        ("GET", "hits?text=s", None),
+        *(("GET", f"sessions/s/{name}", None) for name in ("pulse", "commits", "turns", "input", "node")),
+        ("POST", "sessions/s/send", {"text": "Hi"}),
         ("POST", "preview", {"source": []}),
     ):
         for headers, status in (({}, 401), ({"user": "jane"}, 403), (OPERATOR, 200)):
@@ -77,8 +84,8 @@ async def test_windows_cover_the_conversation_across_removals(client, agent, way
 
 
 async def test_a_search_looks_only_so_far_and_can_go_on(client, agent, monkeypatch):
-    monkeypatch.setattr(routes, "SEARCH_BATCH", 2)
-    monkeypatch.setattr(routes, "SEARCH_BATCHES", 2)
+    monkeypatch.setattr(listing, "SEARCH_BATCH", 2)
+    monkeypatch.setattr(listing, "SEARCH_BATCHES", 2)
     for id, owner in (("a", "Jane"), ("janet", None), *((str(n), "sam") for n in range(4))):
         await agent.sessions.create(id, owner=owner)
     first = (await client.get("/inspector/search?text=JANE", headers=OPERATOR)).json()
@@ -135,6 +142,58 @@ def test_the_demo_opens_its_session_in_the_browser(tmp_path):
 
 
 def test_the_pages_files_name_no_other_host():
-    files = [file for file in STATIC.rglob("*") if file.is_file()]
+    files = [file for file in STATIC.rglob("*") if file.is_file() and "vendor" not in file.parts]
     urls = {url for file in files for url in re.findall(r"https?://[\w./]+", file.read_text("utf-8"))}
     assert urls == {"http://www.w3.org/2000/svg"}
+
+
+def test_the_vendored_files_are_those_that_their_note_names():
+    note = (STATIC / "vendor/README.md").read_text()
+    for file in ("marked/marked.esm.js", "dompurify/purify.es.mjs"):
+        assert hashlib.sha256((path := STATIC / "vendor" / file).read_bytes()).hexdigest() in note
+        assert path.with_name("LICENSE").exists()
+
+
+async def test_a_read_only_search_leaves_the_database_as_it_is(sqlite_store):
+    def dump():
+        with closing(sqlite3.connect(sqlite_store)) as db:
+            return list(db.iterdump())
+
+    async with shop(sqlite_store) as agent:
+        await agent.run("My kettle leaks", session_id="s", memory={"refunded": 5})
+        before, transport = dump(), httpx.ASGITransport(create_read_only_app(agent.sessions))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+            value = 'memory={"refunded":5}'
+            for path in (
+                "search?q=leak",
+                "inspector/hits?text=leak",
+                f"sessions?{value}",
+                f"inspector/search?{value}",
+            ):
+                assert (await client.get(f"/{path}")).json()["items"], path
+            assert (await client.post("/inspector/sessions/s/send", json={"text": "Hi"})).status_code in (
+                404,
+                405,
+            )
+        assert dump() == before
+
+
+async def test_a_message_that_is_refused_says_why_and_a_failed_turn_does_not(client, agent):
+    @agent.guardrail("input")
+    def broken(ctx, text):
+        if text == "boom":
+            raise RuntimeError
+
+    await agent.sessions.create("s")
+    for text, status in (("boom", 500), ("fail", 200)):
+        response = await client.post("/inspector/sessions/s/send", json={"text": text}, headers=OPERATOR)
+        assert response.status_code == status
+
+
+async def test_a_turns_input_is_found_however_long_the_turn_is(client, agent, monkeypatch):
+    replies = iter([*(ToolCall("find_order", {"order_id": str(n)}) for n in range(35)), "Done."])
+    monkeypatch.setattr(agent.model, "fn", lambda request: next(replies))
+    agent.max_steps = 100
+    version = (await agent.run("Check them all", session_id="s")).state.version
+    said = await client.get(f"/inspector/sessions/s/input?at={version - 1}", headers=OPERATOR)
+    assert version > 70 and said.json()["content"] == "Check them all"

@@ -15,6 +15,10 @@ def test_secrets_are_masked_until_revealed_and_a_redaction_clears_the_page(page,
         expect(page.get_by_role("group", name="Messages")).to_contain_text("Log in with **********, please")
         expect(page.get_by_label("Arguments")).not_to_be_editable()
         assert leaks(page.locator("main").inner_text()) == []
+        expect(page.get_by_role("navigation", name="Sessions")).to_contain_text("Log in with **********")
+        page.get_by_role("tab", name="Turns").click()
+        expect(page.get_by_role("region", name="Turn: Log in with **********")).to_be_visible()
+        page.get_by_role("tab", name="Memory").click()
 
         field(page, "tree.label").click()
         press(page, "Edit")

@@ -46,7 +46,12 @@ def test_the_flow_is_drawn_with_its_current_node(page, make, expect):
         page.keyboard.press("Enter")
         expect(current).to_have_accessible_name("explain")
         expect(current).to_be_in_viewport()
+        assert drawing.locator(".label text").first.bounding_box()["height"] >= 12
+        page.get_by_label("Message", exact=True).fill("Bye")
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("The last pass ended at bye")).to_be_visible()
         page.get_by_role("button", name="First version").click()
+        page.get_by_role("combobox", name="Flow").select_option("refunds")
         expect(current).to_have_count(0)
         page.get_by_role("combobox", name="Flow").select_option("goodbye")
         expect(page.get_by_role("img", name="bye")).to_be_visible()
@@ -73,7 +78,7 @@ def test_under_a_prefix_it_asks_for_the_token_and_keeps_it_out_of_urls(page, mak
         page.get_by_role("button", name="Forget the token").click()
         expect(page.get_by_label("Token", exact=True)).to_be_visible()
         page.goto("about:blank")  # Before its server goes.
-    assert any("/events" in url for url in urls)
+    assert any("/pulse" in url for url in urls)
     assert [
         url for url in urls if "same" in url or not url.startswith((f"{host.url}/my/agent", "data:"))
     ] == []
@@ -96,6 +101,7 @@ def test_it_says_when_the_server_is_gone_and_then_catches_up(page, make, expect)
         host.start()
         expect(page.get_by_role("article").last).to_have_text("You said: Meanwhile")
         expect(page.get_by_text("Live", exact=True)).to_be_visible()
+        expect(page.get_by_role("main").get_by_role("alert")).to_have_count(0)
         page.goto("about:blank")  # Before its server goes.
 
 

@@ -334,12 +334,15 @@ def test_hostile_text_stays_text_and_fetches_nothing(page, url, agent, expect):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(url)
-    page.get_by_role("navigation", name="Sessions").get_by_text(text, exact=True).click()
+    page.get_by_role("navigation", name="Sessions").get_by_title(text, exact=True).click()
     page.get_by_role("navigation", name="Branches").get_by_role("link", name=text).click()
     expect(page.locator(".chip")).to_have_text(text)
     page.locator(".field", has_text="onerror").click()
     page.locator("details.result summary").click()
 
+    expect(page.locator(".assistant .markdown")).to_have_text(text.replace("&amp;", "&"))
+    expect(page.locator("main img, body script")).to_have_count(0)
+    press(page, "Show the source of replies")
     for part in ("h1", ".user .bubble p >> nth=0", ".assistant .bubble", "details pre", ".blame .author"):
         expect(page.locator(part)).to_have_text(text)
     expect(page.get_by_text(f"Image, not loaded: {url}/tracker.png")).to_be_visible()

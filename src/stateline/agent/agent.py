@@ -187,11 +187,18 @@ class Agent(AgentSettings[M]):
         )
 
     async def cancel(
-        self, id: str, *, turn: str | None = None, branch: str = "main", owner: str | None = None
+        self,
+        id: str,
+        *,
+        turn: str | None = None,
+        branch: str = "main",
+        owner: str | None = None,
+        by: str | None = None,
     ) -> bool:
         """Stop the running turn and deny what is pending, from any process. False if there was nothing."""
         turn = None if turn is None else check_id(turn, "turn")
-        return await client(self, id, branch, owner=owner).cancel(turn)
+        by = None if by is None else check_id(by, "by")
+        return await client(self, id, branch, owner=owner).cancel(turn, by=by)
 
     async def approve(
         self,

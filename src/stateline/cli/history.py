@@ -23,7 +23,7 @@ from stateline.state.errors import StatelineError, suggest
 from stateline.state.mask import Mask
 from stateline.state.messages import Content, Message
 from stateline.state.scopes import titled
-from stateline.state.values import MISSING, Json, dotted
+from stateline.state.values import MISSING, Json
 
 
 class Blame(NamedTuple):
@@ -99,7 +99,7 @@ def blame(
         session = shared.stored(sessions, owner) if id is None else sessions.open(id, branch)
         memory = sessions.ledger.versions.memory(session.ref.load_head(at))
         leaves = render.leaves(memory) if isinstance(memory, dict) else [((), memory)]
-        paths = [dotted(leaf) for leaf, _ in leaves]
+        paths = [history.path_of(leaf) for leaf, _ in leaves]
         if path is None:
             found = blames(session, paths, at)
         else:  # `log` and `diff` print paths with "memory." in front.
@@ -141,6 +141,7 @@ def _readings(path: str) -> Iterator[Sequence[str]]:
     """The keys that a dotted path may stand for, since one of them may hold dots itself."""
     keys = path.split(".") if path else []
     yield keys
+    yield history.keys_of(path)
     for start, end in combinations(range(len(keys) + 1), 2):
         if end - start > 1:
             yield [*keys[:start], ".".join(keys[start:end]), *keys[end:]]
@@ -150,7 +151,7 @@ def blames(session: Session[Any] | SharedMemory, paths: Sequence[str], at: int |
     """For those of the paths that ever had a value. `Session.blame` would read the log again for each."""
     head = session.ref.load_head(at)
     found = history.last_changes(head, paths)
-    in_turns = any(commit.turn for commit, _ in found.values())
+    in_turns = any(change.commit.turn for change in found.values())
     inputs = (
         {turn.id: turn.input for turn in iter_sync(history.turns(session.ref.ledger, head))}
         if in_turns
@@ -158,8 +159,8 @@ def blames(session: Session[Any] | SharedMemory, paths: Sequence[str], at: int |
     )
     memory = joined(head.doc, scopes.of_head(head)) if "shared" in head.doc else head.doc["memory"]
     return [
-        Blame(path, history.resolve(memory, path), before, commit, inputs.get(commit.turn or ""))
-        for path, (commit, before) in found.items()
+        Blame(path, read(memory, path), before, commit, inputs.get(commit.turn or ""))
+        for path, (commit, before, read) in found.items()
     ]
 
 

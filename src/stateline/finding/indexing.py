@@ -28,8 +28,16 @@ _LOG_SECONDS = 5
 
 
 def index_of(ledger: Ledger) -> SearchIndex | None:
-    """The index to use, or None to scan. Nothing else makes this choice."""
+    """The index to use, or None to scan."""
     return getattr(ledger.store, "search_index", None)
+
+
+async def index_for(ledger: Ledger, may_build: bool) -> SearchIndex | None:
+    """Building an index changes the database's format, so a caller that only reads uses one that exists."""
+    if not (index := index_of(ledger)) or may_build:
+        return index
+    state = await ledger.readers.run(index.state, ledger.namespace)
+    return index if state else None
 
 
 class Index:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from stateline.finding import entries, terms, words
-from stateline.finding.indexing import index_of, with_index
+from stateline.finding.indexing import index_for, with_index
 from stateline.finding.ranking import Corpus, ranked
 from stateline.log.ledger import Ledger
 from stateline.log.masks import mask_of
@@ -57,6 +57,7 @@ async def search(
     only: str | None = None,
     without: str | None = None,
     shown: Shown | None = None,
+    may_build: bool = True,
 ) -> list[Hit]:
     """`only` and `without` name a session. What `shown` hides neither matches nor adds to a score."""
     if not isinstance(text, str):
@@ -67,7 +68,7 @@ async def search(
     if not (sought := await run(words.of_query, text)):
         return []
     one = _Search(ledger, query, sought, limit, without, shown)
-    if only is None and (index := index_of(ledger)):  # One session is quick to scan.
+    if only is None and (index := await index_for(ledger, may_build)):  # One session is quick to scan.
         return await with_index(ledger, index, owner, lambda state: run(one.by_index, index, state))
     rows, found, sizes = await ledger.rows(query), list[IndexEntry](), [Corpus(0, 0)]
     for start in range(0, len(rows), _ROWS_AT_ONCE):

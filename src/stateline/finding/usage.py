@@ -56,7 +56,7 @@ async def usage(
             for commit in _own_commits_with_usage(ledger, row):
                 if commit.time >= start and (spent := noted_usage(commit.note)):
                     key = _KEYS[by](row.branch, commit)
-                    totals[key] = totals.get(key, PricedUsage()) + _priced(spent, commit)
+                    totals[key] = totals.get(key, PricedUsage()) + priced(spent, commit)
 
     session = None if session is None else check_id(session, "session_id")
     query = Query(ledger.namespace, session, owner=None if owner is None else check_id(owner, "owner"))
@@ -80,7 +80,7 @@ def _own_commits_with_usage(ledger: Ledger, row: Row) -> list[Entry]:
     return []
 
 
-def _priced(spent: Usage, commit: Entry) -> PricedUsage:
+def priced(spent: Usage, commit: Entry) -> PricedUsage:
     """Each commit is priced by itself, since a price depends on the date and on the size of the request."""
     import genai_prices  # This import is slow.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from stateline.finding import entries, terms
-from stateline.finding.indexing import index_of, with_index
+from stateline.finding.indexing import index_for, with_index
 from stateline.log import scopes
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
@@ -51,10 +51,10 @@ def contains(value: Json, wanted: Json) -> bool:
     return bool(value == wanted) and isinstance(value, bool) == isinstance(wanted, bool)
 
 
-async def rows(ledger: Ledger, query: Query, wanted: Filter) -> list[Row]:
+async def rows(ledger: Ledger, query: Query, wanted: Filter, may_build: bool = True) -> list[Row]:
     """Like `Store.rows` for a listing, but only the sessions that pass the filter."""
     scan = partial(_passing, ledger, query, wanted)
-    if not (index := index_of(ledger)):
+    if not (index := await index_for(ledger, may_build)):
         return await scan(ledger.store.rows)
 
     async def narrowed(_: object) -> list[Row]:

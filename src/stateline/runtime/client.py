@@ -102,11 +102,12 @@ class Client:
             return None
         return await self.submit(lambda *_: ticket)
 
-    async def cancel(self, turn: str | None, reason: StopReason = "cancel") -> bool:
+    async def cancel(self, turn: str | None, reason: StopReason = "cancel", by: str | None = None) -> bool:
         """Ask a turn to stop, and wait until it has. Return whether there was anything to stop."""
 
         def ask(t: Transition) -> tuple[bool, str | None]:
             self.check_version(t)
+            t.tx.author = by or t.tx.author
             can_wait = turn in (None, t.turn_id) and t.tx.row.holder not in held_leases.get()
             return admission.cancel(t, turn, reason), t.turn_id if can_wait else None
 

@@ -100,6 +100,7 @@ def create_app(
     app.include_router(turns.triggers)
     app.include_router(ag_ui.router)
     app.include_router(ai_sdk.router)
+    app.include_router(inspector.writes)
     return app
 
 

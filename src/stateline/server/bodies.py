@@ -109,6 +109,7 @@ class Switch(Authored):
 
 class Cancel(Body):
     turn: str | None = None
+    by: str | None = None
 
 
 class Approve(Body):

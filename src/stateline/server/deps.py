@@ -35,6 +35,12 @@ class Service:
     tasks: TaskManager
     max_body_bytes: int = MAX_BODY_BYTES
     feeds: Feeds = field(default_factory=Feeds)
+    replies: dict[int, dict[str, str]] = field(default_factory=dict)
+    """The text so far of the replies to the inspector's messages, by branch id and message id."""
+
+    @property
+    def may_write(self) -> bool:
+        return self.agent is not None
 
 
 Name = Annotated[str, Path(description="Percent-encoded, slashes too."), AfterValidator(unquote)]

@@ -1,7 +1,9 @@
 """Questions about the past: turns, differences and blame."""
 
+import json
+import re
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -19,6 +21,11 @@ from stateline.state.values import MISSING, Json, Path, copy, dotted, same
 from stateline.turns.records import Running
 from stateline.turns.waits import answer_key, approval_key
 from stateline.turns.work import OpenWait, Work
+
+Reader = Callable[[Json, str], Json]
+"""Gives the value at a dotted path, or MISSING."""
+
+_KEY = re.compile(r'(?:^|\.)(?:("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")(?=\.|\Z)|([^.]*))')
 
 
 @dataclass
@@ -134,6 +141,8 @@ class LastChange(NamedTuple):
     commit: Commit
     before: Json
     """The value that the commit replaced, or MISSING."""
+    read: Reader
+    """The reading of the path that found this change."""
 
 
 def blame(head: Head, paths: Sequence[str]) -> dict[str, Commit]:
@@ -141,31 +150,41 @@ def blame(head: Head, paths: Sequence[str]) -> dict[str, Commit]:
 
 
 def last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
-    """The last change of each dotted path of the memory. It reads back only as far as it must."""
-    found, own = dict[str, LastChange](), list(paths)
-    for scope in scopes.of_head(head).values():
-        fields = scope.doc.get("memory", ())
-        found |= _last_changes(scope, [path for path in own if path.partition(".")[0] in fields])
-        own = [path for path in own if path not in found]
-    found |= _last_changes(head, own)
+    """The last change of each dotted path of the memory. It reads back only as far as it must.
+
+    `a.b` is the key `b` within `a`. Only if that never had a value may it stand for the key `"a.b"`.
+    """
+    found = _in_any_log(head, paths, exactly)
+    found |= _in_any_log(
+        head, [path for path in paths if path not in found and {".", '"'} & {*path}], resolve
+    )
     return {path: found[path] for path in paths if path in found}
 
 
-def _last_changes(head: Head, paths: Sequence[str]) -> dict[str, LastChange]:
+def _in_any_log(head: Head, paths: Sequence[str], read: Reader) -> dict[str, LastChange]:
+    found, own = dict[str, LastChange](), list(paths)
+    for scope in scopes.of_head(head).values():
+        fields = scope.doc.get("memory", ())
+        found |= _last_changes(scope, [path for path in own if path and keys_of(path)[0] in fields], read)
+        own = [path for path in own if path not in found]
+    return found | _last_changes(head, own, read)
+
+
+def _last_changes(head: Head, paths: Sequence[str], read: Reader) -> dict[str, LastChange]:
     found: dict[str, tuple[Entry, Json]] = {}
-    index, upto = _PathIndex(paths), head.version
+    index, upto = _PathIndex(paths, quoted=read is exactly), head.version
     while upto and not all(path in found for path in paths):
         base, doc, _ = head.log.snapshot(upto - 1)
         for entry in head.log.scan(base, upto):
             old, doc = doc.get("memory", MISSING), apply(doc, entry.changes)
             for path in index.touched_by(entry.changes):
                 is_newest = path not in found or found[path][0].version < entry.version
-                if is_newest and not same(before := resolve(old, path), resolve(doc["memory"], path)):
+                if is_newest and not same(before := read(old, path), read(doc["memory"], path)):
                     found[path] = entry, before
         upto = base
     commits = {entry.version: entry for entry, _ in found.values()}
     public = {version: entry.commit() for version, entry in commits.items()}
-    return {p: LastChange(public[found[p][0].version], found[p][1]) for p in paths if p in found}
+    return {p: LastChange(public[found[p][0].version], found[p][1], read) for p in paths if p in found}
 
 
 def changes_path(changes: Sequence[Change], path: str) -> bool | None:
@@ -193,11 +212,12 @@ def differs_at(head: Head, version: int, path: str, versions: Versions) -> bool:
 class _PathIndex:
     """Finds the dotted paths that a change may affect, without a look at the others."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
+    def __init__(self, paths: Iterable[str], *, quoted: bool = False) -> None:
         self._at, self._below = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
         for path in paths:
-            self._at[path.rstrip(".")].append(path)
-            for prefix in _prefixes(path):
+            place = dotted(keys_of(path)) if quoted else path
+            self._at[place if quoted else place.rstrip(".")].append(path)
+            for prefix in _prefixes(place):
                 self._below[prefix].append(path)
 
     def touched_by(self, changes: Iterable[Change]) -> set[str]:
@@ -215,13 +235,40 @@ def _prefixes(path: str) -> list[str]:
     return ["", *(prefix for prefix, _ in _splits(path))]
 
 
+def keys_of(path: str) -> tuple[str, ...]:
+    """The keys of a dotted path. One that holds a dot is written as a JSON string, as in `hosts."a.org"`."""
+    return (
+        tuple(json.loads(quoted) if quoted else bare for quoted, bare in _KEY.findall(path)) if path else ()
+    )
+
+
+def path_of(keys: Path) -> str:
+    """The reverse of `keys_of`."""
+    return ".".join(
+        key if key and not {".", '"'} & {*key} else json.dumps(key, ensure_ascii=False)
+        for key in map(str, keys)
+    )
+
+
+def exactly(value: Json, path: str) -> Json:
+    """The value at the keys of a path, or MISSING."""
+    for key in keys_of(path):
+        value = _child(value, key)
+    return value
+
+
+def _child(value: Json, key: str) -> Json:
+    return _value(
+        value, (int(key) if isinstance(value, list) and key.isdecimal() and len(key) < 10 else key,)
+    )
+
+
 def resolve(value: Json, path: str) -> Json:
     """The value at a dotted path, or MISSING. A key may itself hold dots."""
     if not path:
         return value
     for key, rest in _splits(path):
-        index = int(key) if isinstance(value, list) and key.isdecimal() and len(key) < 10 else key
-        if (item := _value(value, (index,))) is not MISSING and (item := resolve(item, rest)) is not MISSING:
+        if (item := _child(value, key)) is not MISSING and (item := resolve(item, rest)) is not MISSING:
             return item
     return MISSING
 

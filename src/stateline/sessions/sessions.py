@@ -258,13 +258,14 @@ async def listing(
     limit: int,
     after: str | None,
     wanted: values.Filter,
+    may_build: bool = True,
 ) -> Page[SessionSummary]:
     if status not in (None, *get_args(Status)):
         hint = suggest(status, get_args(Status))
         raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
     query = Query(ledger.namespace, name="main", owner=check_owner(owner), status=status)
     query = _paged(query, limit, _position(after)[:2] if after else None)
-    rows = await (values.rows(ledger, query, wanted) if wanted else ledger.rows(query))
+    rows = await (values.rows(ledger, query, wanted, may_build) if wanted else ledger.rows(query))
     items = [
         SessionSummary(
             r.branch.session, r.branch.owner, r.status, r.version, datetime.fromtimestamp(r.updated, UTC)

@@ -10,7 +10,13 @@ router = APIRouter()
 STATIC = Path(__file__).with_name("static")
 
 # The types are listed here because on Windows `mimetypes` may report a script as plain text.
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _FILES = {file.relative_to(STATIC).as_posix(): file for file in STATIC.rglob("*") if file.suffix in _TYPES}
 _POLICY = (
     "default-src 'none'",
@@ -21,8 +27,8 @@ _POLICY = (
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
-    "require-trusted-types-for 'script'",  # This and the next line stop scripts from parsing text as HTML.
-    "trusted-types 'none'",
+    "require-trusted-types-for 'script'",  # This and the next line let only the sanitiser parse HTML.
+    "trusted-types dompurify",
 )
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),

@@ -66,7 +66,9 @@ async def search(
     """The messages that best match some words. An end user searches what they are shown of their sessions."""
     shown = None if caller.is_operator else caller.policy.view.message
     owner = caller.owner or owner
-    hits = await search_messages(service.sessions.ledger, q, limit=limit, owner=owner, shown=shown)
+    hits = await search_messages(
+        service.sessions.ledger, q, limit=limit, owner=owner, shown=shown, may_build=service.may_write
+    )
     return page(hit.to_json() for hit in hits)
 
 

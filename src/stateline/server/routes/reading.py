@@ -34,7 +34,7 @@ async def list_sessions(
 ) -> Response:
     """Latest activity first. Pass a page's `next` as `after`."""
     owner = caller.owner or owner
-    found = await listing(service.sessions.ledger, owner, status, limit, after, wanted)
+    found = await listing(service.sessions.ledger, owner, status, limit, after, wanted, service.may_write)
     return page((summary.to_json() for summary in found), found.next)
 
 

@@ -120,8 +120,12 @@ async def cancel(
     agent: GuardedAgent, target: TargetDep, caller: CallerDep, body: bodies.Cancel | None = None
 ) -> dict[str, bool]:
     """Stop the running turn, and deny what is pending."""
-    session, turn = target.session, body.turn if body else None
-    return {"cancelled": await agent.cancel(session.id, turn=turn, branch=session.branch, owner=caller.owner)}
+    body, session = body or bodies.Cancel(), target.session
+    by = caller.author(body.by)
+    cancelled = await agent.cancel(
+        session.id, turn=body.turn, branch=session.branch, owner=caller.owner, by=by
+    )
+    return {"cancelled": cancelled}
 
 
 @router.post("/sessions/{id}/approvals/{call_id}/approve", response_model=replies.Turn)

@@ -1,10 +1,12 @@
 // One branch of a session, at the version on show. It follows the server, and tells the views of each change.
 
 import { Commits } from "./commits.js";
-import { Problem, get, getTagged, request, secrets, stream } from "./lib/api.js";
-import { same } from "./lib/json.js";
+import { Problem, get, getTagged, request } from "./lib/api.js";
 import * as route from "./lib/route.js";
-import { coalesced, debounced, paced, poll, sleep } from "./lib/tasks.js";
+import { coalesced, debounced, paced, sleep } from "./lib/tasks.js";
+
+const LATE = 3000; // Milliseconds. The server answers a pulse within one second.
+const LOST = 20000;
 
 export class Branch extends EventTarget {
   /** The version that was asked for, or null to follow the newest. */
@@ -16,16 +18,20 @@ export class Branch extends EventTarget {
   commit = null;
   /** All the session's branches. */
   family = [];
+  /** What is going on now: the running turn, the queued input, and the replies that are being written. */
+  pulse = { turn: null, queued: [], replies: [], shared: {} };
+  /** The store's id of the branch. A new session with the name of an erased one has another. */
+  id = null;
   connected = true;
   failure = null;
   commits = new Commits(this);
+  #stale = false;
 
   constructor({ session, branch, at }, signal) {
     super();
     Object.assign(this, { session, name: branch, at, signal });
     this.path = `sessions/${encodeURIComponent(session)}`;
     this.#follow();
-    poll(() => this.#check(), signal);
   }
 
   get live() {
@@ -50,6 +56,11 @@ export class Branch extends EventTarget {
     return request("GET", prefix + this.path + suffix, { query: { branch: this.name, ...query } });
   }
 
+  /** Reads one of the inspector's own routes. */
+  inspect(suffix, query) {
+    return this.get(suffix, query, "inspector/");
+  }
+
   stateAt(version, { reveal } = {}) {
     return getTagged(this.path, { branch: this.name, at: version, last: 0 }, reveal);
   }
@@ -66,10 +77,10 @@ export class Branch extends EventTarget {
     return get(kind === "app" ? "app" : `owners/${encodeURIComponent(this.state.owner)}`, { at });
   }
 
-  async write(method, suffix, body, { query, headers } = {}) {
-    await request(method, this.path + suffix, {
+  async write(method, suffix, body, { query, prefix = "", ...options } = {}) {
+    await request(method, prefix + this.path + suffix, {
+      ...options,
       body,
-      headers,
       query: { branch: this.name, last: 0, ...query },
     });
     await this.refresh();
@@ -99,68 +110,56 @@ export class Branch extends EventTarget {
     try {
       const [state, { items: family }] = await Promise.all([this.stateAt(this.at), this.get("/branches")]);
       const head = Math.max(state.version, family.find(({ name }) => name === this.name)?.version ?? 0);
-      if (head < this.head) throw new Problem({ status: 410, detail: "It was erased, and made anew." });
+      const id = state.etag.match(/-([0-9a-f]+)/)[1];
+      if (id !== (this.id ??= id) || head < this.head) return this.dispatchEvent(new Event("outdated"));
       Object.assign(this, { commit: await this.commits.load(state.version), state, family, head });
+      this.#stale = false;
       this.dispatchEvent(new Event("change"));
     } catch (error) {
       this.report(error);
     }
   });
 
-  /** A fork is no commit of this branch, so no event tells of it. Nor is another writer's shared change. */
-  async #check() {
-    if (this.failure) return;
-    const family = await this.get("/branches").catch(() => null);
-    const shares = this.live && /-(owner|app)\d/.test(this.state?.etag);
-    if (shares || !same(family?.items, this.family) || this.state.version !== this.version) this.refresh();
-  }
-
   /** A read failed. An outage passes, and the next refresh mends the view. Anything else ends it. */
   report(error) {
     if (!(error instanceof Problem)) throw error;
-    if (error.passing && this.state) return;
+    this.#stale = true;
+    if (error.passing) return this.#connect(false);
     this.failure = error;
     this.dispatchEvent(new Event("failure"));
   }
 
   async #follow() {
-    await this.refresh();
     while (!this.signal.aborted && !this.failure) {
       try {
-        // A browser allows six connections to a server, so hidden tabs must not hold one each.
-        await (document.hidden ? sleep(300) : this.#listen());
+        await Promise.all([(document.hidden && this.state) || this.#takePulse(), sleep(100)]);
       } catch (error) {
-        if (error.name === "AbortError") continue;
-        this.#connect(false);
-        this.report(error);
+        if (this.signal.aborted) return;
+        this.report(error instanceof DOMException ? new Problem() : error);
         await sleep(1000);
       }
     }
   }
 
-  async #listen() {
-    const hidden = new AbortController();
-    const signal = AbortSignal.any([this.signal, hidden.signal]);
-    document.addEventListener("visibilitychange", () => hidden.abort(), { signal });
-    try {
-      const events = await stream("GET", `${this.path}/events`, { query: { branch: this.name }, signal });
-      this.#connect(true);
-      this.refresh(); // For what happened before the stream opened.
-      for await (const [name, commit] of events) {
-        if (name !== "commit") continue;
-        if (commit.note.redacted) this.dispatchEvent(new Event("redacted"));
-        // The stream masks only the secrets that it knew when it opened, so a masked commit is fetched.
-        if (secrets.revealed) this.commits.add(commit);
-        this.refresh();
-      }
-      throw new Problem();
-    } finally {
-      hidden.abort();
-    }
+  async #takePulse() {
+    // A server that is suspended keeps its connections open, so only its silence tells.
+    const late = setTimeout(() => this.#connect(false), LATE);
+    const pulse = await request("GET", `inspector/${this.path}/pulse`, {
+      query: { branch: this.name, after: this.pulse.version },
+      signal: AbortSignal.any([this.signal, AbortSignal.timeout(LOST)]),
+    }).finally(() => clearTimeout(late));
+    if (pulse.redacted) return this.dispatchEvent(new Event("outdated")); // What was fetched has the text.
+    const moved = pulse.stamp !== this.pulse.stamp;
+    this.pulse = pulse;
+    this.#connect(true);
+    if (moved || this.#stale) await this.refresh();
+    this.dispatchEvent(new Event("pulse"));
   }
 
   #connect(connected) {
+    if (connected === this.connected) return;
     this.connected = connected;
     this.dispatchEvent(new Event("connection"));
+    if (connected) dispatchEvent(new Event("reconnected"));
   }
 }

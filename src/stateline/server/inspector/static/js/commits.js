@@ -33,8 +33,10 @@ export class Commits {
   }
 
   #fetch(after) {
+    let known = 0; // At the head of the log, only the page's last commits are new.
+    while (this.#known.has(after + known + 1)) known++;
     const page = this.#branch
-      .get("/history", { after, limit: PAGE })
+      .inspect("/commits", { after: after + known, limit: PAGE - known })
       .then(({ items }) => items.forEach((commit) => this.add(commit)))
       .finally(() => this.#loading.delete(after));
     this.#loading.set(after, page);

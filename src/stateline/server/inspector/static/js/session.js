@@ -2,33 +2,39 @@
 
 import { Branch } from "./branch.js";
 import { conversation } from "./conversation/conversation.js";
-import { secrets } from "./lib/api.js";
-import { fill, h } from "./lib/dom.js";
+import { drawing, fill, h } from "./lib/dom.js";
 import { number } from "./lib/format.js";
 import { icon } from "./lib/icons.js";
 import { link } from "./lib/route.js";
-import { blank, button, loading, status } from "./lib/widgets.js";
+import { blank, button, elided, loading, status } from "./lib/widgets.js";
 import { panel } from "./panel/panel.js";
+import { secretsSwitch } from "./shell/secrets.js";
 import { timeline } from "./timeline/timeline.js";
 
 export function sessionView(place, agent, { signal, reopen, onchange }) {
   const branch = new Branch(place, signal);
   const element = h("div.session", loading());
-  let head = 0;
+  let [head, talk] = [0, null];
 
   branch.on("change", () => {
-    if (!head)
+    if (!talk) {
+      talk = conversation(branch, agent, place.message);
       fill(
         element,
-        header(branch, reopen),
-        conversation(branch, agent),
+        header(branch, talk.toSource),
+        talk.element,
         panel(branch, agent),
         timeline(branch, agent),
       );
+    }
     if (head !== branch.head) onchange();
     head = branch.head;
   });
-  branch.on("redacted", reopen); // What the page has fetched so far has the text.
+  branch.on("outdated", reopen);
+  branch.on("connection", () => {
+    if (!head && !branch.connected)
+      fill(element, blank("alert", "The server cannot be reached", "Retrying…"));
+  });
   branch.on("failure", () => {
     const elsewhere = branch.at !== null || branch.name !== "main";
     const toMain =
@@ -40,37 +46,33 @@ export function sessionView(place, agent, { signal, reopen, onchange }) {
   });
 
   /** Whether this view could do it. */
-  function moveTo(at) {
-    if (!branch.failure) branch.moveTo(at);
-    return !branch.failure;
+  function moveTo({ at, message }) {
+    if (branch.failure || !talk || (message !== null && at !== branch.at)) return false;
+    if (message === null) branch.moveTo(at);
+    else talk.jumpTo({ slot: message });
+    return true;
   }
 
   return { element, moveTo };
 }
 
-function header(branch, reopen) {
+function header(branch, toSource) {
   const facts = h("div.facts");
   const presence = h("div.presence", { role: "status" });
   const toLatest = button("Back to latest", () => branch.seek(null), { kind: "small" });
-  const reveal = button(secrets.revealed ? "Mask secrets" : "Reveal secrets", toggleSecrets, {
-    kind: "small",
-  });
+  const drawFacts = drawing(facts, ({ word, node, role, owner }) => [
+    h("span.chip", icon("branch"), elided(branch.name)),
+    status(word),
+    role !== "main" && h("span.fact", "role ", h("b", role)),
+    node && h("span.fact", "at node ", h("b", node)),
+    owner && h("a.fact", { href: link({ owner }) }, "owner ", h("b", owner)),
+  ]);
   let said;
-
-  function toggleSecrets() {
-    secrets.revealed = !secrets.revealed;
-    reopen();
-  }
 
   function draw() {
     const { state, connected, live } = branch;
-    fill(
-      facts,
-      h("span.chip", { title: "Branch" }, icon("branch"), h("span", branch.name)),
-      status(state.status),
-      state.node && h("span.fact", "at node ", h("b", state.node)),
-      state.owner && h("span.fact", "owner ", h("b", state.owner)),
-    );
+    const { status: word, node, role, owner } = state;
+    drawFacts({ word, node, role, owner });
     const text = !connected
       ? "Disconnected. Retrying…"
       : live
@@ -83,6 +85,13 @@ function header(branch, reopen) {
 
   branch.on("connection", draw);
   branch.watch(draw);
-  const title = h("h1", { title: branch.session }, branch.session);
-  return h("header.top", title, facts, presence, toLatest, reveal);
+  return h(
+    "header.top",
+    h("h1", { title: branch.session }, branch.session),
+    facts,
+    presence,
+    toLatest,
+    toSource,
+    secretsSwitch(),
+  );
 }

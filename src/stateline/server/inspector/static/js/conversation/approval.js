@@ -1,44 +1,47 @@
-// A call that awaits a decision.
+// A call that awaits approval.
 
 import { secrets } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { dateTime } from "../lib/format.js";
-import { parseObject, pretty, same } from "../lib/json.js";
-import { button, codeBox, errorBox } from "../lib/widgets.js";
+import { drafted } from "../lib/drafts.js";
+import { compact, parse, parseObject, pretty, same } from "../lib/json.js";
+import { codeBox } from "../lib/widgets.js";
+import { waitingCard } from "./waiting.js";
 
-/** `drafts` keeps edited arguments by call, since a look at another version makes the card anew. */
-export function approval(branch, call, decidable, drafts) {
-  const text = (decidable && drafts.get(call.id)) || pretty(call.arguments);
+const LONG = 80;
+
+export function approval(branch, call, decidable) {
+  const text = argumentsText(call.arguments);
+  // An edit of masked arguments would send the mask.
+  const editable = decidable && (secrets.revealed || !text.includes(secrets.mask));
+  // The box grows to hold all its text, and the buttons come after it.
   const editor = codeBox(text, {
     "aria-label": "Arguments",
-    rows: Math.min(text.split("\n").length, 5),
-    readonly: !decidable || (!secrets.revealed && text.includes(secrets.mask)), // Or the mask is sent.
+    rows: text.split("\n").length,
+    readonly: !editable,
   });
-  editor.addEventListener("input", () => drafts.set(call.id, editor.value));
-  const reason = h("input", { "aria-label": "Reason for denying", placeholder: "Reason to deny" });
-  const error = errorBox();
-  const decide = (verb, body) =>
-    branch.write("POST", `/approvals/${encodeURIComponent(call.id)}/${verb}`, { by: "inspector", ...body });
+  // The browser's storage must not get a revealed secret.
+  if (editable && !secrets.revealed) drafted(editor, branch.id, call.id, "arguments");
 
-  const deny = () => error.attempt(() => decide("deny", { reason: reason.value.trim() || null }));
-  const approve = () =>
-    error.attempt(() => {
-      const edited = parseObject(editor.value, "The arguments’ text");
-      return decide("approve", { arguments: same(edited, call.arguments) ? null : edited });
-    });
+  function body() {
+    if (!editor.value.trim())
+      throw new Error("The arguments are empty. To use the tool’s defaults, write {}.");
+    const edited = parseObject(editor.value, "The arguments’ text");
+    return { arguments: same(edited, parse(text)) ? null : edited };
+  }
 
-  return h(
-    "div.approval",
-    { role: "group", "aria-label": `Approval of ${call.tool}` },
-    h(
-      "p",
-      h("code", call.tool),
-      " awaits approval",
-      call.expires && h("span.muted", ` until ${dateTime(call.expires)}`),
-    ),
-    editor,
-    error,
-    decidable &&
-      h("div.actions", reason, button("Deny", deny), button("Approve", approve, { kind: "primary" })),
-  );
+  return waitingCard(branch, call, {
+    title: "Approval",
+    awaits: "approval",
+    content: editor,
+    decidable,
+    yes: { label: "Approve", route: "approve", body },
+    no: { label: "Deny", doing: "denying" },
+  });
+}
+
+/** Long values come first, so that the short ones are next to the buttons. No character is invisible. */
+export function argumentsText(given) {
+  const isLong = ([, value]) => compact(value).length > LONG;
+  const ordered = Object.fromEntries(Object.entries(given).sort((a, b) => isLong(b) - isLong(a)));
+  const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return pretty(ordered).replace(/\p{Cf}/gu, (char) => char.split("").map(escape).join(""));
 }

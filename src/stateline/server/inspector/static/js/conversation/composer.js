@@ -1,21 +1,36 @@
-// The chat box. The branch's own stream brings the turn's commits; this one brings the text as it is written.
+// The chat box, with the input that waits for its turn above it.
 
-import { stream } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { arrange, h, reusing } from "../lib/dom.js";
+import { discard, drafted } from "../lib/drafts.js";
+import { brief, textOf } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { bind } from "../lib/keys.js";
-import { button, errorBox, form } from "../lib/widgets.js";
+import { decisive, errorBox, form, status } from "../lib/widgets.js";
 
 export function composer(branch, messages) {
-  const input = h("textarea", { rows: 1, "aria-label": "Message", onkeydown });
+  const input = drafted(h("textarea", { rows: 1, "aria-label": "Message", onkeydown }), branch.id, "message");
   const error = errorBox();
   const send = h(
     "button.button.primary.square",
     { "aria-label": "Send", title: "Send (Enter)" },
     icon("send"),
   );
-  const cancel = () => error.attempt(() => branch.write("POST", "/cancel", {}));
-  const stop = button("Stop", cancel, { symbol: "stop" });
+  const queue = h("ul.queue", { "aria-label": "Queued input" });
+  const stopSlot = h("div.contents");
+  let sending = Promise.resolve();
+
+  // Each button names its turn. A cancel that names none would also deny the calls of earlier turns.
+  const cancel = (turn) => () =>
+    error.attempt(() => branch.write("POST", "/cancel", { turn, by: "inspector" }));
+  const stops = reusing((turn) => decisive("Stop", cancel(turn), { symbol: "stop" }));
+  const queued = reusing(({ turn, messages }) =>
+    h(
+      "li",
+      status("queued"),
+      h("span", brief(messages.map(textOf).join(" "), 300) || "A trigger or a decision"),
+      decisive("Withdraw", cancel(turn), { kind: "link" }),
+    ),
+  );
 
   function onkeydown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -23,39 +38,33 @@ export function composer(branch, messages) {
     submit();
   }
 
-  async function submit() {
+  function submit() {
     const text = input.value;
     if (!text.trim()) return;
-    const replies = new Set();
-    let events;
     input.value = "";
+    discard(branch.id, "message");
     error.show(null);
     messages.jumpTo("end");
-    try {
-      const options = { query: { branch: branch.name }, body: { input: text }, signal: branch.signal };
-      events = await stream("POST", `${branch.path}/turns`, options);
-      for await (const [name, data] of events) {
-        if (name !== "text_delta") continue;
-        replies.add(data.message_id);
-        messages.stream(data.message_id, data.text);
-      }
-    } catch (problem) {
-      if (!events) input.value ||= text; // It was not accepted, so it is not lost either.
-      await branch.refresh();
-      if (!events || branch.commit.note.ended !== "failed") error.show(problem); // Else it is on show already.
-    }
-    await branch.refresh();
-    await messages.endStream(replies);
+    // One at a time, so that messages are stored in the order in which they were written.
+    sending = sending
+      .then(() => branch.write("POST", "/send", { text }, { prefix: "inspector/" }))
+      .catch((problem) => {
+        input.value = [text, input.value].filter(Boolean).join("\n"); // It was not accepted, so keep it.
+        input.dispatchEvent(new Event("input"));
+        error.show(problem);
+      });
   }
 
-  branch.watch(() => {
-    const { live, state } = branch;
+  function draw() {
+    const { live, pulse } = branch;
     input.disabled = send.disabled = !live;
-    input.placeholder = live
-      ? "Message the agent"
-      : "This is an earlier version. Fork or rewind to go on from it.";
-    stop.hidden = !(live && state.status === "running");
-  });
+    input.placeholder = live ? "Message the agent" : "Go back to the latest, or fork or rewind, to write.";
+    arrange(stopSlot, stops(live && pulse.turn ? [pulse.turn] : []));
+    arrange(queue, queued(live ? pulse.queued : []));
+  }
+
+  branch.on("pulse", draw);
+  branch.watch(draw);
   bind({ c: ["Write a message", () => input.focus()] }, branch.signal);
-  return form("form.composer", submit, error, h("div.box", input, stop, send));
+  return form("form.composer", submit, queue, error, h("div.box", input, stopSlot, send));
 }

@@ -1,21 +1,29 @@
 // The messages, as a window that slides while you scroll. However long the session, the page holds only a few.
 
 import { arrange, h, reusing } from "../lib/dom.js";
+import { same } from "../lib/json.js";
+import { bind } from "../lib/keys.js";
 import { coalesced } from "../lib/tasks.js";
-import { blank, button, loading } from "../lib/widgets.js";
+import { blank, button, iconButton, loading } from "../lib/widgets.js";
 import { message } from "./message.js";
+import { childOpener } from "./sub-agent.js";
 
 const PAGE = 30;
 const WINDOW = 150;
 const MARGIN = 900; // Pixels from an end of the window at which more is fetched.
 
-export function transcript(branch, agent) {
+let source = false; // Whether replies are shown unformatted. It stays so from one session to the next.
+
+/** It opens at the message in `slot`, or else at the end. */
+export function transcript(branch, agent, slot) {
   let rows = [];
   let [earlier, later] = [false, false]; // Whether there are messages beyond each end.
-  let version = 0;
-  let jump = "end";
+  let loaded = null; // The `stamp()` of the rows.
+  let jump = slot === null ? "end" : { slot };
+  let sought = null; // The slot of the message that a search led to.
   let pinned = true;
-  const drafts = new Map(); // Replies that are still streaming, by message id.
+  let replies = []; // Those that are still being written.
+  let working = false;
 
   const list = h("div.messages", loading());
   const scroller = h(
@@ -38,34 +46,42 @@ export function transcript(branch, agent) {
     "No messages",
     agent ? "Write below to start the conversation." : "Nothing had been said by this version.",
   );
-  const elements = reusing(message);
+  const elements = reusing((data) => message(data, childOpener(branch)));
+  const busy = h("p.working", "Working…");
+  const toSource = iconButton("code", "Show the source of replies", switchSource);
+  toSource.ariaPressed = source;
+
+  // A sub-agent's start is no commit of this branch, but it changes the pulse.
+  const stamp = () => `${branch.state.version} ${branch.live && branch.pulse.stamp}`;
 
   const below = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
   // On a very tall screen both ends can be near, and sliding one way would undo the other for ever.
   const cramped = () => rows.length === WINDOW && below() < 2 * MARGIN;
-  const fetchPage = (at, query) => branch.get("/messages", { at, limit: PAGE, ...query }, "inspector/");
+  const fetchPage = (at, query) => branch.inspect("/messages", { at, limit: PAGE, ...query });
 
   const update = coalesced(async () => {
     try {
       while (!branch.signal.aborted && (await step()));
     } catch (error) {
-      version = 0; // So that the next change loads it again.
+      loaded = null; // So that the next change loads it again.
       branch.report(error);
     }
   });
 
   /** Does the next thing that the window needs, and says whether there was one. */
   async function step() {
-    const at = branch.state.version;
-    const [edge, stale] = [jump, at !== version];
+    const [at, now] = [branch.state.version, stamp()];
+    const [edge, stale] = [jump, now !== loaded];
     jump = null;
     if (edge === "start") await readFrom(at, 0, PAGE, true);
-    else if (edge || (stale && (pinned || !rows.length))) await readEnd(at);
-    else if (stale) await readFrom(at, rows[0].slot, Math.min(rows.length + PAGE, WINDOW));
+    else if (edge === "end" || (!edge && stale && !rows.length)) await readEnd(at);
+    else if (edge) await readAround(at, edge.slot);
+    else if (stale && pinned) await followEnd(at);
+    else if (stale) await readAgain(at);
     else if (earlier && scroller.scrollTop < MARGIN && !cramped()) await readEarlier(at);
     else if (later && below() < MARGIN) await readLater(at);
     else return false;
-    version = at;
+    loaded = now;
     return scroller.clientHeight > 0;
   }
 
@@ -73,6 +89,23 @@ export function transcript(branch, agent) {
     const { items, next } = await fetchPage(at);
     [rows, earlier, later, pinned] = [items, next !== null, false, true];
     draw();
+  }
+
+  async function followEnd(at) {
+    const { items, next } = await fetchPage(at);
+    noticeScroll();
+    if (!pinned) return readAgain(at); // The reader scrolled up while this was on its way.
+    [rows, earlier, later] = [items, next !== null, false];
+    draw();
+  }
+
+  const readAgain = (at) => readFrom(at, rows[0].slot, Math.min(rows.length + PAGE, WINDOW));
+
+  async function readAround(at, wanted) {
+    [sought, earlier] = [wanted, true];
+    await readFrom(at, Math.max(wanted - PAGE / 2, 0), PAGE);
+    list.querySelector(".sought")?.scrollIntoView({ block: "center" });
+    lastTop = scroller.scrollTop;
   }
 
   async function readFrom(at, start, limit, fromTop) {
@@ -102,21 +135,22 @@ export function transcript(branch, agent) {
     const anchor = [...list.children].find((child) => child.getBoundingClientRect().bottom > top);
     const was = anchor?.getBoundingClientRect().top;
 
-    for (const { id } of rows) drafts.delete(id);
-    const streaming = branch.live && !later ? [...drafts] : [];
-    const shown = [
-      ...rows,
-      ...streaming.map(([id, content]) => ({ id, role: "assistant", content, streaming: true })),
-    ];
+    const atEnd = branch.live && !later;
+    const unstored = atEnd ? replies.filter(({ id }) => !rows.some((row) => row.id === id)) : [];
+    const shown = [...rows, ...unstored.map((reply) => ({ ...reply, streaming: true }))];
     const written = new Set(branch.live ? [] : branch.commit.messages.map(({ id }) => id));
-    const children = elements(shown);
-    children.forEach((child, index) => child.classList.toggle("current", written.has(shown[index].id)));
-    arrange(list, children.length ? children : empty);
+    const children = elements(shown.map((data) => (data.role === "assistant" ? { ...data, source } : data)));
+    children.forEach((child, index) => {
+      child.classList.toggle("current", written.has(shown[index].id));
+      child.classList.toggle("sought", shown[index].slot === sought);
+    });
+    arrange(list, children.length ? children : empty, atEnd && working && !unstored.length && busy);
 
     // Most browsers keep the anchor in place themselves, which does not interrupt a fling.
     const moved = anchor?.isConnected ? anchor.getBoundingClientRect().top - was : 0;
     if (pinned) scroller.scrollTop = scroller.scrollHeight;
     else if (Math.abs(moved) >= 1) scroller.scrollTop += moved;
+    lastTop = scroller.scrollTop;
     drawButtons();
   }
 
@@ -126,10 +160,16 @@ export function transcript(branch, agent) {
   }
 
   let lastTop = 0;
-  function onscroll() {
-    // Only scrolling up lets go of the end. It also recedes when a message or a card arrives.
-    pinned = !later && (below() < 24 || (pinned && scroller.scrollTop >= lastTop));
+  /** Only scrolling up lets go of the end, which also recedes when a message or a card arrives. */
+  function noticeScroll() {
+    const moved = scroller.scrollTop - lastTop;
+    if (moved < 0) pinned &&= below() < 2;
+    else if (moved > 0) pinned ||= !later && below() < 24;
     lastTop = scroller.scrollTop;
+  }
+
+  function onscroll() {
+    noticeScroll();
     drawButtons();
     update();
   }
@@ -146,29 +186,35 @@ export function transcript(branch, agent) {
     return update();
   }
 
-  function stream(id, text) {
-    drafts.set(id, (drafts.get(id) ?? "") + text);
+  function switchSource() {
+    toSource.ariaPressed = source = !source;
     draw();
   }
 
-  async function endStream(ids) {
-    await update();
-    for (const id of ids) drafts.delete(id);
+  branch.on("pulse", async () => {
+    const { pulse } = branch;
+    await update(); // A reply that has left the pulse is then among the rows.
+    if (same(pulse.replies, replies) && working === Boolean(pulse.turn)) return;
+    [replies, working] = [pulse.replies, Boolean(pulse.turn)];
+    noticeScroll();
     draw();
-  }
+  });
 
-  let place;
+  const placeOf = () => (branch.live ? "latest" : branch.state.version);
+  let place = placeOf();
   branch.watch(() => {
-    const now = branch.live ? "latest" : branch.state.version;
+    const now = placeOf();
     if (now !== place) jump = "end"; // A seek shows what was said then. A new commit leaves the reader be.
     place = now;
     update();
   });
-  new ResizeObserver(() => pinned && (scroller.scrollTop = scroller.scrollHeight)).observe(scroller);
+  const resized = new ResizeObserver(() => pinned && (scroller.scrollTop = scroller.scrollHeight));
+  for (const element of [scroller, list]) resized.observe(element);
+  bind({ m: ["Format replies, or show their source", switchSource] }, branch.signal);
   return {
     element: h("div.transcript", scroller, h("div.jumps", toStart, toEnd)),
+    focus: () => scroller.focus(),
     jumpTo,
-    stream,
-    endStream,
+    toSource,
   };
 }

@@ -1,6 +1,7 @@
 // The state designer: declare a state as in Flowise, try an update on it, and download the declaration.
 
 import { fill, h } from "../lib/dom.js";
+import { download } from "../lib/download.js";
 import { compact, parseObject, pretty } from "../lib/json.js";
 import { tabs } from "../lib/tabs.js";
 import { button, codeBox, labelled } from "../lib/widgets.js";
@@ -28,7 +29,7 @@ const FORMATS = {
   Table: {
     file: "state.json",
     text: ({ rows }) => `${pretty(rows)}\n`,
-    request: ({ rows }) => ({ source: rows }),
+    request: ({ rows }) => ({ source: distinct(rows) }),
     usage: () => [
       "from stateline.flowise import state_from_table",
       "",
@@ -48,6 +49,14 @@ const FORMATS = {
     ],
   },
 };
+
+/** Flowise would keep only the last row of a key, and say nothing. */
+function distinct(rows) {
+  const keys = rows.map(({ Key }) => Key.trim());
+  const again = keys.findIndex((key, index) => key && keys.indexOf(key) < index);
+  if (again < 0) return rows;
+  throw new Error(`Rows ${keys.indexOf(keys[again]) + 1} and ${again + 1} both have the key ${keys[again]}.`);
+}
 
 export function designer() {
   const design = JSON.parse(sessionStorage.getItem(KEY)) ?? structuredClone(EXAMPLE);
@@ -102,10 +111,4 @@ export function designer() {
       h("section.sheet.usage", h("h2", "Load it in Python"), usage),
     ),
   );
-}
-
-function download(name, text) {
-  const href = URL.createObjectURL(new Blob([text]));
-  h("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 10000);
 }

@@ -53,7 +53,7 @@ async function send(method, path, { query = {}, body, headers = {}, signal, reve
 
 export async function request(method, path, options) {
   const response = await send(method, path, options);
-  return parse(await response.text().catch(unreachable));
+  return response.status === 204 ? null : parse(await response.text().catch(unreachable));
 }
 
 /** A state, with the ETag that it came with. */
@@ -63,22 +63,3 @@ export async function getTagged(path, query, reveal) {
 }
 
 export const get = (path, query) => request("GET", path, { query });
-
-/** Server-sent events as `[name, data]`, once the stream is open. `EventSource` could not send the token. */
-export async function stream(method, path, options) {
-  const response = await send(method, path, { ...options, headers: { Accept: "text/event-stream" } });
-  return events(response.body.pipeThrough(new TextDecoderStream()).getReader());
-}
-
-async function* events(reader) {
-  let unfinished = "";
-  for (let chunk; !(chunk = await reader.read().catch(unreachable)).done;) {
-    const blocks = (unfinished + chunk.value).split("\n\n");
-    unfinished = blocks.pop();
-    for (const block of blocks) {
-      const [, name, data] = block.match(/(?:^|\n)event: (\w+)\ndata: (.*)/s) ?? [];
-      if (name === "error") throw new Problem(parse(data));
-      if (name) yield [name, parse(data)];
-    }
-  }
-}

@@ -2,13 +2,13 @@
 
 import { h } from "./dom.js";
 import { count } from "./format.js";
-import { compact, valueAt, withValue } from "./json.js";
+import { compact, dotted, valueAt, withValue } from "./json.js";
 import { longText } from "./widgets.js";
 
 const MOST = 100;
 
 /** Each change applies to the result of the one before, since a removal shifts a list. */
-export function changeLines(before, changes, nameOf = (path) => path.join(".")) {
+export function changeLines(before, changes, nameOf = dotted) {
   const lines = changes.slice(0, MOST).map(({ op, path, value }) => {
     const old = valueAt(before, path);
     before = withValue(before, path, { set: value, append: old?.concat?.(value) }[op]);

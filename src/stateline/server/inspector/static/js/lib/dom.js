@@ -43,6 +43,12 @@ export function arrange(parent, ...children) {
   }
 }
 
+/** A function that fills `parent` with what `render` makes of some data, unless that is on show already. */
+export function drawing(parent, render) {
+  const elements = reusing((data) => h("div.contents", render(data)));
+  return (data) => arrange(parent, elements([data]));
+}
+
 /** A function from items to elements, which reuses the last call's element for an equal item. */
 export function reusing(render, keyOf = JSON.stringify) {
   let known = new Map();

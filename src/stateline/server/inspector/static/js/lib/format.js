@@ -40,3 +40,24 @@ export function hueOf(author) {
   if (["agent", "flow", "recovery", "migration"].includes(author)) return "runtime";
   return author.startsWith("tool:") ? "tool" : "outside";
 }
+
+/** A float that the server wrote as `1.0` is parsed as raw JSON. */
+export const float = (value) => Number(value?.rawJSON ?? value);
+
+export function duration(seconds) {
+  const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? ["s", 1];
+  return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${Number((seconds / size).toFixed(1))} ${unit}`;
+}
+
+export const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
+
+/** The cost of some usage. It is a lower bound if part of the usage has no known price. */
+export function price({ cost, unpriced_tokens: unpriced }) {
+  if (cost === null) return unpriced ? "no known price" : "";
+  const dollars = float(cost);
+  const amount = dollars && dollars < 0.0001 ? "under $0.0001" : `$${dollars.toFixed(dollars < 1 ? 4 : 2)}`;
+  return unpriced ? `${amount} and more` : amount;
+}
+
+export const verdictText = ({ guardrail, kind, action, reason }) =>
+  `Guardrail ${guardrail} ${action} the ${kind}${reason ? `: ${reason}` : ""}`;

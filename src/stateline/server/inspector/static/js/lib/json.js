@@ -53,4 +53,16 @@ export function withValue(root, [key, ...rest], value) {
   return copy;
 }
 
+/** A path as `blame` takes it. A key that holds a dot is quoted, so that it is not read as two. */
+export const dotted = (path) => path.map((key) => (/^[^."]+$/.test(key) ? key : compact(key))).join(".");
+
+/** Text that is not JSON stands for itself. */
+export function parseLoosely(text) {
+  try {
+    return parse(text);
+  } catch {
+    return text;
+  }
+}
+
 export const startsWith = (path, prefix) => prefix.every((key, index) => path[index] === key);

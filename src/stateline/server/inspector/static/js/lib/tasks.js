@@ -33,7 +33,7 @@ export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resol
 /** It runs at once, and then no more often than an eye can follow, as while something is dragged. */
 export const paced = (task) => coalesced(() => Promise.all([task(), sleep(120)]));
 
-/** For what has no event stream. It rests while the tab is hidden. */
+/** It rests while the tab is hidden. */
 export function poll(task, signal) {
   const timer = setInterval(() => document.hidden || task(), 4000);
   signal?.addEventListener("abort", () => clearInterval(timer));

@@ -1,11 +1,48 @@
 // Small parts that several views share.
 
 import { fill, h } from "./dom.js";
-import { hueOf, number } from "./format.js";
+import { hueOf, number, verdictText } from "./format.js";
 import { icon } from "./icons.js";
 
 export const button = (label, onclick, { kind, symbol, ...attributes } = {}) =>
   h("button.button", { type: "button", class: kind, onclick, ...attributes }, symbol && icon(symbol), label);
+
+/** It ignores the second click of a double-click, which may have been meant for what was here before. */
+export const decisive = (label, action, options) =>
+  button(label, (event) => event.detail > 1 || action(), { "data-decisive": true, ...options });
+
+export const verdict = (data) =>
+  h("small.verdict", { class: data.action }, icon("shield"), verdictText(data));
+
+/** A name that is cut in its middle if it must be, since long names often differ only at their ends. */
+export function elided(name) {
+  const letters = [...name];
+  const tail = letters.splice(-10);
+  return h("span.elided", { title: name }, h("span", letters.join("")), h("span", tail.join("")));
+}
+
+export const table = (label, columns, rows) =>
+  h(
+    "table.grid",
+    { "aria-label": label },
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map((name) => h("th", { scope: "col" }, name)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map(([name, ...cells]) =>
+        h(
+          "tr",
+          h("th", { scope: "row" }, name),
+          cells.map((cell) => h("td", cell)),
+        ),
+      ),
+    ),
+  );
 
 export const iconButton = (symbol, label, onclick) =>
   h(
@@ -37,9 +74,15 @@ export function errorBox() {
   const element = h("div.error", { role: "alert" });
   const lines = ({ errors, message }) =>
     errors?.length ? errors.map(({ path, detail }) => h("p", h("code", path), " ", detail)) : h("p", message);
+  const clear = () => element.show(null);
   let busy = false;
   return Object.assign(element, {
-    show: (error) => fill(element, error && lines(error)),
+    show(error) {
+      fill(element, error && lines(error));
+      // Once the server is back, an error that says it is gone would mislead.
+      removeEventListener("reconnected", clear);
+      if (error?.passing) addEventListener("reconnected", clear);
+    },
     /** Runs an action, unless one is under way, and shows its failure here. */
     async attempt(action) {
       if (busy) return;

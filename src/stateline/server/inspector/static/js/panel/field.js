@@ -1,14 +1,13 @@
 // A field's card: its blame, what the schema says of it, and the way to edit it.
 
 import { fill, h } from "../lib/dom.js";
-import { ago, brief, dateTime, number, textOf } from "../lib/format.js";
-import { compact, isNested, valueAt } from "../lib/json.js";
+import { ago, dateTime, number, textOf } from "../lib/format.js";
+import { compact, dotted, isNested, same, valueAt } from "../lib/json.js";
+import { link } from "../lib/route.js";
+import { describe } from "../lib/schema.js";
 import { coalesced } from "../lib/tasks.js";
 import { author, button, errorBox, longText } from "../lib/widgets.js";
-import { editor } from "./editor.js";
-import { describe } from "./schema.js";
-
-const LOOK_BACK = 64;
+import { editor, edits } from "./editor.js";
 
 export function fieldCard(branch, agent, path) {
   const facts = h("dl.blame", h("dt", "Set by"), h("dd.muted", "Looking…"));
@@ -20,7 +19,7 @@ export function fieldCard(branch, agent, path) {
   let [etag, blamed] = [null, null];
 
   function startEditing() {
-    const { element, focus } = editor(branch, path, () => (fill(slot, actions), edit.focus()));
+    const { element, focus } = editor(branch, agent.schema, path, () => (fill(slot, actions), edit.focus()));
     fill(slot, element);
     focus();
   }
@@ -29,7 +28,7 @@ export function fieldCard(branch, agent, path) {
     if (etag === branch.state.etag) return;
     const { state } = branch;
     try {
-      blamed = await branch.get("/blame", { path: path.join("."), at: branch.at });
+      blamed = await branch.get("/blame", { path: dotted(path), at: branch.at });
       const value = valueAt(state.memory, path);
       const rows = {
         ...(blamed
@@ -56,9 +55,10 @@ export function fieldCard(branch, agent, path) {
     load();
   }
 
-  fill(slot, actions);
+  if (same(edits.get(branch.id)?.path, path)) startEditing();
+  else fill(slot, actions);
   return {
-    element: h("div.card", { role: "group", "aria-label": `Blame of ${path.join(".")}` }, facts, error, slot),
+    element: h("div.card", { role: "group", "aria-label": `Blame of ${dotted(path)}` }, facts, error, slot),
     update,
   };
 }
@@ -67,7 +67,7 @@ async function story(branch, commit, path) {
   const { version, time, scope } = commit;
   const [before, input] = await Promise.all([
     version > 1 && branch.stateBefore(commit),
-    !scope && inputOf(branch, commit), // A shared value's version counts in another log than this branch's.
+    !scope && commit.turn && branch.inspect("/input", { at: version }), // A shared value's version counts in another log than this branch's.
   ]);
   const was = before ? valueAt(before.memory, path) : undefined;
   const log = scope ? ` of the ${scope}’s memory` : "";
@@ -76,19 +76,9 @@ async function story(branch, commit, path) {
       author(commit.author),
       h("span.muted", { title: dateTime(time) }, ` in v${number(version)}${log}, ${ago(time)}`),
     ],
-    Session: commit.session_id,
-    Before: was === undefined ? h("span.muted", "It did not exist.") : h("code", brief(compact(was))),
-    Turn: input && h("q", brief(input)),
+    Session:
+      commit.session_id && h("a.link", { href: link({ session: commit.session_id }) }, commit.session_id),
+    Before: was === undefined ? h("span.muted", "It did not exist.") : longText("code", compact(was), 1000),
+    Turn: input && longText("q", textOf(input), 300),
   };
-}
-
-/** What the user had said in that commit's turn. */
-async function inputOf(branch, { turn, version }) {
-  for (let at = version; turn && at > Math.max(version - LOOK_BACK, 0); at--) {
-    const commit = await branch.commits.load(at);
-    if (commit.turn && commit.turn !== turn) break;
-    const said = commit.turn && commit.messages.findLast(({ role }) => role === "user");
-    if (said) return textOf(said);
-  }
-  return null;
 }

@@ -3,19 +3,26 @@
 import { fill, h, svg } from "../lib/dom.js";
 import { brief } from "../lib/format.js";
 import { compact } from "../lib/json.js";
+import { coalesced } from "../lib/tasks.js";
 import { NODE, layout } from "./layout.js";
 
-const LETTER = 6.1; // The width of one in an edge's label.
+const LETTER = 7.3; // The width of one in an edge's label.
 
 export function flows(branch, all) {
   const options = all.map(({ name }) => h("option", name));
   const choice = h("select", { "aria-label": "Flow", hidden: all.length === 1, onchange: draw }, options);
   const where = h("p.muted");
-  const canvas = h("div.canvas");
-  let current;
+  const canvas = h("div.canvas", { tabindex: 0, role: "group", "aria-label": "Drawing" });
+  let [current, ended] = [undefined, false];
 
   function draw() {
-    fill(where, current ? ["At ", h("b", current)] : "At no node. The next input starts the flow.");
+    fill(
+      where,
+      current
+        ? [ended ? "The last pass ended at " : "At ", h("b", current)]
+        : "At no node. The next input starts the flow.",
+    );
+    canvas.classList.toggle("ended", ended);
     fill(canvas, drawing(all[choice.selectedIndex], current));
     reveal();
   }
@@ -31,13 +38,17 @@ export function flows(branch, all) {
       );
   }
 
-  branch.watch(() => {
-    if (current === branch.state.node) return;
-    current = branch.state.node;
+  const locate = coalesced(async () => {
+    const { node, version } = branch.state;
+    const last =
+      node ?? (await branch.inspect("/node", { at: version }).catch((error) => branch.report(error))) ?? null;
+    if (current === last && ended === !node) return;
+    [current, ended] = [last, !node];
     const index = all.findIndex(({ nodes }) => nodes.some(({ name }) => name === current));
     if (index >= 0) choice.selectedIndex = index;
     draw();
   });
+  branch.watch(locate);
   new ResizeObserver(reveal).observe(canvas);
   return h("div.flow", h("header", where, choice), canvas);
 }
@@ -143,7 +154,7 @@ function box(node, { x, y }, isCurrent) {
       height,
       rx: node.type === "trigger" ? height / 2 : 8,
     }),
-    svg("text.name", { x, y: y - 2 }, brief(node.display_name ?? node.name, 19)),
-    svg("text.kind", { x, y: y + 12 }, brief(kind.filter(Boolean).join(" · "), 25)),
+    svg("text.name", { x, y: y - 2 }, brief(node.display_name ?? node.name, 20)),
+    svg("text.kind", { x, y: y + 13 }, brief(kind.filter(Boolean).join(" · "), 26)),
   );
 }

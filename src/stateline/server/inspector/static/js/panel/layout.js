@@ -1,7 +1,7 @@
 // Where a flow's nodes and edges go: in layers, top to bottom.
 // Nodes take every other layer. An edge has a stop in each layer that it crosses, so it passes no node or label.
 
-export const NODE = { width: 144, height: 42 };
+export const NODE = { width: 164, height: 44 };
 const [GAP, LAYER, PADDING] = [18, 44, 14];
 
 /** `edges` have a `source`, a `target` and the `width` of their label. None leads from a node to itself. */

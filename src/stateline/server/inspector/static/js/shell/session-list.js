@@ -1,14 +1,13 @@
-// The sidebar's lists: what awaits approval, and one page of sessions.
+// The sidebar's lists: what waits or is behind, one page of sessions, and the messages that a search found.
 
 import { get } from "../lib/api.js";
 import { arrange, fill, h, reusing } from "../lib/dom.js";
-import { ago, number } from "../lib/format.js";
+import { ago } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { link } from "../lib/route.js";
 import { coalesced, debounced, poll } from "../lib/tasks.js";
-import { blank, errorBox, form, iconButton, loading, status } from "../lib/widgets.js";
-
-const PAGE = 25;
+import { blank, errorBox, form, iconButton, loading } from "../lib/widgets.js";
+import { queryOf } from "./query.js";
+import { callRow, hitRow, sessionRow } from "./rows.js";
 
 export function sessionList() {
   let cursors = [null]; // One for each page up to this one.
@@ -17,13 +16,18 @@ export function sessionList() {
 
   const text = h("input", {
     type: "search",
-    "aria-label": "Filter by id or owner",
-    placeholder: "Id or owner",
+    "aria-label": "Search",
+    placeholder: "Words, id or key=value",
+    title: "Words of a message, part of an id or owner, or a value such as order.status=late",
   });
   const options = ["", "running", "waiting", "idle"].map((value) => h("option", { value }, value || "all"));
   const state = h("select", { "aria-label": "Filter by status", onchange: () => turnTo([null]) }, options);
   const sessions = h("nav.rows", { "aria-label": "Sessions" }, loading());
   const calls = h("nav.rows", { "aria-label": "Awaiting approval" });
+  const hits = h("nav.rows", { "aria-label": "Messages found" });
+  const found = h("section", { hidden: true }, h("h2", "Messages"), hits);
+  const results = h("div.results", sessions, found);
+  const behind = h("a.behind", { href: "#deliveries", hidden: true });
   const callCount = h("span.count");
   const title = h("span");
   const awaiting = h("section.awaiting", { hidden: true }, h("h2", title, callCount), calls);
@@ -31,22 +35,20 @@ export function sessionList() {
   const onward = iconButton("right", "Next page", () => turnTo([...cursors, next]));
   const pageNumber = h("span");
   const pager = h("div.pager", { hidden: true }, back, pageNumber, onward);
-  const error = errorBox();
+  const [error, searchError] = [errorBox(), errorBox()];
   const [sessionRows, callRows] = [reusing(sessionRow), reusing(callRow)];
 
   const refresh = coalesced(async () => {
-    const query = {
-      text: text.value.trim() || null,
-      status: state.value || null,
-      after: cursors.at(-1),
-      limit: PAGE,
-    };
+    const { query, match } = queryOf(text.value);
+    Object.assign(query, { status: state.value || null, after: cursors.at(-1) });
     try {
-      const [page, pending] = await Promise.all([
-        get(query.text ? "inspector/search" : "sessions", query),
+      const [page, pending, deliveries] = await Promise.all([
+        get("inspector/search", query),
         get("approvals"),
+        get("deliveries"),
       ]);
-      drawSessions(page, query);
+      drawSessions(page, query, match);
+      drawDeliveries(deliveries.items);
       drawCalls(pending);
       error.show(null);
     } catch (problem) {
@@ -54,10 +56,33 @@ export function sessionList() {
     }
   });
 
-  function drawSessions(page, query) {
+  /** A search of the words may read every log, so only typing starts one, and not the poll. */
+  const search = coalesced(async () => {
+    const { text: words } = queryOf(text.value).query;
+    try {
+      const { items } = words && !state.value ? await get("inspector/hits", { text: words }) : { items: [] };
+      fill(hits, items.map(hitRow));
+      found.hidden = !items.length;
+      searchError.show(null);
+    } catch (problem) {
+      searchError.show(problem);
+    }
+  });
+
+  /** A delivery that has not failed is mostly done within a moment, so only failures stand out. */
+  function drawDeliveries(items) {
+    const failed = items.filter(({ error }) => error).length;
+    behind.hidden = !items.length;
+    behind.classList.toggle("bad", failed > 0);
+    fill(behind, failed ? "Deliveries that fail" : "Deliveries behind", h("b", failed || items.length));
+  }
+
+  function drawSessions(page, query, match) {
     next = page.next;
-    const rows = sessionRows(page.items.map((session) => ({ ...session, updated: ago(session.updated) })));
-    arrange(sessions, rows.length ? rows : nothing(query, next));
+    const rows = sessionRows(
+      page.items.map((session) => ({ ...session, match, updated: ago(session.updated) })),
+    );
+    arrange(sessions, rows.length ? rows : nothing(query, match, next));
     back.disabled = cursors.length === 1;
     onward.disabled = !next;
     pager.hidden = back.disabled && onward.disabled;
@@ -76,18 +101,19 @@ export function sessionList() {
   async function turnTo(wanted) {
     cursors = wanted;
     back.disabled = onward.disabled = true;
-    await refresh();
-    sessions.scrollTop = 0;
+    await Promise.all([refresh(), cursors.length === 1 && search()]);
+    results.scrollTop = 0;
   }
 
   function mark(id) {
     selected = id;
     for (const row of sessions.querySelectorAll("a")) row.ariaCurrent = row.dataset.id === id ? "page" : null;
+    for (const row of hits.children) row.ariaCurrent = id && row.hash === location.hash ? "page" : null;
   }
 
   function step(by) {
-    const rows = [...sessions.querySelectorAll("a")];
-    const row = rows[rows.findIndex((row) => row.ariaCurrent) + by];
+    const rows = [...results.querySelectorAll("a")];
+    const row = rows[rows.findLastIndex((row) => row.ariaCurrent) + by];
     row?.focus();
     row?.click();
   }
@@ -100,35 +126,40 @@ export function sessionList() {
 
   text.addEventListener(
     "input",
-    debounced(150, () => turnTo([null])),
+    debounced(250, () => turnTo([null])),
   );
   poll(refresh);
   refresh();
-  const filters = form("form.filters", openFirst, h("div.search", icon("search"), text), state);
-  const element = h("div.lists", awaiting, h("h2", "Sessions"), filters, error, sessions, pager);
-  return { element, refresh: debounced(200, refresh), mark, step, focus: () => text.focus() };
+  const filters = form("form.filters", openFirst, h("div.search", icon("search"), text));
+  const element = h(
+    "div.lists",
+    awaiting,
+    behind,
+    h("h2", "Sessions", state),
+    filters,
+    error,
+    searchError,
+    results,
+    pager,
+  );
+  return {
+    element,
+    refresh: debounced(200, refresh),
+    reload: () => turnTo([null]),
+    mark,
+    step,
+    focus: () => text.focus(),
+  };
 }
 
-const sessionRow = ({ id, owner, status: word, version, updated }) =>
-  h(
-    "a",
-    { href: link({ session: id }), "data-id": id, title: id },
-    h("strong", id),
-    word !== "idle" && status(word),
-    h("small", [`v${number(version)}`, updated, owner].filter(Boolean).join(" · ")),
-  );
-
-const callRow = ({ session_id: session, branch, tool }) =>
-  h(
-    "a",
-    { href: link({ session, branch }) },
-    h("code", tool),
-    h("span", branch === "main" ? session : `${session} / ${branch}`),
-  );
-
-function nothing({ text, status }, more) {
+function nothing({ text, status }, match, more) {
   if (more) return blank("search", "No match so far", "The next page searches older sessions.");
-  if (text || status) return blank("search", "No session matches", "Try another id, owner or status.");
+  if (text || match || status)
+    return blank(
+      "search",
+      "No session matches",
+      "Try other words, or a whole value such as order.status=late.",
+    );
   return blank(
     "chat",
     "No sessions yet",

@@ -7,6 +7,9 @@ import { icon } from "../lib/icons.js";
 import { bind, showHelp } from "../lib/keys.js";
 import * as route from "../lib/route.js";
 import { blank, button, iconButton } from "../lib/widgets.js";
+import { comparePage } from "../pages/compare.js";
+import { deliveriesPage } from "../pages/deliveries.js";
+import { ownerPage } from "../pages/owner.js";
 import { sessionView } from "../session.js";
 import { newSession } from "./new-session.js";
 import { sessionList } from "./session-list.js";
@@ -14,12 +17,15 @@ import { switchTheme } from "./theme.js";
 
 export function shell(parent, { name, agent }, signedIn) {
   const list = sessionList();
-  const main = h("main");
+  const main = h("main", { tabindex: -1 });
   const toDesigner = h("a.button.quiet", { href: "#designer" }, icon("table"), "State designer");
   const menu = iconButton("menu", "Sessions", () => drawer(!app.classList.contains("drawer")));
   const sidebar = h(
     "aside.sidebar",
-    { onclick: (event) => event.target.closest("a") && drawer(false) },
+    {
+      onclick: (event) => event.target.closest("a") && drawer(false),
+      onkeydown: (event) => event.key === "Escape" && drawer(false),
+    },
     h(
       "header.brand",
       h("img", { src: "static/icon.svg", alt: "", width: 26, height: 26 }),
@@ -41,6 +47,7 @@ export function shell(parent, { name, agent }, signedIn) {
   );
   const app = h(
     "div.app",
+    button("Skip to the content", () => main.focus(), { kind: "skip" }),
     h("div.menu", menu),
     sidebar,
     h("div.scrim", { onclick: () => drawer(false) }),
@@ -56,6 +63,9 @@ export function shell(parent, { name, agent }, signedIn) {
 
   function build(place, signal) {
     if (place.designer) return { element: designer() };
+    if (place.deliveries) return { element: deliveriesPage(agent, signal) };
+    if (place.owner) return { element: ownerPage(place.owner, agent, { signal, onchange: list.reload }) };
+    if (place.session && place.compare) return { element: comparePage(place, agent, signal) };
     if (place.session) return sessionView(place, agent, { signal, reopen, onchange: list.refresh });
     const text = "See its conversation and memory, and who changed what, at any version.";
     const start = agent ? [button("New session", newSession, { kind: "primary", symbol: "plus" })] : [];
@@ -67,8 +77,13 @@ export function shell(parent, { name, agent }, signedIn) {
     view?.life.abort();
     const life = new AbortController();
     view = { place, life, ...build(place, life.signal) };
+    const hadFocus = main.contains(document.activeElement);
     fill(main, view.element);
-    document.title = [place.designer ? "State designer" : place.session, "Stateline"]
+    if (hadFocus) main.focus();
+    document.title = [
+      place.designer ? "State designer" : place.deliveries ? "Deliveries" : (place.owner ?? place.session),
+      "Stateline",
+    ]
       .filter(Boolean)
       .join(" · ");
     toDesigner.ariaCurrent = place.designer ? "page" : null;
@@ -77,12 +92,16 @@ export function shell(parent, { name, agent }, signedIn) {
 
   addEventListener("hashchange", () => {
     const place = route.current();
-    const stays = ["designer", "session", "branch"].every((part) => place[part] === view.place[part]);
-    if (!(stays && view.moveTo?.(place.at))) reopen();
+    const stays = ["designer", "deliveries", "owner", "session", "branch", "compare"].every(
+      (part) => place[part] === view.place[part],
+    );
+    if (stays && view.moveTo?.(place)) list.mark(place.session);
+    else reopen();
   });
+  addEventListener("secrets", reopen);
   bind({
     "?": ["Show this help", showHelp],
-    "/": ["Filter the sessions", () => (drawer(true), list.focus())],
+    "/": ["Search", () => (drawer(true), list.focus())],
     j: ["Next session", () => list.step(1)],
     k: ["Previous session", () => list.step(-1)],
     ...(agent && { n: ["New session", newSession] }),

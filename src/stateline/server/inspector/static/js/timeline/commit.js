@@ -3,9 +3,10 @@
 import { changeLines } from "../lib/diff.js";
 import { fill, h } from "../lib/dom.js";
 import { count, dateTime, number } from "../lib/format.js";
+import { link } from "../lib/route.js";
 import { coalesced } from "../lib/tasks.js";
 import { author } from "../lib/widgets.js";
-import { gist, nameOf, notesOf } from "./summary.js";
+import { gist, messageEdits, nameOf, notesOf, timerChange } from "./summary.js";
 
 const MOST_MESSAGES = 8;
 
@@ -16,7 +17,9 @@ export function commitDetail(branch) {
   const draw = coalesced(async () => {
     const { commit } = branch;
     if (commit.version === drawn) return;
-    const { version, changes, messages, note } = commit;
+    const { version, changes, note } = commit;
+    const messages = messageEdits(commit);
+    const isTimer = ({ path }) => path[0] === "timers";
     let before = {};
     try {
       if (changes.length && version > 1) before = await branch.stateBefore(commit);
@@ -25,14 +28,30 @@ export function commitDetail(branch) {
     }
     const tokens = (note.usage?.[0] ?? 0) + (note.usage?.[1] ?? 0);
     const notes = [
+      ...changes.filter(isTimer).map((change) => timerChange(change, before.timers)),
       ...notesOf(commit),
+      commit.model,
       tokens && count(tokens, "token"),
-      commit.key && `Key ${commit.key}`,
+      commit.key && !(commit.turn || note.queued) && `Key ${commit.key}`,
     ].filter(Boolean);
+    const href = link({ session: branch.session, branch: branch.name, at: version });
     fill(
       element,
-      h("header", h("b", `v${number(version)}`), author(commit.author), h("time", dateTime(commit.time))),
-      changeLines(before, changes, nameOf),
+      h(
+        "header",
+        h(
+          "a.link",
+          { href, title: "A link to this version", "aria-label": `Link to version ${version}` },
+          `v${number(version)}`,
+        ),
+        author(commit.author),
+        h("time", dateTime(commit.time)),
+      ),
+      changeLines(
+        before,
+        changes.filter((change) => !isTimer(change)),
+        nameOf,
+      ),
       messages.slice(0, MOST_MESSAGES).map(messageLine),
       messages.length > MOST_MESSAGES &&
         h("p.muted", `and ${count(messages.length - MOST_MESSAGES, "more message")}`),
@@ -50,7 +69,15 @@ export function commitDetail(branch) {
   return element;
 }
 
-const messageLine = (message) =>
-  message.remove
-    ? h("div.change", h("span.path.muted", "message"), h("del", message.remove))
-    : h("div.change", h("span.path.muted", `${message.role} message`), h("span.said", gist(message)));
+function messageLine({ old, now }) {
+  const what = [(now ?? old)?.role, "message", !now ? "removed" : old && "replaced"]
+    .filter(Boolean)
+    .join(" ");
+  return h(
+    "div.change",
+    h("span.path.muted", what),
+    old && h("del.said", gist(old)),
+    old && now && h("span.muted", "→"),
+    now && h(old ? "ins.said" : "span.said", gist(now)),
+  );
+}

@@ -3,6 +3,7 @@
 import { arrange, fill, h, reusing, setStyle } from "../lib/dom.js";
 import { hueOf, number } from "../lib/format.js";
 import { link } from "../lib/route.js";
+import { elided } from "../lib/widgets.js";
 
 const MOST_DOTS = 96; // More would run together.
 
@@ -13,8 +14,12 @@ export function lanes(branch) {
   const others = reusing((row) => lane(branch, row));
   const ownLabel = h(
     "a",
-    { href: link({ session: branch.session, branch: branch.name }), "aria-current": "true" },
-    branch.name,
+    {
+      href: link({ session: branch.session, branch: branch.name }),
+      "aria-current": "true",
+      "aria-label": branch.name,
+    },
+    elided(branch.name),
   );
   const ownLine = h("div.line");
   const own = h("div.lane.own", ownLabel, h("div.track", ownLine, dots, slider));
@@ -25,7 +30,10 @@ export function lanes(branch) {
       row.name === branch.name ? { ...row, version: branch.head } : row,
     );
     const longest = Math.max(...rows.map(({ version }) => version));
-    setStyle(element, { "--steps": Math.max(longest - 1, 1) });
+    setStyle(element, {
+      "--steps": Math.max(longest - 1, 1),
+      "--letters": Math.max(...rows.map(({ name }) => name.length)),
+    });
     const children = others(rows).map((child, index) => (rows[index].name === branch.name ? own : child));
     rows.forEach((row, index) => {
       const rise = row.parent ? index - rows.findIndex(({ name }) => name === row.parent) : 0;
@@ -64,7 +72,7 @@ function lane(branch, { name, parent, base, version }) {
   const href = link({ session: branch.session, branch: name });
   const title = `${name}: ${parent ? `forked from ${parent} at v${number(base)}, ` : ""}now at v${number(version)}`;
   const line = h("a.line", { href, title, tabindex: -1, "aria-hidden": true });
-  return h("div.lane", h("a", { href, title }, name), h("div.track", line));
+  return h("div.lane", h("a", { href, title, "aria-label": name }, elided(name)), h("div.track", line));
 }
 
 /** Each branch beneath its parent, with the latest fork nearest, so that no lines cross. */

@@ -1,14 +1,15 @@
 // A commit in words.
 
-import { brief, count, textOf } from "../lib/format.js";
-import { compact } from "../lib/json.js";
+import { brief, count, textOf, verdictText } from "../lib/format.js";
+import { compact, dotted } from "../lib/json.js";
 
 const NOTES = {
   rewound: (version) => `Rewound to v${version}`,
   merged: ({ branch, version }) => `Merged ${branch} at v${version}`,
   copied: ({ session, version }) => `Copied from ${session} at v${version}`,
   trigger: (name) => `Trigger ${name}`,
-  timer: (id) => `Timer ${id} fired`,
+  timer: () => "A timer fired",
+  guardrails: (verdicts) => verdicts.map(verdictText).join(". "),
   asked: ({ question }) => (question ? `Asked: ${question}` : "Awaits an answer"),
   decision: (decision) =>
     "answer" in decision
@@ -29,7 +30,32 @@ export const notesOf = ({ note }) =>
     .filter((name) => name in note)
     .map((name) => NOTES[name](note[name]));
 
-export const nameOf = (path) => (path[0] === "memory" && path.length > 1 ? path.slice(1) : path).join(".");
+export const nameOf = (path) => dotted(path[0] === "memory" && path.length > 1 ? path.slice(1) : path);
+
+/** A timer's change in words, since its path is only an id. `before` has the timers that it found. */
+export function timerChange({ op, path, value }, before = []) {
+  const name = before.find(({ id }) => path.length === 1 || id === path[1])?.name;
+  if (path.length > 2) return name ? `Timer ${name} changed` : "A timer changed";
+  const set = op === "remove" ? [] : path.length === 1 ? Object.values(value) : [value];
+  if (set.length) return `Timer ${set.map(({ trigger }) => trigger.name).join(", ")} set`;
+  return name ? `Timer ${name} removed` : "A timer was removed";
+}
+
+/** What a commit did to each message: `{ now }` if it is new, `{ old }` if it is removed, or else both. */
+export function messageEdits({ messages, replaced }) {
+  const gone = new Set(messages.map(({ remove }) => remove));
+  return messages
+    .filter(({ id }) => !(id && gone.has(id)))
+    .map((edit) => ({
+      old: replaced.find(({ id }) => id === (edit.remove ?? edit.id)),
+      now: edit.remove ? undefined : edit,
+    }));
+}
+
+function editGist({ old, now }) {
+  if (!now) return old ? `Removed: ${gist(old)}` : "Removed a message";
+  return old ? `Replaced a message with: ${gist(now)}` : gist(now);
+}
 
 export function gist(message) {
   const calls = (message.tool_calls ?? []).map(
@@ -40,19 +66,22 @@ export function gist(message) {
 
 /** One line, with whatever tells most: a change to the state, else a message, else a note. */
 export function summary(commit) {
-  const { version, changes, messages, note } = commit;
+  const { version, changes, note } = commit;
   if (version === 1) return "Session created";
   if ("rewound" in note || "merged" in note) return notesOf(commit)[0];
+  if ("guardrails" in note) return NOTES.guardrails(note.guardrails);
   const sign = ({ op, value }) =>
     op === "remove" ? "removed" : `${op === "set" ? "=" : "+="} ${brief(compact(value), 60)}`;
   const say = (some) =>
     some
       .slice(0, 4)
-      .map((change) => `${nameOf(change.path)} ${sign(change)}`)
+      .map((change) =>
+        change.path[0] === "timers" ? timerChange(change) : `${nameOf(change.path)} ${sign(change)}`,
+      )
       .join(", ");
-  const said = messages.slice(0, 4).map(gist).filter(Boolean).join(" ");
+  const said = messageEdits(commit).slice(0, 4).map(editGist).filter(Boolean).join(" ");
   return (
-    say(changes.filter(({ path }) => path[0] !== "node")) ||
+    say(changes.filter(({ path }) => !["node", "timers"].includes(path[0]))) ||
     said ||
     say(changes) ||
     brief(notesOf(commit).join(". ")) ||

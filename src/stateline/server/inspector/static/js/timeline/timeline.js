@@ -4,7 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { bind } from "../lib/keys.js";
 import { button, iconButton } from "../lib/widgets.js";
-import { fork, rewind } from "./actions.js";
+import { compare, fork, rewind } from "./actions.js";
 import { commitDetail } from "./commit.js";
 import { lanes } from "./lanes.js";
 import { log } from "./log.js";
@@ -19,6 +19,7 @@ export function timeline(branch, agent) {
   const position = h("span.position");
   const forking = button("Fork", () => fork(branch), { kind: "small", symbol: "branch" });
   const rewinding = button("Rewind", () => rewind(branch), { kind: "small", symbol: "rewind" });
+  const comparing = button("Compare", () => compare(branch), { kind: "small", symbol: "columns" });
   const folder = iconButton("down", "Show or hide the commits", () => fold(!folded));
   const commits = h("div.commits", log(branch), commitDetail(branch));
 
@@ -30,6 +31,7 @@ export function timeline(branch, agent) {
   function draw() {
     const { version, head } = branch;
     fill(position, h("b", `v${number(version)}`), ` of ${number(head)}`);
+    comparing.hidden = branch.family.length < 2;
     first.disabled = back.disabled = version === 1;
     onward.disabled = rewinding.disabled = version === head;
     rewinding.title = rewinding.disabled ? "Choose an earlier version first" : "";
@@ -56,6 +58,7 @@ export function timeline(branch, agent) {
     back,
     onward,
     position,
+    comparing,
     agent && [forking, rewinding],
     folder,
   );

@@ -1,8 +1,8 @@
-// What the memory's JSON Schema says about one path.
+// Reading a JSON Schema.
 
-import { compact, valueAt } from "../lib/json.js";
+import { compact, valueAt } from "./json.js";
 
-export function describe(root, path) {
+function schemaAt(root, path) {
   const child = (schema, key) =>
     members(root, schema)
       .map(
@@ -13,7 +13,17 @@ export function describe(root, path) {
           one.additionalProperties,
       )
       .find(Boolean);
-  const schema = path.reduce(child, root);
+  return path.reduce(child, root);
+}
+
+/** Whether the value at a path may have this type. Where the schema says nothing, it may. */
+export function allows(root, path, type) {
+  const all = members(root, schemaAt(root, path));
+  return !all.length || all.some((one) => !one.type || [one.type].flat().includes(type));
+}
+
+export function describe(root, path) {
+  const schema = schemaAt(root, path);
   const types = members(root, schema).flatMap(
     (one) => one.enum?.map(compact) ?? one.format ?? one.type ?? [],
   );
@@ -21,7 +31,7 @@ export function describe(root, path) {
 }
 
 /** The alternatives of a union, with references followed. */
-function members(root, schema, depth = 0) {
+export function members(root, schema, depth = 0) {
   if (!schema || depth > 8) return [];
   const inner = schema.$ref
     ? [valueAt(root, schema.$ref.split("/").slice(1))]
