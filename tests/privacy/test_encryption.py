@@ -211,7 +211,11 @@ async def test_a_store_with_only_the_first_methods_is_encrypted_but_cannot_be_re
             await opened(inner).create()
 
 
-@pytest.mark.parametrize("keys", [[], "", ["hunter2"], [NEW[:-1]], [NEW, None], NEW.encode(), 7])
+@pytest.mark.parametrize(
+    "keys",
+    [[], "", ["hunter2"], [NEW[:-1]], [NEW, None], NEW.encode(), 7],
+    ids=lambda keys: type(keys).__name__,
+)
 def test_a_bad_key_is_refused_and_not_quoted(keys):
     with pytest.raises(EncryptionKeyError, match="encryption_keys") as caught:
         Sessions(store=":memory:", encryption_keys=keys)
