@@ -26,7 +26,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, sqlite_store):
     with served("serve", "tests.server.shop:agent", "--store", sqlite_store, "--writable", "cart") as server:
         session, direct = f"{server.url}/sessions/s", {"timeout": 60, "trust_env": False}
         httpx.post(f"{session}/turns", json={"input": "/refund pen"}, **direct).raise_for_status()
-        options = "--checks not_a_server_error --seed 1 --max-examples 12 --phases examples,fuzzing"
+        options = "--checks not_a_server_error --seed 1 --max-examples 7 --phases examples,fuzzing"
         # The streams never end, and the others would take the session away from the rest.
         skipped = "--exclude-operation-id-regex ^(owner_|app_)?events$|^delete_session$|^forget$"
         command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]

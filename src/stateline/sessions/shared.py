@@ -15,7 +15,7 @@ from stateline.log.update import Patch
 from stateline.sessions.draft import Draft
 from stateline.sessions.session import Session
 from stateline.sessions.state import State, snapshot
-from stateline.state.errors import SchemaError
+from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import check_count
 from stateline.state.scopes import Scope, scope_of
 from stateline.stores import Row
@@ -100,9 +100,9 @@ async def stored_row(ref: Ref) -> Row:
     """The row of the shared memory that is about to be written. It is stored first, if it is new."""
     ledger, (kind, owner) = ref.ledger, scope_of(ref.session)
     if kind not in ledger.versions.schema.shared:
-        raise SchemaError(
-            f"To write shared memory, open the sessions with a schema that has {Scope(kind)!r} fields."
-        )
+        if not ledger.versions.schema.declared and await ledger.readers.run(ref.find_row):
+            raise SchemaError("To write shared memory, open the sessions with its schema and migrations.")
+        raise StateValidationError.at("memory", f"the schema has no {Scope(kind)!r} fields")
     while not (row := await ledger.readers.run(ref.find_row)):
         new = partial(scopes.unstored, ledger.store, ledger.namespace, kind, owner)
         await writer.write(ref, lambda tx: None, new=new)
