@@ -3,9 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stateline.agent.agent import Agent
-from stateline.agent.executor import ToolExecutor, ToolResponse
 from stateline.agent.roles import Role
-from stateline.agent.voice import VoiceSession
 from stateline.blocking import iter_sync, run_sync
 from stateline.finding.search import Hit
 from stateline.finding.usage import PricedUsage
@@ -52,11 +50,11 @@ from stateline.state.errors import (
     StateValidationError,
     StoreError,
 )
+from stateline.state.lazy import lazily
 from stateline.state.messages import Message, RemoveMessage
 from stateline.state.reducers import Add, Append, Reducer, Replace
 from stateline.state.scopes import PerApp, PerOwner
 from stateline.state.values import DELETE
-from stateline.state_manager import StateManager
 from stateline.stores import Store
 from stateline.tools.context import Context
 from stateline.tools.tool import Tool, ToolResult, tool
@@ -65,17 +63,19 @@ from stateline.turns.timers import Timer
 from stateline.turns.work import Pending
 
 if TYPE_CHECKING:
+    from stateline.agent.executor import ToolExecutor, ToolResponse
+    from stateline.agent.voice import VoiceSession
+    from stateline.state_manager import StateManager
     from stateline.tools.recall import recall
 else:
-
-    def __getattr__(name: str) -> object:
-        # Declaring a tool builds its schema, which a program that does not use it should not wait for.
-        if name != "recall":
-            raise AttributeError(f"module 'stateline' has no attribute {name!r}")
-        from stateline.tools.recall import recall
-
-        return recall
-
+    __getattr__ = lazily(
+        __name__,
+        StateManager="state_manager",
+        ToolExecutor="agent.executor",
+        ToolResponse="agent.executor",
+        VoiceSession="agent.voice",
+        recall="tools.recall",
+    )
 
 __all__ = [
     "DELETE",

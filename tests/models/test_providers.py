@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from stateline import Agent
-from stateline.models import Ollama, OpenAIChat, Request, adapter, open_model
+from stateline.models import Azure, Groq, Ollama, OpenAIChat, Request, adapter, open_model
 from stateline.models.ollama import ollama_url
 from stateline.models.providers import PROVIDERS
 from stateline.state.errors import ModelError
@@ -165,7 +165,7 @@ async def test_a_fallback_does_not_hide_a_mistake_in_the_setup(
     server, monkeypatch, first, settings, expected
 ):
     # Even if a check is broken, no request leaves the machine.
-    for kind in PROVIDERS["groq"], PROVIDERS["azure"], OpenAIChat:
+    for kind in Groq, Azure, OpenAIChat:
         monkeypatch.setattr(kind, "_vendor", kind._vendor._replace(url=server.url))
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "k")

@@ -1,31 +1,28 @@
 """Opens a model from a name such as "openai:gpt-5"."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
+from importlib import import_module
 
-from stateline.models.anthropic_messages import Anthropic
 from stateline.models.base import Model
 from stateline.models.fallback import Fallback
-from stateline.models.hosted import Azure, DeepSeek, Gemini, Groq, Mistral, OpenRouter
-from stateline.models.ollama import Ollama
-from stateline.models.openai_chat import OpenAIChat
-from stateline.models.openai_responses import OpenAIResponses
 from stateline.state.errors import ModelError
 
 ModelLike = str | Model | Sequence[str | Model]
 
-PROVIDERS: dict[str, Callable[[str], Model]] = {
-    "openai": OpenAIChat,
-    "openai-responses": OpenAIResponses,
-    "anthropic": Anthropic,
-    "ollama": Ollama,
-    "gemini": Gemini,
-    "groq": Groq,
-    "mistral": Mistral,
-    "deepseek": DeepSeek,
-    "openrouter": OpenRouter,
-    "azure": Azure,
+# The class of each provider's models, and its module.
+PROVIDERS = {
+    "openai": ("OpenAIChat", "openai_chat"),
+    "openai-responses": ("OpenAIResponses", "openai_responses"),
+    "anthropic": ("Anthropic", "anthropic_messages"),
+    "ollama": ("Ollama", "ollama"),
+    "gemini": ("Gemini", "hosted"),
+    "groq": ("Groq", "hosted"),
+    "mistral": ("Mistral", "hosted"),
+    "deepseek": ("DeepSeek", "hosted"),
+    "openrouter": ("OpenRouter", "hosted"),
+    "azure": ("Azure", "hosted"),
 }
 
 
@@ -44,7 +41,9 @@ def open_model(model: ModelLike) -> Model:
         raise ModelError(f"A model must be {forms}, or a Model object, not {kind}.")
     provider, _, name = (part.strip() for part in model.partition(":"))
     if provider in PROVIDERS and name:
-        return PROVIDERS[provider](name)
+        kind, module = PROVIDERS[provider]
+        opened: Model = getattr(import_module(f"stateline.models.{module}"), kind)(name)
+        return opened
     raise ModelError(f"Unknown model {model[:100]!r}{_hint(model[:100].strip())}. Write {forms}.")
 
 

@@ -17,7 +17,7 @@ from stateline.log.scopes import HIDDEN, kind_of
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
 from stateline.log.writer import Intent
-from stateline.sessions import branches, history, merging, owners, redaction, subsessions
+from stateline.sessions import branches, history, merging, owners, subsessions
 from stateline.sessions.draft import Draft, replacement
 from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.replacing import checked_note, replace_messages
@@ -192,6 +192,8 @@ class Session(Generic[M]):
 
     async def redact(self, text: str | re.Pattern[str], *, by: str = "api") -> int:
         """Replace a text with "[redacted]" in all of the session's history. Return the number of places."""
+        from stateline.sessions import redaction  # This import would slow every program's start.
+
         return await redaction.redact(self.ref, text, check_id(by, "by"))
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
