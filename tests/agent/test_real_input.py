@@ -27,7 +27,7 @@ print(json.dumps({id: [m.to_openai() for m in run_sync(sessions.open(id).get()).
 @pytest.mark.parametrize("provider", FORMATS)
 async def test_each_airline_conversation_reads_back_as_it_was_recorded(tmp_path, provider, some):
     adapter, serve = FORMATS[provider]
-    recordings = some(conversations(), 2 * len(FORMATS), list(FORMATS).index(provider))
+    recordings = some(conversations(), len(FORMATS), list(FORMATS).index(provider))
     replay, store = Replay(recordings), tmp_path / "airline.db"
     with serve(lambda _: replay.reply()) as server:
         await replay.through(adapter("test", base_url=server.url), store)

@@ -100,7 +100,7 @@ async def stored_row(ref: Ref) -> Row:
     """The row of the shared memory that is about to be written. It is stored first, if it is new."""
     ledger, (kind, owner) = ref.ledger, scope_of(ref.session)
     if kind not in ledger.versions.schema.shared:
-        if not ledger.versions.schema.declared and await ledger.readers.run(ref.find_row):
+        if not ledger.versions.schema.declared and await ledger.readers.run(ref.find_row) is not None:
             raise SchemaError("To write shared memory, open the sessions with its schema and migrations.")
         raise StateValidationError.at("memory", f"the schema has no {Scope(kind)!r} fields")
     while not (row := await ledger.readers.run(ref.find_row)):
