@@ -1,6 +1,6 @@
 """The routes that read sub-agents' sessions. They need no agent, and are for the operator alone."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Response
 
@@ -8,7 +8,7 @@ from stateline.server import replies
 from stateline.server.deps import CallerDep, Last, Name, TargetDep
 from stateline.server.replies import Page, page
 from stateline.server.routes import reading
-from stateline.server.routes.reading import Limit, Version
+from stateline.server.routes.reading import RangeDep, Version
 from stateline.server.target import Target
 from stateline.sessions import subsessions
 from stateline.sessions.session import Session
@@ -42,12 +42,5 @@ async def get_child(child: ChildDep, caller: CallerDep, at: Version = None, last
 
 
 @router.get("/{name}/history", response_model=Page[replies.Commit])
-async def child_history(
-    child: ChildDep,
-    caller: CallerDep,
-    after: Version = None,
-    before: Version = None,
-    order: Literal["asc", "desc"] = "asc",
-    limit: Limit = 100,
-) -> Response:
-    return await reading.history(child, caller, after, before, order, limit)
+async def child_history(child: ChildDep, caller: CallerDep, wanted: RangeDep) -> Response:
+    return await reading.history(child, caller, wanted)

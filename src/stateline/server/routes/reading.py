@@ -1,9 +1,9 @@
 """The routes that only read. They need no agent and no schema, so they can serve any store."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 
 from stateline.server import replies
 from stateline.server.bodies import Object
@@ -20,6 +20,34 @@ router = APIRouter()
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Version = Annotated[int | None, Query(ge=0)]
+LastEventId = Annotated[int | None, Header(ge=0, alias="Last-Event-ID")]
+
+
+class Range(NamedTuple):
+    """The page of a log's history that a request asks for."""
+
+    after: int | None
+    before: int | None
+    order: Literal["asc", "desc"]
+    limit: int
+
+
+async def _range(
+    after: Version = None, before: Version = None, order: Literal["asc", "desc"] = "asc", limit: Limit = 100
+) -> Range:
+    return Range(after, before, order, limit)
+
+
+RangeDep = Annotated[Range, Depends(_range)]
+
+
+def stream_start(after: int | None, last_event_id: int | None, newest: int, *, of: str) -> int:
+    """The version after which a stream of commits begins. `of` names the log in an error."""
+    start = next(version for version in (last_event_id, after, newest) if version is not None)
+    if start > newest:  # The log may have been erased and begun again, and waiting would skip commits.
+        name = "after" if last_event_id is None else "Last-Event-ID"
+        raise StateValidationError.at(name, f"is beyond the {of}'s version, {newest}")
+    return start
 
 
 @router.get("/sessions", response_model=Page[SessionSummary])
@@ -84,15 +112,9 @@ async def list_timers(target: TargetDep, caller: CallerDep) -> Response:
 
 
 @router.get("/sessions/{id}/history", response_model=Page[replies.Commit])
-async def history(
-    target: TargetDep,
-    caller: CallerDep,
-    after: Version = None,
-    before: Version = None,
-    order: Literal["asc", "desc"] = "asc",
-    limit: Limit = 100,
-) -> Response:
+async def history(target: TargetDep, caller: CallerDep, wanted: RangeDep) -> Response:
     """The commits between two versions. Pass a page's `next` as `after`, or with `desc` as `before`."""
+    after, before, order, limit = wanted
     low, high = after or 0, target.row.version if before is None else min(before - 1, target.row.version)
     if order == "asc":
         commits = await target.commits(low, min(low + limit, high))
@@ -152,12 +174,9 @@ async def events(
     target: TargetDep,
     caller: CallerDep,
     after: Version = None,
-    last_event_id: Annotated[int | None, Header(ge=0, alias="Last-Event-ID")] = None,
+    last_event_id: LastEventId = None,
 ) -> Response:
     """Each commit after that version, or from now on. An event's id is its commit's version."""
-    start = next(version for version in (last_event_id, after, target.row.version) if version is not None)
-    if start > target.row.version:  # The session may have been recreated, and waiting would skip commits.
-        name = "after" if last_event_id is None else "Last-Event-ID"
-        raise StateValidationError.at(name, f"is beyond the session's version, {target.row.version}")
+    start = stream_start(after, last_event_id, target.row.version, of="session")
     commits = service.feeds.follow(target, start, caller.view)
     return EventStream(commits, first=b": open\n\n", on_start=service.tasks.cancel_on_stop)

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Depends, Header, HTTPException, Request, Response
+from fastapi import APIRouter, Body, Depends, HTTPException, Request, Response
 
 from stateline.log.update import digest
 from stateline.server import bodies, replies
@@ -13,7 +13,7 @@ from stateline.server.access import Caller
 from stateline.server.deps import CallerDep, IfMatch, Key, Last, Name, ServiceDep, TargetDep, state_reply
 from stateline.server.replies import Page, page, reply
 from stateline.server.routes import reading
-from stateline.server.routes.reading import Limit, Version
+from stateline.server.routes.reading import LastEventId, RangeDep, Version
 from stateline.server.sse import EventStream
 from stateline.server.target import Target
 from stateline.sessions.session import Guarded
@@ -78,17 +78,10 @@ async def get_shared(shared: SharedDep, caller: CallerDep, at: Version = None) -
 
 
 @_for_both(reads, "GET", "/history", response_model=Page[replies.Commit])
-async def shared_history(
-    shared: SharedDep,
-    caller: CallerDep,
-    after: Version = None,
-    before: Version = None,
-    order: Literal["asc", "desc"] = "asc",
-    limit: Limit = 100,
-) -> Response:
+async def shared_history(shared: SharedDep, caller: CallerDep, wanted: RangeDep) -> Response:
     """The commits between two versions. Pass a page's `next` as `after`, or with `desc` as `before`."""
     target = await _stored(shared)
-    return await reading.history(target, caller, after, before, order, limit) if target else page([])
+    return await reading.history(target, caller, wanted) if target else page([])
 
 
 @_for_both(reads, "GET", "/blame", response_model=replies.Commit | None)
@@ -105,15 +98,11 @@ async def shared_events(
     shared: SharedDep,
     caller: CallerDep,
     after: Version = None,
-    last_event_id: Annotated[int | None, Header(ge=0, alias="Last-Event-ID")] = None,
+    last_event_id: LastEventId = None,
 ) -> Response:
     """Each commit after that version, or from now on. An event's id is its commit's version."""
     target = await _stored(shared)
-    newest = target.row.version if target else 1
-    start = next(version for version in (last_event_id, after, newest) if version is not None)
-    if start > newest:  # The owner may have been forgotten, and waiting would skip commits.
-        name = "after" if last_event_id is None else "Last-Event-ID"
-        raise StateValidationError.at(name, f"is beyond the memory's version, {newest}")
+    start = reading.stream_start(after, last_event_id, target.row.version if target else 1, of="memory")
 
     async def commits(found: Target | None) -> AsyncGenerator[bytes, None]:
         while not found:
