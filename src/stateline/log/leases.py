@@ -32,6 +32,8 @@ class Leases(Chore):
         self._releasing: dict[tuple[int, str], int] = {}
         """The number of tries that are left for each lease that is to be released."""
         self._is_down, self._back_since = False, -math.inf
+        self._reads: dict[object, float] = {}
+        """When each read in progress began."""
 
     @contextlib.contextmanager
     def renewing(self, branch: int, holder: str, seconds: float) -> Iterator[None]:
@@ -56,14 +58,20 @@ class Leases(Chore):
 
     def note_outage(self, read: Callable[..., T], *args: Any) -> T:
         """Call `read`, and remember when the store came back if it had been failing or stalling."""
-        began = time.monotonic()
+        token, began = object(), time.monotonic()
+        self._reads[token] = began
         try:
             found = read(*args)
         except StoreError:
             self._is_down = True
             raise
-        if self._is_down or time.monotonic() - began > _STALL_SECONDS:
+        finally:
+            self._reads.pop(token, None)
+        # A new read can succeed while an older one still waits to retry, so the older one counts too.
+        oldest = min([began, *self._reads.copy().values()])
+        if self._is_down or time.monotonic() - oldest > _STALL_SECONDS:
             self._is_down, self._back_since = False, time.monotonic()
+            self._reads.clear()  # A read that hangs must not put off takeovers for good.
         return found
 
     def may_be_alive(self, row: Row, outage_grace: float) -> bool:
