@@ -7,7 +7,7 @@ from stateline import Agent, Context, Edge, Event, Flow, Node, SchemaError, Tool
 from stateline.testing import ScriptedModel, ToolCall
 from tests.agent.helpers import Gate, Memory, Strict, commits, results
 
-URL = "ws://127.0.0.1:9/devtools/browser/5ec2e7-70ce2"
+URL = "ws://127.0.0.1:9/devtools/browser/hush-hush-70ce2"
 
 
 class Browser:
@@ -55,7 +55,7 @@ async def test_a_request_applies_its_state_and_lends_the_url_for_that_call_alone
     assert failure.error == "the tool raised ConnectionError: [CDP URL] closed"
     assert (browser.seen, await browser.memory()) == ([URL, URL, None], Memory(count=8, total=2))
     session = browser.executor().agent.session("s")
-    assert "5ec2e7" not in repr(await commits(session)) + caplog.text
+    assert "hush-hush" not in repr(await commits(session)) + caplog.text
     assert (await session.get()).cdp is None and (await session.blame("count")).author == "tool:visit"
 
 
@@ -124,7 +124,7 @@ async def test_a_running_turns_tool_may_send_requests_but_its_model_may_not(brow
     assert "unknown tool" in results(turn)[0] and turn.state.memory.count == 3
 
 
-@pytest.mark.parametrize("url", [9222, "ws://[5ec2e7"])
+@pytest.mark.parametrize("url", [9222, "ws://[hush-hush"])
 async def test_a_broken_url_is_refused_unquoted_before_the_tool_runs(browser, url):
     error = (await browser.visit(cdp_url=url)).error
     assert ("cdp_url" in error, str(url) in error, browser.seen) == (True, False, [])
@@ -148,7 +148,7 @@ async def test_deps_or_a_rule_that_raises_is_returned_and_reported_without_the_u
     assert no_deps.error == "Not run: `deps` raised ZeroDivisionError."
     assert no_rule.error == "Not run: the approval rule raised ConnectionError."
     assert errors == ["division by zero", "ConnectionError: [CDP URL] closed"]
-    assert browser.seen == [] and "5ec2e7" not in caplog.text
+    assert browser.seen == [] and "hush-hush" not in caplog.text
 
 
 @pytest.mark.parametrize("culprit", ["deps", "rule"])

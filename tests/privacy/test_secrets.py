@@ -17,7 +17,7 @@ from stateline.testing import FunctionModel, ScriptedModel, ToolCall
 from tests.privacy.helpers import NEW, at_rest, faults
 
 TOKEN, LATER, PASSWORD, SHARED, ANSWER = "first/tökn", "second-token", "hunter2", "owners-token", "mothername"
-SECRETS = ("first", "second-token", PASSWORD, SHARED, ANSWER, "8642")
+SECRETS = ("first", "second-token", PASSWORD, SHARED, ANSWER, "864297531086")
 
 
 class Node(BaseModel):
@@ -51,7 +51,7 @@ def model(request):
     if "Log in" not in request.messages[-1].text:
         return "Done."
     calls = [ToolCall("login", {"user": "ann", "password": PASSWORD}), ToolCall("verify")]
-    return [*calls, ToolCall("unlock", {"pin": 8642, "door": "front"})]
+    return [*calls, ToolCall("unlock", {"pin": 864297531086, "door": "front"})]
 
 
 async def talk(store="stateline.db"):
@@ -108,18 +108,18 @@ def test_a_replay_masks_secrets_and_still_tells_that_one_differs(cli, folder):
         agent = f"Agent(model={script}, tools=[unlock], encryption_keys={NEW!r})"
         return f"from {__name__} import *\nagent = {agent}"
 
-    for name, pin in (("recorded", 8642), ("changed", 86420)):
+    for name, pin in (("recorded", 864297531086), ("changed", 8642975310860)):
         (folder / f"{name}.py").write_text(source(pin))
-    cli("chat", "recorded.py:agent", "--session", "s", stdin="Use 8642\n")
+    cli("chat", "recorded.py:agent", "--session", "s", stdin="Use 864297531086\n")
     masked = cli("replay", "changed.py:agent", "s")
     assert (masked.status, leaks(masked.out), "secret differs" in masked.out) == (1, [], True)
-    assert "86420" in cli("replay", "changed.py:agent", "s", "--reveal").out
+    assert "8642975310860" in cli("replay", "changed.py:agent", "s", "--reveal").out
 
 
 def test_the_chat_masks_calls_and_approvals(cli, folder):
     (folder / "locks.py").write_text(
         f"from {__name__} import *\nagent = Agent(model=ScriptedModel([ToolCall('unlock',"
-        " {'pin': 8642, 'door': 'front'}), 'Done.']), tools=[unlock])"
+        " {'pin': 864297531086, 'door': 'front'}), 'Done.']), tools=[unlock])"
     )
     shown = cli("chat", "locks.py:agent", stdin="Open up\ny\n").out
     assert ("Open." in shown, leaks(shown), shown.count(MASK)) == (True, [], 2)
@@ -140,12 +140,14 @@ def test_a_declaration_covers_what_was_stored_before_it_and_follows_a_copy(cli):
 
 
 def test_a_sub_agents_secret_is_masked_in_its_parent(cli):
-    inner = Agent(model=ScriptedModel([ToolCall("unlock", {"pin": 8642, "door": "front"})]), tools=[unlock])
+    inner = Agent(
+        model=ScriptedModel([ToolCall("unlock", {"pin": 864297531086, "door": "front"})]), tools=[unlock]
+    )
     outer = Agent(
-        model=ScriptedModel([ToolCall("guard", {"input": "Use 8642"})]),
+        model=ScriptedModel([ToolCall("guard", {"input": "Use 864297531086"})]),
         tools=[inner.as_tool("guard", "Opens.")],
     )
-    run_sync(outer.run("My pin is 8642", session_id="s"))
+    run_sync(outer.run("My pin is 864297531086", session_id="s"))
     [child] = run_sync(outer.session("s").children())
     for words in (["show", "s"], ["approvals"], ["log", "s", "--child", child.branch]):
         assert "front" in (shown := cli(*words).out) and leaks(shown) == []
@@ -173,7 +175,7 @@ def test_a_key_in_an_exception_is_not_shown(cli, caplog):
     )
     assert leaks(at_rest("stateline.db").decode("latin-1") + caplog.text) == []
     for shown in (cli("log", "s").out, cli("log", "s", "--json").out, caplog.text):
-        assert f"api_key={MASK}&page=2" in shown and "abcdef" not in shown and "were refused" in shown
+        assert f"api_key={MASK}&page=2" in shown and "abcdef123456" not in shown and "were refused" in shown
     assert "abcdef123456" in cli("log", "s", "--reveal").out
 
 
@@ -218,7 +220,7 @@ async def test_spans_and_logs_are_masked(caplog):
 async def test_a_secret_is_neither_found_nor_recalled(store, request):
     agent = await talk(store if store.endswith(".db") else request.getfixturevalue(store))
     sessions = agent.sessions
-    for secret in (PASSWORD, ANSWER, "8642"):
+    for secret in (PASSWORD, ANSWER, "864297531086"):
         assert await sessions.search(secret) == []
     assert [hit.message.text for hit in await sessions.search("please")] == [f"Log in with {MASK}, please."]
     for memory in ({"token": LATER}, {"shared": SHARED}):

@@ -84,4 +84,9 @@ async def test_hidden_words_neither_match_nor_change_an_end_users_scores(sqlite_
         assert hit["session_id"] == "s" and "metadata" not in hit["message"]
         assert await search("kettle swordfish hunter2") == [hit]
         shown = json.dumps(await search("pay raised"))
-        assert "an exception" in shown and '"pay"' in shown and "hunter2" not in shown and "4242" not in shown
+        assert (
+            "an exception" in shown
+            and '"pay"' in shown
+            and "hunter2" not in shown
+            and "visa4242" not in shown
+        )

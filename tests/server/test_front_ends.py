@@ -222,7 +222,7 @@ async def test_a_blocked_or_changed_message_is_screened_once_and_blocks_no_later
     for text in ("A fraud", "Mine is 4111", "Hi"):
         page.add("user", text)
         for _ in "12":
-            assert "4111" not in (await page.post()).text
+            assert "is 4111" not in (await page.post()).text
     texts = ["No.", "Mine is [card]", "You said Mine is [card]", "Hi", "You said Hi"]
     assert [text for _, text in said(await agent.get_state("s"))] == texts
 

@@ -27,7 +27,7 @@ from stateline.stores import open_store
 from stateline.testing import FunctionModel, ToolCall
 from tests.agent.helpers import Gate, commits, results, said
 
-CDP_URL = "ws://127.0.0.1:9/devtools/browser/5ec2e7-70ce2"  # Nothing connects to it.
+CDP_URL = "ws://127.0.0.1:9/devtools/browser/hush-hush-70ce2"  # Nothing connects to it.
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 FLOW = """
@@ -347,7 +347,7 @@ async def test_a_failed_connection_is_an_error_that_keeps_the_url_secret(agent, 
         "the tool raised ConnectionError: Cannot reach [CDP URL]",
         before,
     )
-    assert "5ec2e7" not in repr(await commits(agent.session("s"))) + caplog.text
+    assert "hush-hush" not in repr(await commits(agent.session("s"))) + caplog.text
 
 
 # The LangGraph view
