@@ -23,15 +23,17 @@ if coroutine := eval(code):
 """
 
 
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def provider(body):
     names = [tool["function"]["name"] for tool in body.get("tools", ())]
     asked = "find_order" in names and body["messages"][-1]["role"] == "user"
     return calls(("find_order", '{"order_id": "7"}')) if asked else "It ships tomorrow."
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=name)
 def test_the_examples_run(page, tmp_path):
     script = "\n".join(EXAMPLE.findall(page.read_text("utf-8"))).encode()
     with OpenAIServer(provider) as server, contextlib.ExitStack() as stack:
@@ -44,7 +46,7 @@ def test_the_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr.decode()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         file = page.parent / target if target else page

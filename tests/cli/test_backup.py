@@ -13,7 +13,7 @@ from stateline.testing import FunctionModel, ScriptedModel, ToolCall
 
 pytestmark = pytest.mark.both_databases
 
-DOCS = Path(__file__).parents[2] / "docs" / "cli.md"
+DOCS = Path(__file__).parents[2] / "docs" / "reference" / "cli.md"
 EXAMPLE = re.search(r"```jsonl\n(.*?)```", DOCS.read_text("utf-8"), re.S)[1]
 
 

@@ -103,7 +103,7 @@ async def test_a_damaged_session_stops_neither_recovery_nor_pruning(db):
 
 
 def test_a_damaged_session_goes_on_from_its_last_good_version(cli, damaged):
-    """These are the steps of "A damaged session" in docs/deployment.md."""
+    """These are the steps of "A damaged session" in docs/guides/deployment.md."""
     fault = json.loads(cli("check", "--json").out)["faults"][0]
     assert (fault["session"], fault["version"]) == ("bad", 5)
     good = fault["version"] - 1

@@ -67,7 +67,7 @@ async def test_the_first_release_refuses_only_the_sessions_that_it_would_misread
         old.call("update", "other", {"count": 2})
         await agent.deliver()
         assert heard == [{"count": 1}, {"count": 2}]
-        # This is why docs/deployment.md says to upgrade every process first.
+        # This is why docs/upgrade.md says to upgrade every process first.
         await (await agent.sessions.create("expired", ttl=0)).schedule("ping", after=3600)
         assert (await agent.sessions.prune(), old.call("prune")) == (0, 1)
         assert "has format 2" in refusal(old, "reopen")

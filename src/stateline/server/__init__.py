@@ -1,4 +1,4 @@
-"""Serves an agent over HTTP. `app.py` builds the app, and docs/http.md lists the routes."""
+"""Serves an agent over HTTP. `app.py` builds the app, and docs/reference/http.md lists the routes."""
 
 from importlib.util import find_spec
 

@@ -67,7 +67,7 @@ def create_app(
     """Serve an agent. The holder of `agent.token` may do anything.
 
     `authorize(request)` returns an end user's `owner`, or None. End users are confined to their own sessions,
-    and to what the options from `visible` to `cdp_hosts` list. docs/http.md explains each.
+    and to what the options from `visible` to `cdp_hosts` list. docs/guides/serving.md explains each.
     """
     if not isinstance(agent, Agent):
         raise SchemaError(f"`create_app` takes an Agent, not {type(agent).__name__}.")

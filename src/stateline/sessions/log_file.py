@@ -1,4 +1,4 @@
-"""The `log` format: whole sessions as JSON Lines. docs/cli.md describes it."""
+"""The `log` format: whole sessions as JSON Lines. docs/reference/cli.md describes it."""
 
 import json
 import zlib

@@ -1,7 +1,7 @@
 """A value comes back from the memory exactly, or as the type that its field declares, or it is refused.
 
 A quick walk finds the parts that JSON might change. Only if there are any is the value loaded again, to see
-what comes back. docs/state.md lists the conversions that are allowed where no type is declared.
+what comes back. docs/reference/limits.md lists the conversions that are allowed where no type is declared.
 """
 
 import contextlib

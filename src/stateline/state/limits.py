@@ -1,4 +1,4 @@
-"""The limits on what a session holds. They are well above real use, and docs/state.md lists them."""
+"""The limits on what a session holds, which are well above real use. See docs/reference/limits.md."""
 
 import re
 from datetime import timedelta

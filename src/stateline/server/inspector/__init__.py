@@ -1,4 +1,4 @@
-"""The inspector: the page in `static/`, and the routes that only it needs. See docs/inspector.md."""
+"""The inspector: the page in `static/`, and the routes that only it needs. See docs/guides/inspector.md."""
 
 from fastapi import APIRouter, Depends
 

@@ -1,4 +1,4 @@
-"""Encryption at rest, as a wrapper around any store. docs/security.md says what it protects."""
+"""Encryption at rest, as a wrapper around any store. docs/guides/security.md says what it protects."""
 
 import os
 from collections.abc import Sequence
