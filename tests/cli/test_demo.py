@@ -3,6 +3,7 @@ import socket
 import sys
 
 import pytest
+from fastapi.testclient import TestClient
 
 from tests.support.anthropic_server import AnthropicServer
 from tests.support.openai_server import OpenAIServer, calls
@@ -64,16 +65,44 @@ def test_an_anthropic_key_makes_it_live(cli, monkeypatch):
     assert "Hello from Claude." in result.out
 
 
-@pytest.mark.parametrize("on_path", [True, False])
-def test_the_suggested_commands_find_the_uv_that_ran_the_demo(cli, folder, monkeypatch, on_path):
-    uv = folder / "tools" / "uv"
-    uv.parent.mkdir()
-    uv.touch(0o755)
-    monkeypatch.setenv("UV", str(uv))
-    monkeypatch.setenv("PATH", str(uv.parent if on_path else folder))
-    monkeypatch.setattr(sys, "prefix", str(folder / ".venv"))
-    suggested = shlex.split(cli("demo").out.splitlines()[-1])
-    assert suggested == ["uv" if on_path else str(uv), "run", "stateline", "demo", "--inspect"]
+@pytest.mark.parametrize(
+    "command", ["sessions", "show demo-1", "log demo-1", "blame demo-1", "diff demo-1 1 9", "search kettle"]
+)
+def test_a_command_that_looks_finds_the_demos_file(cli, folder, command):
+    cli("demo")
+    result = cli(*command.split())
+    assert result.status == 0
+    assert "Jane" in result.out or "demo-1" in result.out
+    assert "the demo's file, stateline-demo.db" in result.err
+    assert not (folder / "stateline.db").exists()
+
+
+def test_inspect_finds_the_demos_file(cli, monkeypatch):
+    cli("demo")
+    served = []
+
+    def serve(app, listener, browse):
+        with TestClient(app, base_url="http://127.0.0.1") as client:
+            served.extend(each["id"] for each in client.get("/sessions").json()["items"])
+
+    monkeypatch.setattr("stateline.cli.serve.serve_inspector", serve)
+    assert "stateline-demo.db" in cli("inspect", "--port", "0").err
+    assert sorted(served) == ["demo-1", "demo-1-later"]
+
+
+def test_the_demos_file_is_not_guessed_for_a_change_or_in_place_of_a_named_store(cli, monkeypatch):
+    cli("demo")
+    assert "no database" in cli("delete", "demo-1", "--yes").error
+    assert "no database" in cli("sessions", "--store", "stateline.db").error
+    assert "no database" in cli("--store", "stateline.db", "sessions").error
+    monkeypatch.setenv("STATELINE_STORE", "other.db")
+    assert "no database" in cli("sessions").error
+
+
+def test_beside_the_default_store_a_missing_session_points_to_the_demos_file(cli, imported):
+    cli("demo")
+    assert [each["id"] for each in cli("sessions", "--json").json] == ["a"]
+    assert cli("blame", "demo-1").error.endswith("add --store stateline-demo.db")
 
 
 def test_an_anthropic_key_without_its_extra_leaves_the_demo_scripted(cli, monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from stateline.cli import output
+from stateline.cli import hints, output
 from stateline.cli.app import app
 from stateline.state.errors import StatelineError
 
@@ -24,7 +24,7 @@ def main(args: Sequence[str] | None = None) -> int:
         output.error(f"{error.format_message().rstrip('.')} (see --help)")
         return error.exit_code
     except StatelineError as error:
-        output.error(str(error))
+        output.error(hints.with_installer(str(error)))
     except OSError as error:
         _discard_stdout()
         if not isinstance(error, BrokenPipeError):

@@ -17,7 +17,7 @@ from stateline.cli.options import (
     Full,
     Name,
     Owner,
-    Store,
+    StoreOrDemo,
     as_typed,
     no_sessions,
     open_sessions,
@@ -55,7 +55,7 @@ def list_sessions(
     limit: Annotated[
         int | None, typer.Option(min=1, max=2**31, metavar="N", help="How many: 50 on a terminal, else all.")
     ] = None,
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,7 +79,7 @@ def list_sessions(
 
 def approvals(
     owner: Owner = None,
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
     reveal: Reveal = False,
@@ -110,7 +110,7 @@ def show(
     last: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the newest N messages.")] = None,
     full: Full = False,
     branch: Branch = "main",
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
     owner: OfOwner = None,
@@ -149,7 +149,7 @@ def log(
     after: Annotated[int, typer.Option(min=0, metavar="V", help="Only commits after this version.")] = 0,
     full: Full = False,
     branch: Branch = "main",
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
     owner: OfOwner = None,

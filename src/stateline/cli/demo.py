@@ -14,14 +14,13 @@ from stateline.agent.agent import Agent
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import hints, history, output, render
 from stateline.cli.chat import Chat
-from stateline.cli.options import Name, Store
+from stateline.cli.options import DEMO_STORE, Name, Store
 from stateline.cli.serve import Port, serve_inspector
 from stateline.models import Model
 from stateline.sessions.session import Session
 from stateline.state.errors import SessionExistsError, StateValidationError, missing_extra
 from stateline.state.messages import ToolCall
 
-_STORE = "stateline-demo.db"
 _MODELS = {"OPENAI_API_KEY": "openai:gpt-5", "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5"}
 _FORK = "what-if"
 _CUSTOMER = ("Hi, I'm Jane. Where is order 1042?", "The kettle in order 1017 leaks. Can I have a refund?")
@@ -43,7 +42,7 @@ def demo(
     from stateline.cli.demo_shop import support_agent  # Building its schema would slow every command.
 
     model = _model_by_key() if model is None else model
-    store = _STORE if store is None else store
+    store = DEMO_STORE if store is None else store
     agent = support_agent(_script() if model is None else model, store, "default" if name is None else name)
     try:
         # Bind the port first, so that a missing extra or a busy port fails before the tour.
@@ -65,7 +64,7 @@ def _model_by_key() -> str | None:
     """Choose a live model by the API keys that are set. Fall back to the script if its extra is missing."""
     model = next((live for key, live in _MODELS.items() if os.environ.get(key, "").strip()), None)
     if model == _MODELS["ANTHROPIC_API_KEY"] and not find_spec("anthropic"):
-        output.note(str(missing_extra("Chatting with ANTHROPIC_API_KEY", "anthropic")))
+        output.note(hints.with_installer(str(missing_extra("Chatting with ANTHROPIC_API_KEY", "anthropic"))))
         return None
     return model
 
@@ -217,5 +216,5 @@ def _suggest(id: str, store: str, name: str | None) -> None:
     }.items():
         output.say((f"# {purpose}", "dim"))
         output.say((hints.command(*words, store=store, name=name), "cyan"))
-    output.say(("# This tour again, and then its session in your browser", "dim"))
-    output.say((hints.command("demo", "--inspect"), "cyan"))
+    output.say(("# This tour again, and then its session in your browser. It needs the server extra", "dim"))
+    output.say((hints.command("demo", "--inspect", extra="server"), "cyan"))

@@ -16,6 +16,7 @@ from stateline.cli.options import (
     Name,
     Owner,
     Store,
+    StoreOrDemo,
     as_typed,
     is_empty,
     no_sessions,
@@ -45,7 +46,7 @@ def search(
     owner: Owner = None,
     limit: Annotated[int, typer.Option(min=1, max=2**31, metavar="N", help="How many messages.")] = 10,
     full: Full = False,
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
 ) -> None:
@@ -74,7 +75,7 @@ def usage(
         str | None,
         typer.Option(metavar="TIME", help="Only from this ISO date or time on, in UTC by default."),
     ] = None,
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
 ) -> None:

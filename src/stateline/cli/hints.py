@@ -1,6 +1,7 @@
 """Spells the commands that we suggest, so that they work when pasted into the user's shell."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,20 +10,74 @@ from pathlib import Path
 
 from stateline.cli.output import without_password
 
+_PIP_INSTALL = re.compile(r"pip install '\.\[(\w+)\]'")
 
-def command(*words: str, store: str | None = None, name: str | None = None) -> str:
-    line = [*_program(), *words]
+
+def command(*words: str, store: str | None = None, name: str | None = None, extra: str | None = None) -> str:
+    """Spell one of our commands. In a clone that uv runs, the command also installs `extra`."""
+    line = [*_program(extra), *words]
     if store is not None and store != os.environ.get("STATELINE_STORE"):
         line += ["--store", without_password(store)]
     if name is not None:
         line += ["--name", name]
-    return subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
+    return _join(line)
 
 
-def _program() -> list[str]:
-    if "UV" in os.environ:  # uv puts this command on the PATH only for as long as it runs.
-        if Path(sys.prefix) == Path.cwd() / ".venv":
-            return ["uv" if shutil.which("uv") else os.environ["UV"], "run", "stateline"]
-    elif (found := shutil.which("stateline")) and Path(found).resolve() == Path(sys.argv[0]).resolve():
-        return ["stateline"]
-    return [sys.argv[0]] if Path(sys.argv[0]).name == "stateline" else [sys.executable, "-m", "stateline"]
+def with_installer(message: str) -> str:
+    """Reword an error's advice to install an extra. The environment that uv makes for a clone has no pip."""
+    if not _uv_runs_clone():
+        return message
+    return _PIP_INSTALL.sub(
+        lambda found: _join([_uv(), "sync", "--inexact", "--no-dev", "--extra", found[1]]), message
+    )
+
+
+def _program(extra: str | None) -> list[str]:
+    if _uv_runs_clone():  # Without --no-dev, uv would first install everything that the tests need.
+        return [_uv(), "run", "--no-dev", *(["--extra", extra] if extra else []), "stateline"]
+    if _uv_project():
+        return [_uv(), "run", "stateline"]
+    if Path(sys.argv[0]).name == "stateline":
+        return [_shortest(sys.argv[0])]
+    return [_shortest(sys.executable), "-m", "stateline"]
+
+
+def _uv_project() -> Path | None:
+    """Return the project's folder, if uv started this process and would find that project again from here."""
+    environment = Path(sys.prefix)
+    if "UV" in os.environ and environment.name == ".venv" and Path.cwd().is_relative_to(environment.parent):
+        return environment.parent
+    return None
+
+
+def _uv_runs_clone() -> bool:
+    project = _uv_project()
+    return project is not None and (project / "src" / "stateline").is_dir()
+
+
+def _uv() -> str:
+    return "uv" if shutil.which("uv") else _relative(os.environ["UV"])
+
+
+def _shortest(program: str) -> str:
+    """Return the program's bare name if the user's shell finds it by that, and otherwise a path to it."""
+    name = Path(program).name
+    found = shutil.which(name)
+    # uv adds the environment to the PATH only for as long as it runs. Links are not followed, since every
+    # environment's Python is a link to the same file.
+    if found and "UV" not in os.environ and os.path.abspath(found) == os.path.abspath(program):
+        return name
+    return _relative(program)
+
+
+def _relative(program: str) -> str:
+    """Return the path from the current folder, if that is shorter than the absolute one."""
+    absolute = os.path.abspath(program)
+    if Path(absolute).drive != Path.cwd().drive:
+        return absolute
+    folder, name = os.path.split(os.path.relpath(absolute))
+    return min(absolute, os.path.join(folder or os.curdir, name), key=len)
+
+
+def _join(words: list[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

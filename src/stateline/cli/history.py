@@ -8,7 +8,7 @@ import typer
 
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import output, render, shared
-from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, Store, as_typed, open_sessions
+from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, StoreOrDemo, as_typed, open_sessions
 from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log import scopes
@@ -51,7 +51,7 @@ def diff(
     b: Annotated[int, typer.Argument(metavar="B", help="The version to compare to.")],
     full: Full = False,
     branch: Branch = "main",
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
     reveal: Reveal = False,
@@ -84,7 +84,7 @@ def blame(
     at: At = None,
     full: Full = False,
     branch: Branch = "main",
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
     owner: OfOwner = None,

@@ -8,11 +8,13 @@ from typing import Annotated
 import typer
 
 from stateline.blocking import run_sync
+from stateline.cli import output
 from stateline.sessions.sessions import Sessions
 from stateline.state.errors import SessionNotFoundError, StatelineError
 from stateline.stores import Query, open_store
 
 DEFAULT_STORE = "stateline.db"
+DEMO_STORE = "stateline-demo.db"
 STORE_HELP = "The database: a path or a URL. Also STATELINE_STORE."
 
 
@@ -23,7 +25,17 @@ def as_typed(value: str | None) -> str | None:
     return value
 
 
+def _or_demo(store: str | None) -> str | None:
+    """Choose the demo's file if no store was named and it is the only one here."""
+    if store is None and not os.path.exists(DEFAULT_STORE) and os.path.exists(DEMO_STORE):
+        output.note(f"There is no {DEFAULT_STORE} here, so this is the demo's file, {DEMO_STORE}.")
+        return DEMO_STORE
+    return store
+
+
 Store = Annotated[str | None, typer.Option(metavar="PATH", help=STORE_HELP)]
+# For the commands that only look. One that changes or erases data must never guess its database.
+StoreOrDemo = Annotated[str | None, typer.Option(metavar="PATH", help=STORE_HELP, callback=_or_demo)]
 Name = Annotated[
     str | None,
     typer.Option("--name", metavar="NAME", help="The namespace: an agent's name.", callback=as_typed),
@@ -48,6 +60,8 @@ def open_sessions(
         sessions.ledger.require_keys()
         yield sessions
     except SessionNotFoundError as error:
+        if store is None and os.path.exists(DEMO_STORE):
+            raise StatelineError(f"{error}. For the demo's sessions, add --store {DEMO_STORE}") from error
         if is_empty(sessions):
             raise StatelineError(f"{error}. {no_sessions(sessions)}") from error
         raise

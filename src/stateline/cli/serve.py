@@ -11,7 +11,7 @@ import typer
 from stateline.blocking import run_sync
 from stateline.cli import output
 from stateline.cli.loader import AgentSpec, load_agent
-from stateline.cli.options import Name, Store, is_empty, no_sessions, open_sessions
+from stateline.cli.options import Name, Store, StoreOrDemo, is_empty, no_sessions, open_sessions
 from stateline.cli.worker import TaskQueue, Temporal, TemporalNamespace, require_temporal
 from stateline.sessions.sessions import CACHE_BYTES
 
@@ -65,7 +65,7 @@ def inspect(
     host: Host = "127.0.0.1",
     port: Port = 8001,
     browse: Annotated[bool, typer.Option("--open", help="Open it in your browser.")] = False,
-    store: Store = None,
+    store: StoreOrDemo = None,
     name: Name = None,
 ) -> None:
     """Look through a database in your browser. Changes nothing."""
