@@ -2,6 +2,7 @@ import contextlib
 import gc
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from stateline.stores.encryption.keys import VARIABLE, new_key
 from tests.support.first_methods import FirstMethods
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+MAX_WORKERS = 8  # Each worker imports every SDK, and starts servers of its own.
 
 # No test may reach a real provider or a developer's own database, whatever the shell holds.
 PROVIDERS = ("OPENAI", "ANTHROPIC", "OLLAMA", "GEMINI", "GROQ", "MISTRAL", "DEEPSEEK", "OPENROUTER", "AZURE")
@@ -31,6 +33,7 @@ def pytest_addoption(parser):
     )
     parser.addoption("--all-data", action="store_true", help="Replay the whole of each data set, not a part.")
     parser.addoption("--encrypted", action="store_true", help="Encrypt every store, in child processes too.")
+    parser.addoption("--every-extra", action="store_true", help="Install and use each extra by itself.")
 
 
 def pytest_configure(config):
@@ -62,6 +65,23 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name != "fleet")
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for other processes, so `-n auto` starts one worker more than there are cores."""
+    cores = yield
+    return cores if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else min(cores + 1, MAX_WORKERS)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Say what was skipped, in one line for each reason. Details in brackets are left to `-rs`."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ").partition(" (")[0] for report in skipped)
+    if reasons:
+        terminalreporter.section("skipped, and why (-rs lists the tests)")
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count:>5}  {reason.splitlines()[0]}")
+
+
 def unavailable(reason):
     """Skip a test that lacks a program or a package. In CI, which installs them all, fail it."""
     (pytest.fail if os.environ.get("STATELINE_TEST_ALL") else pytest.skip)(reason)
@@ -70,7 +90,7 @@ def unavailable(reason):
 def data_path(name):
     """A public data set, which is kept beside the repository and not in it."""
     if not (DATA / name).exists():
-        pytest.skip(f"needs the data set ../shared/data/{name}")
+        pytest.skip(f"needs a public data set in ../shared/data ({name})")
     return DATA / name
 
 
