@@ -50,7 +50,16 @@ class ThreadContext(Generic[M]):
 
 
 class StateManager(Generic[M]):
-    """A thread is a session. Only state is ever cached: config and permissions come from the store."""
+    """Sessions and drafts by thread id, with the interface of ART's state manager. A thread is a session.
+
+    Only the memory is ever cached. The config and the permissions always come from the store.
+
+    Args:
+        sessions: Where the threads are kept.
+        strategy: With `"implicit"`, a loaded context is cached, and `save_state_if_modified` saves its edits.
+            With `"explicit"`, only `set_agent_state` changes the memory.
+        cache_size: How many contexts to cache.
+    """
 
     def __init__(
         self,
@@ -149,10 +158,12 @@ class StateManager(Generic[M]):
         return [name for name in config["enabled_tools"] or () if allows(config, name)]
 
     async def enable_tools_for_thread(self, thread_id: str, tool_names: Iterable[str]) -> None:
+        """Allow these tools in the thread, as `Session.enable_tools` does."""
         await self.sessions.open(thread_id).enable_tools(tool_names)
         await self._refresh(thread_id)
 
     async def disable_tools_for_thread(self, thread_id: str, tool_names: Iterable[str]) -> None:
+        """Forbid these tools in the thread, as `Session.disable_tools` does."""
         await self.sessions.open(thread_id).disable_tools(tool_names)
         await self._refresh(thread_id)
 

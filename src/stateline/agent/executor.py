@@ -45,9 +45,12 @@ _UNKNOWN = "The request was started and has no answer yet: outcome unknown. It w
 
 @dataclass(frozen=True)
 class ToolResponse:
+    """What came of a request to a `ToolExecutor`."""
+
     result: Any = None
     """What the tool returned, as JSON, so that a repeated request gets the same value."""
     error: str | None = None
+    """Why the request failed or did not run, or `None` if it succeeded."""
     pending: str | None = None
     """The id of the call, while it awaits approval. Repeat the request for its answer."""
     cause: StatelineError | None = field(default=None, repr=False, compare=False)
@@ -55,12 +58,18 @@ class ToolResponse:
 
 
 class ToolExecutor:
+    """Runs a tool on a session at another program's request, without asking a model.
+
+    Args:
+        agent: The agent whose sessions, guardrails and handlers the requests use.
+    """
+
     def __init__(self, agent: Agent[Any]) -> None:
         self.agent = agent
         self.tools: dict[str, Tool] = {}
 
     def register_tools(self, tools: Iterable[Callable[..., Any]]) -> None:
-        """Register those that say `allow_execution_requests=True`. The others are left out."""
+        """Register the tools that are declared with `allow_execution_requests=True`, and ignore the rest."""
         if not isinstance(tools, Iterable) or isinstance(tools, str):
             raise SchemaError("`register_tools` takes a list of tools.")
         for tool in map(as_tool, tools):
@@ -81,7 +90,18 @@ class ToolExecutor:
         deps: Any = None,
         owner: str | None = None,
     ) -> ToolResponse:
-        """Run a registered tool on a session, once for each `request_id`. Errors are returned."""
+        """Run a registered tool on a session. An error is returned in the response, and is not raised.
+
+        Args:
+            tool_name: The tool's name.
+            tool_params: The tool's arguments.
+            session_id: The session, which must exist.
+            request_id: An idempotency key. A repeated request gets the first one's response.
+            cdp_url: A browser's DevTools URL, which the tool gets as `ctx.state.cdp.url`. It is never stored.
+            branch: The branch of the session.
+            deps: What tools get as `ctx.deps`, in place of the agent's `deps`.
+            owner: If given, the request is refused unless the session belongs to this owner.
+        """
         try:
             if not (tool := self.tools.get(check_id(tool_name, "tool_name"))):
                 hint = suggest(tool_name, self.tools)

@@ -19,17 +19,30 @@ OnBusy = Policy | Callable[[State[Any], Any], Any]
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword arguments that `Agent.run`, `stream` and `invoke` share. All are optional."""
+
     session_id: str | None
+    """The session to continue, which is created if it is new. By default, a new one with a random id."""
     branch: str
+    """The branch to run on. By default, `"main"`."""
     owner: str | None
+    """The user that a new session belongs to. Another owner's session raises `SessionNotFoundError`."""
     initial: Any
+    """The memory that a new session starts with, in place of the agent's `initial`."""
     memory: Patch | None
+    """A patch of the memory, which is committed together with the input."""
     config: Patch | None
+    """A patch of the session's config, which is committed together with the input."""
     deps: Any
+    """What tools get as `ctx.deps` in this turn, in place of the agent's `deps`."""
     key: str | None
+    """An idempotency key. Input that is sent again with the same key returns the first `Turn`."""
     on_busy: OnBusy | None
+    """What happens to this input if a turn is running, in place of the agent's `on_busy`."""
     session_type: str
+    """A label that a new session records. By default, `"text"`."""
     create: bool
+    """With `False`, an unknown session raises `SessionNotFoundError` and is not created."""
 
 
 def check_options(options: RunOptions) -> None:

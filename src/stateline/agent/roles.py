@@ -16,9 +16,17 @@ _MAIN_DESCRIPTION = "The assistant that the conversation began with, for whateve
 
 
 class Role:
-    """A role has its own instructions and tools. The other roles' models read its `description`.
+    """A specialist that shares the agent's sessions, and has its own instructions and tools.
 
-    `model` defaults to the agent's. `handoffs` names the roles that it may hand over to, by default all.
+    A model hands the conversation over to it by calling the tool `transfer_to_NAME`.
+
+    Args:
+        name: Up to 52 ASCII letters, digits, `_` or `-`. The name `main` stands for the agent itself.
+        description: What the role is for. The other roles' models read it to decide when to hand over.
+        instructions: The role's system prompt: text, or a function of the `State` that returns it.
+        tools: The role's tools. It does not get the agent's.
+        model: The role's model. By default, the agent's.
+        handoffs: The roles that it may hand over to, or their names. By default, all of them and `main`.
     """
 
     def __init__(

@@ -92,6 +92,53 @@ class AgentSettings(Generic[M]):
         roles: Sequence[Role] = (),
         encryption_keys: KeysLike = None,
     ) -> None:
+        """Making an agent does no I/O. The store and the model connect on first use.
+
+        Args:
+            schema: The pydantic model of the memory. Without one, the memory is a plain dict.
+            model: A name such as `"openai:gpt-5"`, or a `Model`. With a list, each is the fallback of the one
+                before it.
+            instructions: The system prompt: text, or a sync or async function of the `State` that returns it.
+            tools: The tools that the model may call, as `Tool` objects or plain functions.
+            flows: Flows that steer the conversation, as `Flow` objects, YAML files or folders of them.
+            store: A SQLite file's path, `":memory:"`, a `postgresql://` URL, or a `Store`.
+            name: The agent's namespace in the store. Agents that share a name are replicas, which share their
+                sessions and recover each other's turns. So give each different agent its own name.
+            migrations: Functions from dict to dict, oldest first, that bring a stored memory up to the
+                present schema. Add new ones at the end, and never remove one.
+            saving: With `"implicit"`, a tool's changes to `ctx.memory` are saved. With `"explicit"` they are
+                dropped with a warning, and only a `ToolResult` changes the memory.
+            on_busy: What happens to input that arrives while a turn is running: `"queue"`, `"reject"`,
+                `"interrupt"` or `"steer"`. It may also be a function of the state and the input that returns
+                one of those.
+            max_steps: The most model replies in one turn, which then ends as `"step_limit"`. In a flow, nodes
+                count too.
+            history_limit: How many of the newest messages the model is sent. By default, all. The current
+                turn is always sent whole.
+            lease_seconds: How long after a process dies another may take over its turn.
+            initial: The memory that new sessions start with. It is merged over the defaults, without
+                reducers.
+            deps: Clients and secrets, which tools get as `ctx.deps`, or a function of the `State` that
+                returns them. They are never stored.
+            model_settings: Parameters for each request, such as `temperature`, under the provider's own
+                names.
+            parse_session_id: A function that finds the session's id in a trigger's body, for `invoke`. By
+                default the body's `sessionId` or `session_id` is used.
+            token: The bearer token that gives full access to the agent's HTTP server.
+            ttl: How long after its last write a new session expires, in seconds or as a `timedelta`. By
+                default, never.
+            compaction: When to replace old turns with a summary: a `Compaction`, or its number of `tokens`.
+                By default this happens only when the provider refuses a request as too long.
+            cache_bytes: Roughly how much RAM the cache of sessions may take. By default, 128 MiB.
+            max_tokens_per_turn: Once a turn has used this many input and output tokens, the model is not
+                asked again, and the turn ends as `"token_limit"`.
+            keep_attachments: For how many replies an image or a file is still sent to the model: at least
+                this many, and at most twice as many. With `None` it is always sent.
+            roles: Specialists that the model may hand the conversation over to. An agent cannot have both
+                roles and flows.
+            encryption_keys: Keys from `stateline keygen` that encrypt the store. The first encrypts, and all
+                of them decrypt. By default they are read from `STATELINE_ENCRYPTION_KEYS`.
+        """
         if saving not in ("implicit", "explicit"):
             raise SchemaError(f'`saving` is "implicit" or "explicit", not {saving!r:.40}.')
         if not isinstance(instructions, str) and not callable(instructions):
@@ -138,6 +185,7 @@ class AgentSettings(Generic[M]):
     # `initial` and `ttl` are kept in the ledger, so that sessions which are made without a turn get them too.
     @property
     def initial(self) -> object:
+        """The memory that new sessions start with."""
         return self.sessions.ledger.initial
 
     @initial.setter
@@ -146,6 +194,7 @@ class AgentSettings(Generic[M]):
 
     @property
     def ttl(self) -> float | None:
+        """The seconds after its last write at which a new session expires, or `None` for never."""
         return self.sessions.ledger.ttl
 
     @ttl.setter
@@ -154,10 +203,12 @@ class AgentSettings(Generic[M]):
 
     @property
     def flows(self) -> list[Flow]:
+        """The agent's flows."""
         return self.graph.flows
 
     @property
     def roles(self) -> Mapping[str, Role]:
+        """The agent's roles, by name."""
         return self.wiring.team.roles
 
 

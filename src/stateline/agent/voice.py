@@ -33,7 +33,13 @@ from stateline.turns.work import Transition, Work
 
 
 class VoiceSession(Generic[M]):
-    """A call on one session, which is created as a `voice` session when it first hears something."""
+    """A voice call on one session, whose transcripts may be corrected and whose replies may be cut short.
+
+    Args:
+        agent: The agent that answers.
+        session_id: The session. If it is new, it is created with the type `"voice"` at the first `hear`.
+        branch: The branch of the session.
+    """
 
     def __init__(self, agent: Agent[M], session_id: str, *, branch: str = "main") -> None:
         self.agent, self.session = agent, agent.session(session_id, branch)
@@ -47,7 +53,14 @@ class VoiceSession(Generic[M]):
         output: Any = None,
         **options: Unpack[RunOptions],
     ) -> Turn[M]:
-        """A turn for what the caller said. By default it interrupts the turn that is running."""
+        """Run a turn for what the caller said. By default this interrupts the turn that is running.
+
+        Args:
+            text: The transcript. With `None` the agent speaks first.
+            message_id: An id for the message, by which `correct` can name it. It is also the idempotency key.
+            output: As for `Agent.run`.
+            options: As for `Agent.run`.
+        """
         return await self.agent.run(
             _said(text, message_id), output=output, **self._options(options, message_id)
         )
@@ -60,7 +73,7 @@ class VoiceSession(Generic[M]):
         output: Any = None,
         **options: Unpack[RunOptions],
     ) -> AsyncGenerator[Progress | Turn[M], None]:
-        """`hear` as a stream, whose `TextDelta`s can go straight to speech synthesis."""
+        """Like `hear`, as a stream whose `TextDelta` events can go straight to speech synthesis."""
         return self.agent.stream(_said(text, message_id), output=output, **self._options(options, message_id))
 
     async def correct(
@@ -72,7 +85,17 @@ class VoiceSession(Generic[M]):
         output: Any = None,
         **options: Unpack[RunOptions],
     ) -> Turn[M] | None:
-        """Replace a misheard message, deny the approvals that it raised, and answer the right words."""
+        """Replace a misheard message, deny the approvals that it led to, and answer the right words.
+
+        Return `None` if the text is unchanged, or if `respond` is false.
+
+        Args:
+            message_id: The id of the user's message.
+            text: What the caller really said.
+            respond: With `False`, store the correction and run no turn.
+            output: As for `Agent.run`.
+            options: As for `Agent.run`.
+        """
         check_options(options)
         ref = replace(self.session.ref, owner=check_owner(options.get("owner")))
         ref = Ref.to(ref.ledger, (await ref.row()).branch)
@@ -109,7 +132,12 @@ class VoiceSession(Generic[M]):
         return await send(self.agent, input, text, output, self._options(options)) if input else None
 
     async def interrupted(self, message_id: str, heard: str) -> State[M]:
-        """Keep only what was played of a reply, or of the turn with this id. The history keeps it all."""
+        """Cut a reply down to the part that the caller heard. Earlier versions keep the whole reply.
+
+        Args:
+            message_id: The id of the reply, or of the turn that made it.
+            heard: The text that was played before the caller interrupted.
+        """
         ref, id = self.session.ref, check_id(message_id, "message_id")
         if not isinstance(heard, str):
             raise StateValidationError.at("heard", f"must be text, not {type(heard).__name__}")

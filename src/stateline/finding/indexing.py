@@ -41,7 +41,7 @@ async def index_for(ledger: Ledger, may_build: bool) -> SearchIndex | None:
 
 
 class Index:
-    """An operator's handle on a namespace's index. On a store that has none, each method does nothing."""
+    """A handle on the search index, from `Sessions.index`. It does nothing on a store that has none."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -52,6 +52,7 @@ class Index:
         return (await _catch_up(ledger, index, owner, progress))[1] if (index := index_of(ledger)) else 0
 
     async def rebuild(self, *, progress: Progress | None = None) -> int:
+        """Drop the index and build it again from the sessions. Return the number of branches."""
         await self.drop()
         return await self.update(progress=progress)
 

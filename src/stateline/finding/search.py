@@ -34,16 +34,22 @@ class Hit:
     """A message that a search found."""
 
     session_id: str
+    """The session that has the message."""
     branch: str
+    """The branch that has the message."""
     message: Message
+    """The message."""
     score: float
-    """Higher is better. Scores compare only within one search."""
+    """How well the message matches. Higher is better, and scores compare only within one search."""
     time: datetime
+    """When the message was written, in UTC."""
     version: int
-    """The commit that wrote the message."""
+    """The version of the commit that wrote the message."""
     slot: int = field(repr=False)
+    """A number that orders the messages of one branch. It is not an index into `State.messages`."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return every field but `slot` as JSON."""
         shown = vars(self) | {"message": self.message.to_json(), "time": self.time.isoformat()}
         return {key: value for key, value in shown.items() if key != "slot"}
 

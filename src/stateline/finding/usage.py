@@ -30,8 +30,10 @@ _CLOCK_SLACK_SECONDS = 86400  # A row's time is the database's, and a commit's i
 
 @dataclass(frozen=True)
 class PricedUsage(Usage):
+    """A `Usage` with its cost, from `Sessions.usage`."""
+
     cost: float | None = None
-    """In US dollars, at the list prices of the time. It is None if no price is known for any of it."""
+    """The cost in US dollars, at the list prices of the time. It is `None` if no price is known."""
     unpriced_tokens: int = 0
     """The tokens that `cost` leaves out, because their model's price is not known."""
 

@@ -48,6 +48,7 @@ class StateNode:
     def build(
         self, *, variables: Mapping[str, Any] | None = None, flow: Mapping[str, Any] | None = None
     ) -> BuiltNode:
+        """Read the node's inputs. The `schema` of the result is what `Sessions` and `Agent` take."""
         return BuiltNode(self.id, self._schema(variables, flow))
 
     def _schema(self, variables: Mapping[str, Any] | None, flow: Mapping[str, Any] | None) -> DeclaredSchema:

@@ -13,7 +13,14 @@ from stateline.state.errors import SchemaError, suggest
 
 
 class Flow:
-    """A flow takes `Node` and `Edge` objects, or dicts as in YAML. The agent checks what they refer to."""
+    """Named steps and the edges between them, which steer an agent's conversation.
+
+    Args:
+        name: The flow's name.
+        nodes: The steps, as `Node` objects or as dicts in the form that YAML has.
+        edges: The transitions, as `Edge` objects or dicts.
+        place: Where the flow was read from, for error messages. `load` sets it.
+    """
 
     def __init__(
         self,
@@ -41,6 +48,7 @@ class Flow:
 
     @classmethod
     def from_yaml(cls, text: str) -> Self:
+        """Read a flow from YAML text."""
         if not isinstance(text, str | bytes) or re.fullmatch(r"(?i)\S+\.ya?ml", str(text)):
             raise SchemaError(f"`from_yaml` takes YAML text, not {text!r:.200}. For a file, use Flow.load.")
         files.check_size(len(text), "The flow's YAML")

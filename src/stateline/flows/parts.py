@@ -26,22 +26,34 @@ _TYPE_SPELLINGS = {"promptnode": "prompt", "jumptonode": "jump"}
 
 @dataclass(frozen=True)
 class Node:
-    """One step of a flow. Its type is `trigger`, `prompt`, `tool`, `junction` or `jump`."""
+    """One step of a flow."""
 
     name: str
+    """The node's name, which is unique across all of an agent's flows."""
     type: str
+    """What the node does.
+
+    - `"trigger"`: the flow starts here when a trigger of this name arrives.
+    - `"prompt"`: the model replies.
+    - `"tool"`: a tool is called.
+    - `"junction"`: nothing happens, and the flow only chooses an edge.
+    - `"jump"`: the flow goes on at `target`.
+    """
     _: KW_ONLY
     prompt: str | None = None
+    """Text that a prompt node adds to the instructions. In a tool node, a hint for choosing the arguments."""
     tool_name: str | None = None
+    """The tool that a tool node calls."""
     parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """Arguments of the tool that override the model's."""
+    """Fixed arguments for a tool node's tool. The model gives the others."""
     target: str | None = None
     """The node or the flow that a jump goes to."""
     human_in_the_loop: bool = False
     """Pause after this node until the next input."""
     display_name: str | None = None
+    """A label for the node in drawings."""
     tools: Sequence[str] | None = field(default=None, hash=False)
-    """The names of the tools that a prompt node offers."""
+    """The names of the tools that a prompt node offers. By default, all that no tool node calls."""
     place: Place = field(default=NOWHERE, repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -91,11 +103,14 @@ class Edge:
     """A transition, taken if its condition holds or the model picks its prompt, or else by default."""
 
     source: str
+    """The name of the node that the edge leaves."""
     target: str
+    """The name of the node that the edge leads to."""
     _: KW_ONLY
     condition: Condition | None = None
-    """CEL, or a sync or async function of the `State`."""
+    """When to take the edge: a CEL expression, or a sync or async function of the `State`."""
     prompt: str | None = None
+    """When to take the edge, in words. The model decides whether they apply."""
     place: Place = field(default=NOWHERE, repr=False, compare=False)
 
     def __str__(self) -> str:

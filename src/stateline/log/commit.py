@@ -30,22 +30,43 @@ REDACTED, SECRETS = "redacted", "_secrets"
 
 @dataclass(frozen=True)
 class Commit:
-    """One atomic change of a branch."""
+    """One atomic change of a branch: who made it, when, and what it changed."""
 
     version: int
+    """The commit's number in its branch, from 1. `session.get(at=version)` reads the state after it."""
     time: datetime
+    """When the commit was made, in UTC."""
     author: str
+    """Who made the commit.
+
+    A turn's commits have authors such as `"user"`, `"model"`, `"tool:NAME"` and `"trigger:NAME"`. Your own
+    writes have the `author` or `by` that you passed, which is `"api"` by default.
+    """
     turn: str | None
+    """The id of the turn that made the commit, or `None` for a write from outside a turn."""
     changes: list[Change]
-    """Paths start with `memory`, `config`, `metadata`, `goto`, `node`, `summary`, `timers` or `role`."""
+    """What changed, apart from the messages.
+
+    Each path starts with `memory`, `config`, `metadata`, `goto`, `node`, `summary`, `timers` or `role`.
+    """
     messages: list[Message | RemoveMessage]
+    """The messages that the commit added or replaced, and a `RemoveMessage` for each that it removed."""
     key: str | None = None
+    """The idempotency key that the commit was written with, or `None`."""
     note: dict[str, Any] = field(default_factory=dict)
-    """What else happened, such as `usage`, `decision`, `dropped` or `ended`."""
+    """JSON about what else happened in the commit. These are among its keys:
+
+    - `ended`: the status with which the turn ended.
+    - `decision`: the approval or denial of a call.
+    - `error`: what went wrong in a tool or a turn.
+    - `dropped`: why a tool's change was not saved.
+    - `guardrails`: which guardrails acted.
+    - `app`: the `note` that was passed to `Session.replace`.
+    """
 
     @property
     def usage(self) -> Usage | None:
-        """What the model's requests for this step cost, or None if it made none."""
+        """The tokens and requests that this step used, or `None` if it asked no model."""
         return noted_usage(self.note)
 
     @property
@@ -60,10 +81,11 @@ class Commit:
 
     @property
     def scope(self) -> str | None:
-        """For a commit of shared memory, "owner" or "app". Its `version` counts in that memory's log."""
+        """For a commit of shared memory, `"owner"` or `"app"`. Its `version` is then that memory's own."""
         return self.note.get("scope")
 
     def to_json(self) -> dict[str, Any]:
+        """Return the commit as JSON, with its `usage`, `model`, `session_id` and `scope`."""
         return {
             **vars(self),
             "time": self.time.isoformat(),

@@ -21,7 +21,16 @@ _EVENT_BYTES = 64 * 2**20  # The SDK's default of 1 MB would lose the result of 
 
 
 class HTTPServer(Server):
-    """Connects to `url`, and sends `headers` with each request."""
+    """An MCP server that is reached over streamable HTTP.
+
+    Args:
+        url: The server's endpoint.
+        headers: Headers to send with each request.
+        name: What errors call the server. By default, the host.
+        connect_timeout: The seconds that the server may take to connect, and again to list its tools.
+        legacy: Greet the server with `initialize` at once, for an older one that fails on `server/discover`.
+        elicitation: Tell the server that it may ask questions during a call.
+    """
 
     def __init__(
         self,

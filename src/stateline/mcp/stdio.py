@@ -22,7 +22,17 @@ Argument = str | os.PathLike[str]
 
 
 class StdioServer(Server):
-    """Runs `command`, with no shell. Besides `env` it gets only basic variables, such as PATH and HOME."""
+    """An MCP server that runs as a child process.
+
+    Args:
+        command: The program and its arguments, which are run with no shell.
+        env: The child's environment variables. It inherits only basic ones, such as `PATH` and `HOME`.
+        cwd: Where the child runs. By default, the current folder.
+        name: What errors call the server. By default, the program's name.
+        connect_timeout: The seconds that the server may take to start, and again to list its tools.
+        legacy: Greet the server with `initialize` at once, for an older one that fails on `server/discover`.
+        elicitation: Tell the server that it may ask questions during a call.
+    """
 
     def __init__(
         self,

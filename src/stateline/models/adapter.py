@@ -81,10 +81,15 @@ class Adapter(ABC, Generic[C]):
         timeout: "float | Timeout | None" = None,
         max_retries: int | None = None,
     ) -> None:
-        """`api_key` and `base_url` default to the provider's environment variables, read on first use.
+        """The environment is read on first use, so making a model needs no key.
 
-        `timeout` (seconds of silence) and `max_retries` default to the SDK's. A `client` of your own
-        is used in place of the environment, and stays yours to close.
+        Args:
+            model: The provider's name for the model.
+            api_key: The API key. By default it is read from the provider's environment variable.
+            base_url: The API's URL. By default, that in the environment variable, or else the provider's own.
+            client: An async client of the provider's SDK, to use in place of the environment. You close it.
+            timeout: How many seconds of silence to wait for. By default, the SDK's.
+            max_retries: How often to retry a failed request. By default, the SDK's.
         """
         self.model = model
         given = {"api_key": api_key, "base_url": base_url, "timeout": timeout, "max_retries": max_retries}

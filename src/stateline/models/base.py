@@ -18,17 +18,27 @@ class ToolSpec:
     """A tool as the model sees it."""
 
     name: str
+    """The tool's name."""
     description: str
+    """What the tool is for."""
     parameters: Mapping[str, Any]
+    """The JSON Schema of the tool's arguments."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """What an agent sends to a `Model` to get one reply."""
+
     messages: Sequence[Message]
-    """The messages already meet a strict provider's rules: each call has a unique id and one result right
-    after it, no assistant message is empty, and `opaque` data is present only if this model made it."""
+    """The conversation, oldest first.
+
+    It already meets a strict provider's rules. Each call has a unique id and one result right after it, no
+    assistant message is empty, and `opaque` data is present only if this model made it.
+    """
     instructions: str = ""
+    """The system prompt."""
     tools: Sequence[ToolSpec] = ()
+    """The tools that the model may call."""
     output: Mapping[str, Any] | None = None
     """The JSON Schema, always of an object, that the reply's text must follow."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -36,7 +46,7 @@ class Request:
     reasoning: bool = False
     """Whether the caller wants the model's reasoning streamed, as `Reasoning` pieces."""
     last_try: bool = False
-    """Earlier answers did not follow `output`. Leave out the tools, if that is needed to enforce it."""
+    """Whether earlier answers failed to follow `output`. If so, leave out the tools if that helps."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Reasoning:
     """A piece of a model's reasoning. A model yields these only for a request that asks for them."""
 
     text: str
+    """The new text, which follows the earlier pieces."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,9 @@ class Reply:
     """Everything in a model's reply except its text, which is streamed."""
 
     tool_calls: Sequence[ToolCall] = ()
+    """The tools that the model calls."""
     usage: Usage = field(default=Usage())
+    """The tokens that the request used."""
     opaque: Any = None
     """Provider JSON, such as reasoning, to store. Later requests have it in `message.opaque["data"]`."""
     truncated: bool = False
@@ -62,6 +75,8 @@ class Reply:
 
 @runtime_checkable
 class Model(Protocol):
+    """What an agent needs of a model. Any object with these two members is one."""
+
     @property
     def name(self) -> str:
         """A name such as "openai:gpt-5". Opaque data is sent back only to a model of the same name."""

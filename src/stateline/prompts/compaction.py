@@ -28,14 +28,19 @@ _FOR_REPLIES = (
 
 @dataclass(frozen=True)
 class Compaction:
-    """When the messages outgrow `tokens`, all but the newest turns are replaced by a summary."""
+    """When the messages outgrow `tokens`, the model is sent a summary in place of the older turns.
+
+    The session keeps every message.
+    """
 
     tokens: int
+    """The budget for messages in a request. Leave room for the instructions, the tools and the reply."""
     keep: int | None = None
-    """How many tokens of whole turns stay as they are. By default, a quarter of `tokens`."""
+    """How many tokens of the newest whole turns stay word for word. By default, a quarter of `tokens`."""
     model: ModelLike | None = None
-    """What writes the summary. By default, the session's model."""
+    """The model that writes the summary. By default, the session's model."""
     instructions: str = _INSTRUCTIONS
+    """What that model is told. The default asks it to keep goals, ids, tools' outcomes and promises."""
 
     def __post_init__(self) -> None:
         try:

@@ -21,8 +21,9 @@ Kind = Literal["input", "output", "call", "result"]
 class Blocked(Exception):
     """A guardrail raises this to stop what it was shown.
 
-    The commit records the `reason`, and the model reads it in place of a call or a result. The user reads
-    `reply` in place of an answer.
+    Args:
+        reason: Why. The commit records it, and the model reads it in place of a blocked call's result.
+        reply: The turn's response, if an input or an output was blocked.
     """
 
     def __init__(self, reason: str = "blocked", reply: str = "I can't help with that.") -> None:

@@ -64,10 +64,26 @@ def create_app(
     max_body_bytes: int = MAX_BODY_BYTES,
     drain_seconds: float = DRAIN_SECONDS,
 ) -> FastAPI:
-    """Serve an agent. The holder of `agent.token` may do anything.
+    """Return a FastAPI app that serves an agent. The holder of `agent.token` may do anything.
 
-    `authorize(request)` returns an end user's `owner`, or None. End users are confined to their own sessions,
-    and to what the options from `visible` to `cdp_hosts` list. docs/guides/serving.md explains each.
+    End users may use only their own sessions, and there only what the arguments from `visible` to `cdp_hosts`
+    list.
+
+    Args:
+        agent: The agent to serve.
+        authorize: A sync or async function of a request that lacks the token. It returns the end user's
+            `owner`, or `None` to refuse the request.
+        visible: The paths of the memory that end users may see. `"*"` is the whole memory.
+        writable: The paths of the memory that end users may write.
+        approvable: The tools whose calls end users may approve or deny.
+        switchable: The tools that end users may enable and disable.
+        triggers: The triggers that end users may send.
+        models: The models that end users may choose in `config.model`.
+        cdp_hosts: The hosts on which end users may name a browser's DevTools URL, each `host` or `host:port`.
+        hosts: The values of the `Host` header that a server without a token accepts, besides loopback.
+        origins: The other sites whose pages may call the server. They get CORS headers.
+        max_body_bytes: The size of the largest request body that is accepted.
+        drain_seconds: On shutdown, how long running turns get to finish.
     """
     if not isinstance(agent, Agent):
         raise SchemaError(f"`create_app` takes an Agent, not {type(agent).__name__}.")

@@ -21,22 +21,28 @@ class Delivery:
     """The commits of one branch that one durable handler has yet to hear."""
 
     name: str
+    """The handler's `durable` name."""
     session_id: str
+    """The session that the commits belong to."""
     branch: str
+    """The branch that the commits belong to."""
     version: int
-    """The next commit to deliver."""
+    """The version of the next commit to deliver."""
     behind: int
     """How many commits are left, including that one."""
     running: bool
-    """A process has taken it, though that process may have died since."""
+    """Whether a process has taken the delivery. That process may have died since."""
     attempts: int
+    """How many times the handler has failed on the next commit."""
     error: str | None
-    """What the last failed attempt raised."""
+    """What the last failed attempt raised, or `None`."""
     scope: str | None = None
-    """It is "owner" or "app" if the commits are shared memory's. `session_id` is then empty."""
+    """For shared memory, `"owner"` or `"app"`, and `session_id` is then empty. Otherwise `None`."""
     owner: str | None = None
+    """The owner of the session or of the shared memory, if it has one."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON."""
         return dict(vars(self))
 
 
@@ -47,22 +53,28 @@ def names(ledger: Ledger) -> list[str]:
 
 
 class Deliveries:
+    """A handle on what the durable handlers are behind on, from `Sessions.deliveries`.
+
+    Wherever a method takes a `session_id`, it also takes a `SharedMemory`.
+    """
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
     async def names(self) -> builtins.list[str]:
+        """Return the names of the durable handlers that the store knows."""
         return await self._ledger.readers.run(names, self._ledger)
 
     async def list(
         self, name: str | None = None, *, session_id: Source | None = None, limit: int = 50
     ) -> builtins.list[Delivery]:
-        """The branches that are behind, for one handler or for all. Those that failed come first."""
+        """Return the branches that one handler, or any, is behind on. Those that failed come first."""
         check_count(limit, "limit", least=1)
         lags = [lag for each in await self._chosen(name) for lag in await self._lags(each, session_id)]
         return [_delivery(lag) for lag in sorted(lags, key=lambda lag: -lag.attempts)[:limit]]
 
     async def retry(self, name: str, session_id: Source | None = None, *, branch: str = "main") -> int:
-        """End the pause of one failed delivery, or of all that handler's. Return how many there were."""
+        """Make a failed delivery due at once, or without a session all of that handler's. Return how many."""
         [name], count = await self._chosen(check_id(name, "name")), 0
         for lag in await self._lags(name, session_id):
             if lag.attempts and not lag.holder and (session_id is None or _is_on(lag, branch)):

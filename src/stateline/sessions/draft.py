@@ -26,7 +26,14 @@ from stateline.threads import shared_lock
 
 
 class Draft(Generic[M]):
-    """Mutate `memory`, then `save()`. Edits are final values, so reducers do not run on them."""
+    """A working copy of the memory, from `Session.draft`. Change `memory` in place, then call `save`.
+
+    Edits are final values, so reducers do not run on them. Each write also brings in what other writers have
+    changed. If one of them changed the same path, it raises `ConflictError`.
+
+    Attributes:
+        memory: The working copy.
+    """
 
     def __init__(self, ledger: Ledger, head: Head, author: str = "api") -> None:
         self._ledger, self._schema, self._author = ledger, ledger.versions.of(head.log.branch).schema, author
@@ -36,15 +43,16 @@ class Draft(Generic[M]):
 
     @property
     def modified(self) -> bool:
+        """Whether the working copy has unsaved edits."""
         return not same(self._dumped(), self._base)
 
     def get(self) -> M:
-        """A copy of the working copy."""
+        """Return a copy of the working copy."""
         memory: M = self._schema.load(self._schema.dump(self.memory))
         return memory
 
     def restore(self, value: M | Mapping[str, Any]) -> None:
-        """Swap the working copy, and commit nothing. The next write saves it."""
+        """Replace the working copy with `value`, and commit nothing. The next write saves it."""
         self.memory = self._schema.load(self._schema.check(self._schema.dump(value)))
 
     async def set(self, value: M | Mapping[str, Any] | Callable[[M], M | Mapping[str, Any]]) -> None:
@@ -65,12 +73,17 @@ class Draft(Generic[M]):
             await self._commit(replace, keep_edits=False)
 
     async def update(self, patch: Patch, *, deep: bool = False) -> None:
-        """Merge one level, or every level with `deep`, and commit at once along with any unsaved edits."""
+        """Commit a patch, together with any unsaved edits.
+
+        Args:
+            patch: The values to merge into the memory. Reducers run on them.
+            deep: Merge objects at every depth. By default only the top level is merged.
+        """
         checked = as_patch(patch, "memory") or {}
         await self._commit(lambda tx, memory: tx.patched(memory, checked, deep=deep))
 
     async def save(self) -> bool:
-        """Commit the edits, and say whether that changed anything."""
+        """Commit the edits, and return whether that changed anything."""
         async with self._lock():
             return self.modified and await self._write(lambda _, memory: memory, keep_edits=True)
 

@@ -30,11 +30,18 @@ _KEY = re.compile(r'(?:^|\.)(?:("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]
 
 @dataclass
 class TurnSummary:
+    """A turn, as `Session.turns` describes it."""
+
     id: str
+    """The turn's id."""
     input: Content
+    """The content of the user's or the trigger's message that began the turn, or `None`."""
     first_version: int
+    """The version of the turn's first commit."""
     last_version: int
+    """The version of the turn's latest commit."""
     status: str = "running"
+    """How the turn ended, as in `Turn.status`. It may also be `"running"` or `"failed"`."""
 
 
 async def entries(ledger: Ledger, log: Log, after: int, upto: int) -> AsyncIterator[Entry]:

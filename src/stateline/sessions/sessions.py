@@ -47,9 +47,12 @@ CACHE_BYTES = 128 * 2**20
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """One page of a listing. Iterating over it gives its items."""
+
     items: list[T]
+    """The items on this page."""
     next: str | None
-    """Pass it as `after` for the next page. None on the last."""
+    """The value to pass as `after` for the next page, or `None` on the last page."""
 
     def __iter__(self) -> Iterator[T]:
         return iter(self.items)
@@ -57,22 +60,44 @@ class Page(Generic[T]):
 
 @dataclass(frozen=True)
 class SessionSummary:
+    """A session, as `Sessions.list` describes it."""
+
     id: str
+    """The session's id."""
     owner: str | None
+    """The user that the session belongs to, if any."""
     status: Status
+    """Whether its `main` branch is `"idle"`, `"running"` or `"waiting"`."""
     version: int
+    """The newest version of its `main` branch."""
     updated: datetime
+    """The time of the latest activity on its `main` branch, in UTC."""
 
     @property
     def session_id(self) -> str:
+        """The same as `id`."""
         return self.id
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON."""
         return vars(self) | {"updated": self.updated.isoformat()}
 
 
 class Sessions(Generic[M]):
-    """Sessions under one schema. With none, memory is a plain dict. The store opens on first use."""
+    """The sessions of one namespace in a store. It needs no model, and an agent has one as `agent.sessions`.
+
+    The store opens on first use. `async with` closes it at the end.
+
+    Args:
+        schema: The pydantic model of the memory. Without one, the memory is a plain dict.
+        store: A SQLite file's path, `":memory:"`, a `postgresql://` URL, or a `Store`.
+        name: The namespace. Sessions under different names share a store without seeing each other.
+        migrations: Functions from dict to dict, oldest first, that bring a stored memory up to the present
+            schema. Add new ones at the end, and never remove one.
+        cache_bytes: Roughly how much RAM the cache of sessions may take. By default, 128 MiB.
+        encryption_keys: Keys from `stateline keygen` that encrypt the store. The first encrypts, and all of
+            them decrypt. By default they are read from `STATELINE_ENCRYPTION_KEYS`.
+    """
 
     def __init__(
         self,
@@ -101,22 +126,46 @@ class Sessions(Generic[M]):
         owner: str | None = None,
         ttl: float | timedelta | None = None,
     ) -> Session[M]:
-        """A new session, with `memory` merged over the defaults. It expires `ttl` after its last write."""
+        """Create a session at version 1, and return a handle on it.
+
+        Args:
+            id: The session's id. By default, a random one.
+            memory: Values that are merged over the schema's defaults. Reducers do not run on them.
+            messages: The messages that the conversation starts with.
+            config: Settings that override the agent's in this session. `State.config` lists them.
+            metadata: Your own JSON about the session.
+            session_type: A label for the kind of session, such as `"text"` or `"voice"`.
+            owner: The user that the session belongs to.
+            ttl: How long after its last write the session expires, in seconds or as a `timedelta`. By
+                default, the agent's `ttl` if it has one, or else never.
+
+        Raises:
+            SessionExistsError: The id is taken.
+        """
         update = Update.of(None, messages, None, config, metadata)
         session = self.open(new_id() if id is None else id)
         await create(session.ref, memory, update, session_type, owner, ttl)
         return session
 
     def open(self, id: str, branch: str = "main") -> Session[M]:
-        """A handle, without I/O."""
+        """Return a handle on a session. This does no I/O, so it does not check that the session exists.
+
+        Args:
+            id: The session's id.
+            branch: The branch of the session.
+        """
         return Session(self.ledger, id, branch)
 
     def owner(self, name: str) -> SharedMemory:
-        """A handle on that owner's `PerOwner` fields, without I/O."""
+        """Return a handle on the `PerOwner` fields that one owner's sessions share. This does no I/O.
+
+        Args:
+            name: The owner.
+        """
         return SharedMemory(self.ledger, PerOwner, check_id(name, "owner"))
 
     def app(self) -> SharedMemory:
-        """A handle on the `PerApp` fields, without I/O."""
+        """Return a handle on the `PerApp` fields, which all these sessions share. This does no I/O."""
         return SharedMemory(self.ledger, PerApp)
 
     async def list(
@@ -129,11 +178,28 @@ class Sessions(Generic[M]):
         memory: Patch | None = None,
         metadata: Patch | None = None,
     ) -> Page[SessionSummary]:
-        """A page of sessions, latest activity on `main` first. They must contain `memory` and `metadata`."""
+        """Return a page of sessions. The one whose `main` branch was active last comes first.
+
+        Args:
+            owner: Keep only this owner's sessions.
+            status: Keep only the sessions that are `"idle"`, `"running"` or `"waiting"`.
+            limit: The most items to return.
+            after: The `next` of the previous page.
+            memory: Keep only the sessions whose memory contains these values, at any depth. A list contains
+                each of its items.
+            metadata: The same as `memory`, for the metadata.
+        """
         return await listing(self.ledger, owner, status, limit, after, values.Filter.of(memory, metadata))
 
     async def search(self, text: str, *, owner: str | None = None, limit: int = 10) -> builtins.list[Hit]:
-        """The messages that best match some words, on any branch. The text is never query syntax."""
+        """Return the messages that best match some words, from any session and branch, best first.
+
+        Args:
+            text: The words to look for. Case, accents and English endings are ignored, and there is no query
+                syntax.
+            owner: Search only this owner's sessions.
+            limit: The most messages to return.
+        """
         return await search(self.ledger, text, limit=limit, owner=owner)
 
     async def usage(
@@ -144,18 +210,32 @@ class Sessions(Generic[M]):
         since: datetime | None = None,
         by: By = "model",
     ) -> dict[str | None, PricedUsage]:
-        """The tokens that were used and their cost, for each model, owner, session or day."""
+        """Add up the tokens that were used and their cost, and return the total of each group.
+
+        Args:
+            owner: Count only this owner's sessions.
+            session_id: Count only this session.
+            since: Count only the commits from this time on.
+            by: What to group by: `"model"`, `"owner"`, `"session"` or `"day"` (in UTC). The key is `None` for
+                sessions with no owner, or commits with no recorded model.
+        """
         return await usage(self.ledger, owner, session_id, since, by)
 
     @property
     def index(self) -> Index:
-        """The index behind `search`, and `list` by value."""
+        """A handle on the index behind `search`, and behind the `memory` and `metadata` filters of `list`."""
         return Index(self.ledger)
 
     async def approvals(
         self, *, owner: str | None = None, limit: int = 50, after: str | None = None
     ) -> Page[Pending]:
-        """A page of the calls that await an approval or an answer, on any branch."""
+        """Return a page of the calls that await an approval or an answer, in any session and on any branch.
+
+        Args:
+            owner: Keep only the calls of this owner's sessions.
+            limit: The most items to return.
+            after: The `next` of the previous page.
+        """
         query = Query(self.name, owner=check_owner(owner), waiting=True)
         check_count(limit, "limit", least=1)
 
@@ -187,32 +267,45 @@ class Sessions(Generic[M]):
             return []
 
     async def delete(self, id: str) -> bool:
-        """Erase a session and its branches, and say whether it existed."""
+        """Erase a session with all its branches and history, and return whether it existed.
+
+        Args:
+            id: The session's id.
+        """
         query = Query(self.name, check_id(id, "session_id"))
         while not await self.ledger.erase(rows := await self.ledger.rows(query)):
             pass  # The session was written to after its rows were read.
         return bool(rows)
 
     async def forget(self, owner: str) -> int:
-        """Erase an owner's sessions and shared memory, and return the number of sessions."""
+        """Erase all of an owner's sessions and shared memory, and return the number of sessions.
+
+        Args:
+            owner: The owner to erase.
+        """
         async with erasing_many(self.ledger):
             return await owners.forget(self.ledger, check_id(owner, "owner"))
 
     async def prune(self) -> int:
-        """Erase the sessions that have expired, unless they have work left. Returns how many."""
+        """Erase the sessions whose `ttl` has run out, unless they have work left. Return how many."""
         async with erasing_many(self.ledger):
             return await pruning.prune(self.ledger)
 
     async def rekey(self, *, progress: Progress | None = None) -> int:
-        """Seal every namespace of the store under the first key. Return how many commits needed that."""
+        """Encrypt every namespace of the store with the first key. Return how many commits needed that.
+
+        Args:
+            progress: A function that is called now and then with the work that is done, and the total.
+        """
         return await rekeying.rekey(self.ledger, progress)
 
     @property
     def deliveries(self) -> Deliveries:
-        """What the durable handlers are behind on."""
+        """A handle that shows what the durable handlers are behind on, and can retry or skip a delivery."""
         return Deliveries(self.ledger)
 
     async def close(self) -> None:
+        """Close the connections to the store. A later call opens them again."""
         await self.ledger.close()
 
     async def __aenter__(self) -> Self:

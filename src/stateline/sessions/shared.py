@@ -23,9 +23,10 @@ from stateline.threads import POLL_SECONDS
 
 
 class SharedMemory:
-    """Its memory has only the fields of its scope, and its methods are those of `Session`.
+    """A handle on an owner's or the app's shared fields, from `Sessions.owner` or `Sessions.app`.
 
-    Until its first write it is at version 1, with the defaults, and nothing is stored.
+    Its memory has only those fields, and it has a history and versions of its own. Until its first write it
+    is at version 1, with the defaults. Each method takes the same arguments as that of `Session`.
     """
 
     def __init__(self, ledger: Ledger, scope: Scope, owner: str | None = None) -> None:
@@ -38,6 +39,7 @@ class SharedMemory:
         return f"SharedMemory({self._scope!r}" + (f", {self.owner!r})" if self.owner else ")")
 
     async def get(self, *, at: int | None = None) -> State[Any]:
+        """Read the shared fields, now or `at` a version. They are the `memory` of the result."""
         if await self._exists():
             return await self._log.get(at=at)
         head, versions = self._unstored(), self._ledger.versions
@@ -48,6 +50,7 @@ class SharedMemory:
     async def update(
         self, *, memory: Patch, expect: int | None = None, key: str | None = None, author: str = "api"
     ) -> State[Any]:
+        """Merge a patch into the shared fields, with their reducers, and return the new state."""
         return await (await self._stored()).update(memory=memory, expect=expect, key=key, author=author)
 
     async def set(
@@ -57,25 +60,31 @@ class SharedMemory:
         expect: int | None = None,
         author: str = "api",
     ) -> State[Any]:
+        """Replace all the shared fields without running reducers, and return the new state."""
         return await (await self._stored()).set(value, expect=expect, author=author)
 
     async def draft(self, *, author: str = "api") -> Draft[Any]:
+        """Return a working copy of the shared fields."""
         return await (await self._stored()).draft(author=author)
 
     @contextlib.asynccontextmanager
     async def edit(self, *, author: str = "api") -> AsyncIterator[Any]:
+        """Lend a copy of the shared fields to change in place, and save it at the end of the block."""
         async with (await self._stored()).edit(author=author) as memory:
             yield memory
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
+        """Yield the commits, oldest first. A commit's `session_id` names the session that made it."""
         if await self._exists():
             async for commit in self._log.history(after=after):
                 yield commit
 
     async def blame(self, path: str, *, at: int | None = None) -> Commit | None:
+        """Return the commit that last changed a dotted path, or `None` if none did."""
         return await self._log.blame(path, at=at) if await self._exists() else None
 
     async def watch(self, *, after: int | None = None) -> AsyncIterator[Commit]:
+        """Yield commits as any process makes them."""
         after = None if after is None else check_count(after, "after")
         while not await self._exists():
             after = 1 if after is None else after

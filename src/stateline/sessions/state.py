@@ -24,6 +24,7 @@ class CDP:
     """A browser's DevTools endpoint. It is lent for one call, and never stored or logged."""
 
     url: str
+    """The URL to connect to. Whoever has it controls the browser."""
 
     def __repr__(self) -> str:
         return "CDP(url=…)"
@@ -31,27 +32,61 @@ class CDP:
 
 @dataclass
 class State(Generic[M]):
-    """A session at one version. If a write returned it, its large parts are loaded on first use."""
+    """A session at one version. It is a copy, so changing it changes nothing in the session.
+
+    A state that a write returned loads its memory and messages on first use.
+    """
 
     session_id: str
+    """The session's id."""
     branch: str
+    """The name of the branch that was read. Every session has the branch `"main"`."""
     version: int
+    """The number of the branch's commit that this state follows. The first commit is version 1.
+
+    Pass it as `expect` to write only if nothing has changed since, or as `at` to read this state again.
+    """
     owner: str | None
+    """The user that the session belongs to, or `None`."""
     session_type: str
+    """The label that the session was created with, such as `"text"` or `"voice"`."""
     memory: M
+    """The session's structured data: an instance of the schema, or a dict if there is no schema.
+
+    It includes the shared `PerOwner` and `PerApp` fields.
+    """
     messages: list[Message]
+    """The conversation, oldest first."""
     config: dict[str, Any]
+    """The settings that override the agent's in this session. It may hold keys of your own too.
+
+    - `instructions`, `model` and `history_limit` replace the agent's.
+    - `enabled_tools` lists the only tools that may run. By default, all may.
+    - `disabled_tools` lists tools that may not run, even if they are enabled.
+    """
     metadata: dict[str, Any]
+    """Your own JSON about the session. Stateline stores it, and never sends it to a model."""
     goto: str | None
+    """The flow node that was asked to run next, or `None`. It is cleared when the flow goes there."""
     node: str | None
+    """The flow node at which the session stands, or `None` outside a flow."""
     status: Status
+    """What the branch is doing.
+
+    It is `"running"` if a turn is unfinished or input is queued. Otherwise it is `"waiting"` if a call is
+    pending, and `"idle"` if not.
+    """
     pending: list[Pending]
+    """The tool calls that await an approval or an answer."""
     cdp: CDP | None = None
+    """The browser that was lent to the running tool with `cdp_url`. Outside that tool it is `None`."""
     timers: list[Timer] = field(default_factory=list)
+    """The branch's timers, soonest first."""
     role: str = MAIN
+    """The name of the role that answers next. The agent itself is `"main"`."""
 
     def to_json(self) -> dict[str, Any]:
-        """Everything but `cdp`, as JSON. Secrets in the memory are in the clear, as they are stored."""
+        """Return every field but `cdp` as JSON. Secrets in the memory are not masked."""
         state = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "cdp"}
         return state | {
             "memory": plain(self.memory, ("memory",)),

@@ -14,11 +14,14 @@ _FEW, _MANY = 8, 100
 
 
 class Change(NamedTuple):
-    """One edit to a value. Reducers have already run, so applying it needs no schema."""
+    """One edit in a commit. Reducers have already run, so applying it needs no schema."""
 
     op: Literal["set", "remove", "append"]
+    """`"set"` stores the value at the path, `"remove"` deletes the path, and `"append"` extends a list."""
     path: Path
+    """The keys and indexes that lead to the value, such as `("memory", "orders", 0)`."""
     value: Json = None
+    """The new value as JSON. For `"append"` it is the list of new items, and for `"remove"` it is `None`."""
 
 
 def diff(old: Json, new: Json, path: Path = ()) -> list[Change]:

@@ -30,13 +30,20 @@ class Problem(NamedTuple):
     """One reason for refusing a write."""
 
     path: str
+    """The dotted path of the value that is wrong, such as `memory.user.name`."""
     text: str
+    """What is wrong with the value."""
     may_quote: bool = False
-    """The text comes from the user's code, so it may hold values that the model must not see."""
+    """Whether the text comes from your own code, and so may quote values that the model must not see."""
 
 
 class StateValidationError(StatelineError):
-    """A write breaks the schema or a limit. Nothing was stored."""
+    """A write or an argument breaks the schema or a limit. Nothing was stored.
+
+    Attributes:
+        problems: Each thing that is wrong, as a `Problem`.
+        paths: The dotted path of each problem.
+    """
 
     def __init__(self, *problems: Problem) -> None:
         self.problems = problems
@@ -60,7 +67,11 @@ class UnknownFieldError(StateValidationError):
 
 
 class ConflictError(StatelineError):
-    """The write was based on a state that has changed. Nothing was stored."""
+    """The write was based on a state that has changed, or contradicts an earlier one. Nothing was stored.
+
+    Attributes:
+        paths: The dotted paths that clash or have changed. It is empty if the conflict is not about values.
+    """
 
     def __init__(self, text: str, paths: Iterable[str] = ()) -> None:
         self.paths = list(paths)
@@ -87,12 +98,12 @@ class SchemaError(StatelineError):
 
 
 class ModelError(StatelineError):
-    """The model's provider failed for good."""
+    """A request to the model failed, and retrying it did not help or would not."""
 
     status: int | None = None
     """The HTTP status with which the provider answered, if it did."""
     refused: bool = False
-    """The fault lies with the request or the settings, and not with a provider that is down or busy."""
+    """Whether the request or the settings are at fault, and not a provider that is down or busy."""
 
 
 class ContextOverflowError(ModelError):
@@ -100,7 +111,7 @@ class ContextOverflowError(ModelError):
 
 
 class StoreError(StatelineError):
-    """The database failed for good."""
+    """The database failed, and retrying did not help. A write may or may not have been stored."""
 
 
 class EncryptionKeyError(StoreError):

@@ -36,11 +36,14 @@ _new, _set = object.__new__, object.__setattr__
 
 @dataclass(frozen=True, slots=True, init=False)
 class ToolCall:
-    """A model's request to run a tool. `arguments` is JSON text, exactly as the model wrote it."""
+    """A model's request to run a tool. In a test, make one with `ToolCall("refund", {"amount": 5})`."""
 
     name: str
+    """The tool's name."""
     arguments: str
+    """The arguments as JSON text, exactly as the model wrote them. The text may not be valid JSON."""
     id: str
+    """The model's id for the call, which the result has as its `tool_call_id`. By default, a random one."""
 
     def __init__(self, name: str, arguments: str | Mapping[str, Any] = "{}", id: str | None = None) -> None:
         if not isinstance(arguments, str):
@@ -50,6 +53,7 @@ class ToolCall:
         _set(self, "id", id or f"call_{new_id()}")
 
     def to_openai(self) -> dict[str, Any]:
+        """Return the call in the form of OpenAI's Chat Completions API."""
         function = {"name": self.name, "arguments": self.arguments}
         return {"id": self.id, "type": "function", "function": function}
 
@@ -59,28 +63,38 @@ class Message:
     """One immutable message of a conversation."""
 
     role: Role
+    """Who speaks: `"user"`, `"assistant"`, `"tool"` for a tool's result, `"system"` or `"developer"`."""
     content: Content = None
+    """Text, or a list of OpenAI content parts such as text, images and files.
+
+    It is `None` in an assistant's message that only calls tools. `text` gives the text in every case.
+    """
     tool_calls: tuple[ToolCall, ...] = ()
+    """The tools that an assistant's message calls."""
     tool_call_id: str | None = None
+    """In a tool's result, the `id` of the `ToolCall` that it answers."""
     name: str | None = None
+    """In a tool's result, the tool's name. In a reply by an agent that has roles, the role's name."""
     id: str = field(default_factory=new_id)
+    """The message's id, by default a random one. Writing a message with a known id replaces the old one."""
     interrupted: bool = False
-    """The text was cut short: by a cancel, a barge-in, a broken stream or the token limit."""
+    """Whether the text was cut short: by a cancel, a caller who spoke over it, a broken stream or a limit."""
     opaque: Mapping[str, Any] | None = field(default=None, repr=False)
-    """`{"model": name, "data": …}`: provider data, such as reasoning, that returns only to that model."""
+    """Data such as reasoning that is sent back only to the model that made it: `{"model": …, "data": …}`."""
     extra: Mapping[str, Any] | None = field(default=None, repr=False)
-    """Other keys of the OpenAI dict that this came from, such as `annotations`."""
+    """The other keys of the OpenAI dict that the message was made from, such as `annotations`."""
     metadata: Mapping[str, Any] = field(default=EMPTY, repr=False, hash=False)
-    """The app's own JSON. It is stored and exported, and never sent to a model."""
+    """Your own JSON about the message. It is stored and exported, and never sent to a model."""
 
     @property
     def text(self) -> str:
-        """The content without images and files."""
+        """The text of the content, without images and files. It is empty if there is none."""
         if isinstance(self.content, list):
             return "".join(part["text"] for part in self.content if part["type"] == "text")
         return self.content or ""
 
     def to_openai(self) -> dict[str, Any]:
+        """Return the message as a dict in the form of OpenAI's Chat Completions API."""
         chat: dict[str, Any] = {"role": self.role, "content": copy(self.content)}
         if self.tool_calls:
             chat["tool_calls"] = [call.to_openai() for call in self.tool_calls]
@@ -91,7 +105,7 @@ class Message:
         return chat | copy(self.extra) if self.extra else chat
 
     def to_json(self) -> dict[str, Any]:
-        """The OpenAI dict, with Stateline's own keys too. Any call that takes messages takes this."""
+        """Return the OpenAI dict with Stateline's own keys too. Any call that takes messages takes this."""
         marks = {
             "interrupted": self.interrupted,
             "opaque": copy(self.opaque),
@@ -138,6 +152,7 @@ class RemoveMessage:
     """Pass this among the messages to write, to remove the message that has this id."""
 
     id: str
+    """The id of the message to remove."""
 
 
 MessageLike = Message | RemoveMessage | Mapping[str, Any] | BaseModel

@@ -10,9 +10,10 @@ from stateline.state.errors import SchemaError
 
 @dataclass(frozen=True, repr=False)
 class Reducer:
-    """Makes an update store `fn(old, new)`. It may run more than once, so keep it free of side effects."""
+    """A rule for what an update does to its field, as in `Annotated[int, Reducer(max)]`."""
 
     fn: Callable[[Any, Any], Any]
+    """A function of `(old, new)` whose result is stored. It may run more than once, so it must be pure."""
 
     def __post_init__(self) -> None:
         if not callable(self.fn):

@@ -8,6 +8,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens that requests to a model used, as the provider reported them. Add two with `+`."""
+
     input_tokens: int = 0
     """The whole input, including the parts that were read from or written to the provider's cache."""
     output_tokens: int = 0
@@ -15,11 +17,13 @@ class Usage:
     cached_tokens: int = 0
     """The part of the input that the provider read from its cache."""
     requests: int = 0
+    """The number of requests to the model."""
     cache_write_tokens: int = 0
     """The part of the input that the provider wrote to its cache."""
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

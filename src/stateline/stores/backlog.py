@@ -16,18 +16,27 @@ class Lag(NamedTuple):
     """How far one follower is behind on one branch."""
 
     follower: str
+    """The follower's name."""
     branch: Branch
+    """The branch that the follower is behind on."""
     delivered: int
     """The last version that the follower has dealt with."""
     newest: int
+    """The branch's newest version."""
     holder: str = ""
     """The worker that is delivering it, even if its lease has lapsed."""
     attempts: int = 0
     """How often the next version has failed."""
     error: str = ""
+    """What the last failure raised."""
 
 
 class Backlog(Protocol):
+    """An optional record of the commits that each follower, such as a durable handler, has yet to hear.
+
+    A store offers one as its attribute `backlog`.
+    """
+
     def follow(self, namespace: str, follower: str) -> None:
         """Track the commits that are made from now on. Do nothing if the follower is known already."""
 

@@ -16,33 +16,44 @@ class Branch(NamedTuple):
     """The fields of a branch that never change, except that one with no owner may be given one."""
 
     id: int
-    """The id is random and never reused, so that no cache mistakes a new session for an erased one."""
+    """A random number that is never reused, so that no cache mistakes a new session for an erased one."""
     namespace: str
+    """The `name` of the `Sessions` or `Agent` that the branch belongs to."""
     session: str
+    """The session's id."""
     name: str
+    """The branch's name, which is unique within its session."""
     parent: int | None = None
+    """The id of the branch that this one was forked from, if any."""
     base: int = 0
     """The parent's version at the fork. The branch's own records start after it."""
     owner: str | None = None
+    """The session's owner, if it has one."""
     ttl: float | None = None
+    """The seconds without a write after which the branch has expired, or `None` for never."""
 
 
 class Row(NamedTuple):
     """A branch and its current state."""
 
     branch: Branch
+    """The fields that do not change."""
     version: int
+    """The version of the newest record."""
     updated: float
     """The time of the last write. A store may ignore the writes in which a holder keeps its lease."""
     waiting: bool = False
+    """The `waiting` of the last write."""
     holder: str | None = None
     """The holder of the lease, even if the lease has lapsed."""
     lapsed: bool = False
+    """Whether the holder's lease has run out."""
     tip: str = ""
     """The `tip` of the last write."""
 
     @property
     def status(self) -> Status:
+        """`"running"` if the lease has a holder, or else `"waiting"` or `"idle"`."""
         return "running" if self.holder else "waiting" if self.waiting else "idle"
 
 
@@ -54,19 +65,24 @@ class Record(NamedTuple):
     """One commit, as it is written."""
 
     body: bytes
+    """The encoded commit."""
     marks: Sequence[int] = ()
     """Distinct signed 64-bit numbers by which `find` can look up this record's version."""
     has_messages: bool = False
+    """Whether `read` returns this record with `messages_only`."""
     snapshot: bytes | None = None
+    """The encoded state at this version, which some records have."""
 
 
 class Lease(NamedTuple):
     """A change to a branch's lease, which must be free, lapsed, or held by `by`."""
 
     by: str | None
+    """The holder that makes the change."""
     holder: str | None
     """The next holder, or None to release the lease."""
     seconds: float = 0
+    """How long the next holder's lease lasts."""
 
 
 @dataclass(slots=True)
@@ -74,12 +90,17 @@ class Write:
     """The records to append from version `after + 1`, and the row's new values."""
 
     branch: Branch
+    """The branch to append to."""
     after: int
+    """The version at which the branch must still be."""
     records: Sequence[Record]
+    """The records to append, oldest first."""
     create: bool = False
     """Create the row too. The name must be free, and the parent must exist."""
     lease: Lease | None = None
+    """A change to the lease, or `None` to leave the lease as it is."""
     waiting: bool = False
+    """Whether a call on the branch now awaits an approval or an answer."""
     wake: float | None = None
     """The seconds until the branch becomes due (see `Query.due`), or None for never."""
     tip: str = ""
@@ -98,10 +119,15 @@ class Query:
     """A filter on the rows of a namespace. Rows are sorted by (`updated`, `id`), highest first."""
 
     namespace: str
+    """The namespace to look in."""
     session: str | None = None
+    """Select only this session's branches."""
     name: str | None = None
+    """Select only the branches of this name."""
     owner: str | None = None
+    """Select only this owner's branches."""
     status: Status | None = None
+    """Select only the rows that have this `status`."""
     waiting: bool = False
     """Select only the branches that await an approval, whether or not a turn is running."""
     due: bool = False
@@ -109,17 +135,27 @@ class Query:
     expired: bool = False
     """Select only the branches that have had no write for `ttl` seconds."""
     before: tuple[float, int] | None = None
+    """Select only the rows whose (`updated`, `id`) is lower than this, to get the next page."""
     limit: int | None = None
+    """The most rows to return."""
 
 
 @runtime_checkable
 class Store(Protocol):
+    """What Stateline needs of a database: logs of opaque bytes, with one mutable row for each branch.
+
+    The methods block, and must be thread-safe. They raise `StoreError` for every failure. All times are
+    seconds on the database's clock.
+    """
+
     def append(self, writes: Sequence[Write]) -> bool:
         """Commit all the writes durably. Write nothing and return False if any write's conditions fail."""
 
-    def row(self, namespace: str, session: str, name: str) -> Row | None: ...
+    def row(self, namespace: str, session: str, name: str) -> Row | None:
+        """Return the row of one branch, or `None` if there is no such branch."""
 
-    def rows(self, query: Query) -> list[Row]: ...
+    def rows(self, query: Query) -> list[Row]:
+        """Return the rows that match the query, in the order that `Query` describes."""
 
     def namespaces(self) -> list[str]:
         """Return the namespaces that have a branch, sorted."""
@@ -154,7 +190,7 @@ class Store(Protocol):
 
 @runtime_checkable
 class Claimable(Protocol):
-    """What a store must offer besides, for `Session.claim`."""
+    """The optional method that a store needs for `Session.claim`."""
 
     def set_owner(self, branch: int, owner: str) -> None:
         """Durably give the branch this owner, unless it has one already."""

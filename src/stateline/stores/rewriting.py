@@ -11,6 +11,7 @@ class Rewrite(NamedTuple):
     """New records for some of a branch's own versions. With none, this only states a condition."""
 
     branch: int
+    """The branch's id."""
     version: int
     """The version at which the branch must still be."""
     records: Mapping[int, Record]
@@ -21,6 +22,8 @@ class Rewrite(NamedTuple):
 
 @runtime_checkable
 class Rewritable(Protocol):
+    """The optional method that a store needs for `Session.redact` and `Sessions.rekey`."""
+
     def rewrite(self, rewrites: Sequence[Rewrite], writes: Sequence[Write] = ()) -> bool:
         """Replace the records and append the writes, durably. If a condition fails, only return False.
 

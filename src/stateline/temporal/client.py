@@ -26,11 +26,18 @@ _MIN_HEARTBEAT_SECONDS = 2
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments that `connect` and `run_worker` share. All are optional."""
+
     namespace: str | None
+    """Temporal's namespace. By default, `TEMPORAL_NAMESPACE`, or else `"default"`."""
     task_queue: str | None
+    """The task queue. By default, `stateline/` and the agent's name."""
     api_key: str | None
+    """The API key, which turns TLS on. By default, `TEMPORAL_API_KEY`."""
     tls: bool | TLSConfig | None
+    """Whether to use TLS, or its settings. By default they come from the Temporal SDK's variables."""
     timeout: float
+    """The seconds that a call to Temporal may take. By default, 10."""
 
 
 async def connect(agent: Agent[Any], temporal: str | Client, **options: Unpack[Options]) -> None:

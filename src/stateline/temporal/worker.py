@@ -33,7 +33,17 @@ async def run_worker(
     prune_seconds: float = 60,
     **options: Unpack[Options],
 ) -> None:
-    """Run the agent's turns until this task is cancelled. Running turns then get `drain_seconds` to end."""
+    """Run the agent's turns as a Temporal worker, until this task is cancelled.
+
+    Args:
+        agent: The agent whose turns to run.
+        temporal: `HOST:PORT`, or a Temporal client.
+        concurrency: The most branches to run at once.
+        drain_seconds: After the cancel, how long running turns get to finish.
+        recover_seconds: How often to look for abandoned turns, expired waits and due timers.
+        prune_seconds: How often to erase expired sessions.
+        options: The options of the connection, which `Options` lists.
+    """
     check_count(concurrency, "concurrency", least=1)
     drain_seconds = seconds(drain_seconds, "drain_seconds") or 0
     for name, value in (("recover_seconds", recover_seconds), ("prune_seconds", prune_seconds)):

@@ -18,7 +18,16 @@ _WORD = re.compile(r"\S+\s*|\s+")
 
 
 class ScriptedModel:
-    """Gives its replies in order, and fails if it runs out. `requests` records what it was asked."""
+    """A model for tests that gives its replies in order, and fails if it runs out.
+
+    Args:
+        replies: Each is text, a `ToolCall`, a `Reasoning`, a `Reply`, an exception to raise, or a list of
+            those that together make one reply.
+        name: The model's name, which commits record.
+
+    Attributes:
+        requests: Each `Request` that the model has been sent.
+    """
 
     def __init__(self, replies: Iterable[Script], *, name: str = "scripted") -> None:
         self.name = name
@@ -39,7 +48,13 @@ class ScriptedModel:
 
 
 class FunctionModel:
-    """Replies with what `fn(request)` returns. The function may be sync or async."""
+    """A model for tests that replies with what a function returns.
+
+    Args:
+        fn: A sync or async function of the `Request`. It returns a reply in any form that `ScriptedModel`
+            takes.
+        name: The model's name, which commits record.
+    """
 
     def __init__(
         self, fn: Callable[[Request], Script | Awaitable[Script]], *, name: str = "function"

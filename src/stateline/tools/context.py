@@ -30,6 +30,15 @@ D = TypeVar("D", default=Any)
 
 
 class Context(Generic[M, D]):
+    """What a tool gets if its first parameter has this type. The model sees none of it.
+
+    Write `Context[Memory]` or `Context[Memory, Deps]` to give `memory` and `deps` their types.
+
+    Attributes:
+        agent: The `Agent` that runs the call.
+        deps: The `deps` of this turn, or else of the agent.
+    """
+
     def __init__(
         self,
         agent: Any,
@@ -53,7 +62,7 @@ class Context(Generic[M, D]):
 
     @cached_property
     def memory(self) -> M:
-        """A draft of the memory. What the tool changes is saved with its result."""
+        """A working copy of the memory. What the tool changes in it is committed with the tool's result."""
         head = self._head
         if head.size > LARGE_BYTES and not (
             self._versions.foreign(head.doc) or self._versions.split(head).has_unknown
@@ -73,12 +82,13 @@ class Context(Generic[M, D]):
 
     @cached_property
     def session(self) -> Session[M]:
+        """A handle on the session. A write through it is a separate commit, which `memory` does not show."""
         branch = self._head.log.branch
         session: Session[M] = Session.of(Ref(self.agent.sessions.ledger, branch.session, branch.name))
         return session
 
     def goto(self, node: str) -> None:
-        """Make that flow node the next step."""
+        """Make the flow node of this name the next step."""
         self._goto = node
 
     def schedule(
@@ -100,6 +110,7 @@ class Context(Generic[M, D]):
         return id
 
     def unschedule(self, id: str) -> None:
+        """Remove the timer that has this id, in the commit of the tool's result."""
         self._timers[check_id(id, "id")] = None
 
 

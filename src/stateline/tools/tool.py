@@ -31,17 +31,29 @@ NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
-    """A function with what a model needs to call it. Make one with `@tool`."""
+    """A function, with what a model needs to call it. Make one with `@tool`.
+
+    Calling the tool calls the function.
+    """
 
     fn: Callable[P, R]
+    """The function."""
     name: str
+    """The name by which the model calls the tool."""
     description: str
+    """What the model reads about the tool."""
     parameters: Mapping[str, Any]
+    """The JSON Schema of the tool's arguments."""
     idempotent: bool
+    """Whether the tool may run again after a crash."""
     approval: Approval
+    """Whether a call waits for approval, or the function that decides that for each call."""
     approval_ttl: float | None
+    """The seconds after which an undecided call is denied, or `None` for never."""
     timeout: float | None
+    """The seconds after which a running call is given up, or `None` for never."""
     allow_execution_requests: bool
+    """Whether a `ToolExecutor` may run the tool."""
     _signature: Signature = field(repr=False)
     _checker: SignatureParameters | SchemaParameters = field(repr=False)
     answer_type: AnswerType | None = field(default=None, repr=False)
@@ -63,10 +75,12 @@ class Tool(Generic[P, R]):
 
     @property
     def takes_context(self) -> bool:
+        """Whether the function, or its `answered` function, takes a `Context`."""
         return bool(self._signature.context or (self._on_answer and self._on_answer.signature.context))
 
     @property
     def answer_schema(self) -> Mapping[str, Any] | None:
+        """The JSON Schema of the answer that the tool may wait for, or `None`."""
         return self.answer_type.schema if self.answer_type else None
 
     @cached_property
@@ -82,7 +96,12 @@ class Tool(Generic[P, R]):
         return bool(self._on_answer or self.relay)
 
     def answered(self, fn: F) -> F:
-        """Decorates the function that runs once the answer has come. What it returns is the call's result."""
+        """Decorate the function that runs when the answer to this tool's `Wait` comes.
+
+        The function takes the answer, after a `Context` if it wants one, and then any of the call's arguments
+        by name. What it returns is the call's result. Without such a function, the answer itself is the
+        result.
+        """
         try:
             if not self.answer_type:
                 raise SchemaError("it waits for no answer. Declare the type of one, as in @tool(answer=str).")
@@ -93,6 +112,7 @@ class Tool(Generic[P, R]):
 
     @property
     def spec(self) -> ToolSpec:
+        """The tool as the model sees it."""
         return ToolSpec(self.name, self.description, self.parameters)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -170,18 +190,28 @@ def tool(
     allow_execution_requests: bool = False,
     answer: Any = None,
 ) -> Any:
-    """Declare a tool: `@tool`, `@tool("name", …)` or `tool(fn, …)`.
+    """Declare a sync or async function as a tool: `@tool`, `@tool("name", …)` or `tool(fn, …)`.
+
+    The model's view of the tool comes from the function's signature and docstring. A first parameter of the
+    type `Context` is hidden from the model.
 
     Args:
-        description: What the model reads. By default, the docstring.
-        parameters: A JSON Schema to use in place of the signature. The function then takes keywords.
-        name: By default, the function's.
-        idempotent: The tool may run again after a crash, with the same `ctx.idempotency_key`.
-        approval: Whether a call waits for a decision; a bool, or `fn(ctx, arguments)`.
-        approval_ttl: Seconds after which an undecided call is denied.
-        timeout: Seconds after which a running call is given up.
-        allow_execution_requests: The tool executor may run it, with no model.
-        answer: The type of the answer, if the tool may return a `Wait`.
+        fn: The function. In `@tool("name")`, the tool's name.
+        description: What the model reads about the tool. By default, the docstring.
+        parameters: A JSON Schema to use in place of the signature. The function then gets its arguments as
+            keywords.
+        name: The name by which the model calls the tool. By default, the function's.
+        idempotent: Let a call run again if its process died while it ran. Each run gets the same
+            `ctx.idempotency_key`. By default such a call is not repeated, and the model reads that its
+            outcome is unknown.
+        approval: With `True`, each call waits for `Agent.approve` before it runs. A sync or async function of
+            `(ctx, arguments)` decides that for each call.
+        approval_ttl: How long a call may wait for approval before it is denied, in seconds or as a
+            `timedelta`. By default, for ever.
+        timeout: How long a call may run before the model is told that it failed, in seconds or as a
+            `timedelta`. By default, for ever.
+        allow_execution_requests: Let a `ToolExecutor` run the tool, without a model.
+        answer: The type of the answer, for a tool that may return a `Wait`.
     """
     if isinstance(fn, str):
         if name is not None:
@@ -277,16 +307,22 @@ def _seconds(value: object, option: str) -> float | None:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """A tool's result together with an update of the session, which are stored in one commit."""
+    """A tool returns this to update the session as well as give a result. Both are stored in one commit."""
 
     result: Any = None
+    """What the model reads: text as it is, and anything else as JSON."""
     _: KW_ONLY
     memory: Mapping[str, Any] | None = None
+    """A patch of the newest memory. Reducers run on it, so it never conflicts with another writer."""
     messages: Sequence[MessageLike] = ()
+    """Messages to add to the conversation."""
     config: Mapping[str, Any] | None = None
+    """A patch of the session's config, which can change its instructions, model or tools."""
     goto: str | None = None
+    """The name of the flow node to run next."""
     error: str | None = None
+    """Set this to report that the call failed. The model reads it."""
     end_turn: bool = False
-    """The result is the turn's response, and the model is not asked again."""
+    """Make the result the turn's response, and do not ask the model again."""
     role: str | None = None
-    """The role that answers from now on."""
+    """The name of the role that answers from now on."""

@@ -21,11 +21,12 @@ class Wait:
     """A tool returns this to make its call wait for an answer. The tool declares the type in `answer=`."""
 
     question: str = ""
+    """What to ask. Whoever answers reads it as `Pending.question`."""
     _: KW_ONLY
     timeout: float | timedelta | None = None
-    """After this many seconds, the call is closed as unanswered."""
+    """How long to wait before the call is closed as unanswered, in seconds or as a `timedelta`."""
     from_user: bool = False
-    """The question is the turn's response, and the user's next message is the answer."""
+    """Make the question the turn's response, and take the user's next message as the answer."""
     schema: Mapping[str, Any] | None = None
     """A JSON Schema for this question's answer, in place of the declared type."""
 

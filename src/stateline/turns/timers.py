@@ -21,15 +21,20 @@ class Timer:
     """A trigger that will be sent to the session later."""
 
     id: str
+    """The timer's id, which `unschedule` takes."""
     name: str
     """The trigger's name."""
     body: Any
+    """The trigger's JSON."""
     at: datetime
-    """When it fires next."""
+    """When the timer fires next, in UTC."""
     every: timedelta | None = None
+    """The time between firings, or `None` if the timer fires once."""
     unless_input: bool = False
+    """Whether the user's next message removes the timer."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON, with `every` in seconds."""
         return vars(self) | {"at": self.at.isoformat(), "every": self.every and self.every.total_seconds()}
 
 

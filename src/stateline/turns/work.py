@@ -44,24 +44,32 @@ class Pending:
     """A tool call that awaits an approval or an answer."""
 
     id: str
+    """The id to pass to `Agent.approve`, `Agent.answer` or `Agent.deny`."""
     tool: str
+    """The tool's name."""
     arguments: dict[str, Any]
+    """The arguments of the call."""
     session_id: str
+    """The session in which the call waits."""
     branch: str
+    """The branch on which the call waits."""
     expires: datetime | None = None
+    """When the call stops waiting and is closed, in UTC. It is `None` if the call waits for ever."""
     kind: Literal["approval", "answer"] = "approval"
+    """`"approval"` if the tool has not run yet, or `"answer"` if it has run and asked a question."""
     question: str | None = None
-    """What the tool asked. It is empty if the tool's worker died before the question was stored."""
+    """What the tool asked, or `None` for an approval. It is empty if the tool's process died first."""
     answer_schema: dict[str, Any] | None = None
-    """The JSON Schema of the answer."""
+    """The JSON Schema that the answer must fit, or `None` for an approval."""
     from_user: bool = False
-    """The question is for the user, who may answer it with their next message."""
+    """Whether the question is for the user, who may answer it with their next message."""
     from_client: bool = False
-    """This is a call of a front-end tool. The client runs it, and answers with its result."""
+    """Whether this calls a front end's own tool. The front end runs it, and answers with the result."""
     via: tuple[str, ...] = ()
     """If a sub-agent made the call, the names of the sub-agents' tools that lead to it, outermost first."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON."""
         return vars(self) | {"expires": self.expires and self.expires.isoformat(), "via": list(self.via)}
 
 

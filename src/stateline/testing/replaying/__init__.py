@@ -34,8 +34,12 @@ async def replay(
     """Run a stored session again with this agent, and compare each turn. Nothing is written to `source`.
 
     Args:
+        agent: The agent to try, such as one with a new prompt or new tools.
+        id: The session's id.
         source: A database, or a file from `stateline export --format log`. By default, the agent's store.
-        live: What really runs: the "model", the "tools", or "none". The rest comes from the recording.
+        branch: The branch of the session.
+        live: What really runs: the `"model"`, the `"tools"`, or `"none"`. The rest comes from the recording.
+        deps: What tools get as `ctx.deps`, in place of the agent's `deps`.
     """
     [report] = [report async for report in replay_each(agent, [id], source, branch, live, deps)]
     return report

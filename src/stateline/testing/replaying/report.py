@@ -18,31 +18,43 @@ class ReplayedCall:
     """A call that a turn made, or that got its result in that turn."""
 
     name: str
+    """The tool's name."""
     arguments: Json
+    """The arguments of the call."""
     result: str | None
     """What it returned. None if it waits, was refused or denied, or has an unknown outcome."""
     waits: bool = False
+    """Whether the call awaits an approval or an answer at the end of the turn."""
 
 
 @dataclass(frozen=True)
 class TurnOutcome:
+    """What one turn did, in the recording or in the replay."""
+
     calls: list[ReplayedCall]
+    """The turn's tool calls."""
     memory: Json
     """The memory after the turn, as JSON. None in a turn that was imported, since nobody recorded it."""
     reply: str
+    """The text of the agent's reply."""
     status: str
-    """As a turn's status. It is "skipped" for a decision whose call does not wait in the replay."""
+    """As in `Turn.status`, or `"skipped"` for a decision on a call that does not wait in the replay."""
 
 
 @dataclass(frozen=True)
 class ReplayedTurn:
+    """One turn of a replay, beside the same turn in the recording."""
+
     number: int
     """Its place in the session, from 1."""
     version: int
     """The version of its first commit in the source."""
     input: str
+    """The text of the turn's input."""
     before: TurnOutcome
+    """What the turn did in the recording."""
     after: TurnOutcome
+    """What the turn did in the replay."""
     error: str | None = None
     """What went wrong in the replay, such as a guardrail that raised or a write that no longer fits."""
 
@@ -53,28 +65,38 @@ class ReplayedTurn:
 
     @property
     def same_calls(self) -> bool:
+        """Whether the calls, with their arguments and results, are as recorded."""
         return self.before.calls == self.after.calls
 
     @property
     def same_memory(self) -> bool:
+        """Whether the memory after the turn is as recorded."""
         return self.before.memory is None or same(self.before.memory, self.after.memory)
 
     @property
     def same_reply(self) -> bool:
+        """Whether the reply is as recorded, word for word."""
         return self.before.reply == self.after.reply
 
 
 @dataclass(frozen=True, repr=False)
 class ReplayReport:
+    """What `replay` found. Printing it shows the turns that differ."""
+
     session_id: str
+    """The session that was replayed."""
     branch: str
+    """The branch that was replayed."""
     turns: list[ReplayedTurn]
+    """Each turn, oldest first."""
 
     @property
     def same(self) -> bool:
+        """Whether every turn's calls and memory are as recorded."""
         return all(turn.same for turn in self.turns)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the report as JSON."""
         turns = [asdict(turn) | {"same": turn.same} for turn in self.turns]
         return {"session_id": self.session_id, "branch": self.branch, "same": self.same, "turns": turns}
 
