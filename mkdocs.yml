@@ -67,6 +67,7 @@ plugins:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Guides:
       - Agents:
           - guides/agent.md
