@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from operator import is_
+from operator import attrgetter, is_
 
 from pydantic_core import to_json
 
@@ -33,13 +33,16 @@ def replace_messages(tx: Transaction, given: Sequence[object]) -> None:
     kept = len(stored) if len(given) >= len(stored) and all(map(is_, stored, given)) else 0
     if kept == len(stored) == len(given):
         return
-    held = {message.id: message for message in stored}
+    # If messages were only added, the stored ones matter only for a repeated id.
+    held = {} if kept else {message.id: message for message in stored}
     rest = [
         each if type(each) is Message and held.get(each.id) is each else as_message(each, ("messages", index))
         for index, each in enumerate(given[kept:], kept)
     ]
-    for id, count in Counter(message.id for message in rest).items():
-        if count > 1 or (kept and id in held):
+    counts = Counter(message.id for message in rest)
+    counts.update(counts.keys() & map(attrgetter("id"), stored[:kept]))
+    for id, count in counts.items():
+        if count > 1:
             raise StateValidationError.at("messages", f"has the id {id!r} more than once")
     tx.rules.check(tx.head.doc, NO_UPDATE, [message for message in rest if message.id not in held])
     if kept:

@@ -71,18 +71,18 @@ def clean_text(text: str) -> str:
 def plain(value: object, path: Path) -> Json:
     """Return a JSON copy of any value that pydantic can serialise. `path` names it in errors."""
     kind = type(value)
+    if type(value) is str:
+        return value if value.isascii() else clean_text(value)
     if value is None or kind is bool:
         return value
-    if isinstance(value, str) and kind is str:
-        return clean_text(value)
-    if isinstance(value, int) and kind is int:
+    if type(value) is int:
         return value if abs(value) < _LARGEST_NUMBER else _refuse(path, "has too many digits")
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else _refuse(path, "JSON cannot hold NaN or infinity")
     if value is DELETE:
         _refuse(path, "DELETE works only as the value of an object's key in an update")
     check_depth(path)
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):  # Naming `dict` spares most values the slow check of an ABC.
         return {plain_key(key, path): plain(item, (*path, key)) for key, item in value.items()}
     if isinstance(value, list | tuple | deque):
         if 2 * len(value) > limits.MEMORY_BYTES:  # Each item takes 2 bytes or more, so fail before copying.
@@ -121,6 +121,8 @@ def fields_of(value: object) -> object:
 
 
 def plain_key(key: object, path: Path) -> str:
+    if type(key) is str and key.isascii():
+        return key
     name = plain(key, path)
     if isinstance(name, dict | list):
         _refuse(path, f"a {type(key).__name__} cannot be the key of an object")

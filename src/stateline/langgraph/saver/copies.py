@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import ormsgpack
 from langchain_core import messages as lc
+from pydantic import BaseModel
 
 from stateline.langgraph.saver.values import packed
 
@@ -86,7 +87,7 @@ def built(fields: list[Fields]) -> list[Any]:
         ("__pydantic_extra__", [{} for _ in items]),
         ("__pydantic_private__", repeat(None)),
     ):
-        any(map(object.__setattr__, items, repeat(name), values))
+        any(map(vars(BaseModel)[name].__set__, items, values))  # Twice as fast as `object.__setattr__`.
     return items
 
 
