@@ -6,7 +6,10 @@ from collections import Counter, defaultdict
 from pydantic import ValidationError
 
 from stateline import StatelineError
+from stateline.state.changes import apply
 from tests.durability.shop import FRAUD, IDEMPOTENT, QUESTIONS, SECRET, SUB_AGENTS, Memory, NewMemory
+
+_PAST_STATES = 40
 
 
 async def audit(agent, journal):
@@ -21,29 +24,53 @@ async def audit(agent, journal):
     heard, is_followed = defaultdict(list), bool(await agent.sessions.deliveries.names())
     for event in journal["heard"]:
         heard[event["session"]].append(event)
-    ids = {summary.session_id for summary in (await agent.sessions.list(limit=1000)).items}
-    for id in sorted(ids | acked.keys()):
+    for id in sorted({*await session_ids(agent.sessions), *acked}):
         try:
             state = await agent.get_state(id)
-            log = [commit async for commit in agent.session(id).history()]
-            for commit in log:
-                if commit.changes:
-                    past = await agent.get_state(id, at=commit.version, last=0)
-                    Memory.model_validate(past.memory.model_dump())
             below = await family(agent.session(id))
+            log = below[0][1]
+            # `_torn` sees every version. Reading one through the API costs far more, so these are a sample.
+            changed = [commit.version for commit in log if commit.changes]
+            for version in changed[:: len(changed) // _PAST_STATES + 1]:
+                past = await agent.get_state(id, at=version, last=0)
+                Memory.model_validate(past.memory.model_dump())
         except (StatelineError, ValidationError) as error:
             problems.append(f"invalid state: {id}: {error}")
             continue
         found = [*_lost(state, acked[id]), *_timers(state, log, acked[id]), *_team(below)]
         found += _lost_answers([commit for _, own, _ in below for commit in own], acked[id])
-        for each, own, _ in below:
+        for each, own, entries in below:
+            found += _torn(entries)
             called |= {tag for _, _, tag, _ in _calls(each)}
             found += [*_untrue(each, runs), *_unstamped(each), *_disorder(each, own), *_answers(each, own)]
-        found += _deliveries(log, heard[id]) if is_followed else ()
+        found += unheard(log[1:], "noted", heard[id]) if is_followed else ()
         problems += [f"{problem} (session {id})" for problem in found]
     called |= {f"{tag}.answered" for tag in called}
     problems += [f"lost write: {tag} ran, and no call is stored" for tag in runs.keys() - called]
     return [*problems, *_repeats(runs)]
+
+
+async def session_ids(sessions):
+    pages = [await sessions.list(limit=1000)]
+    while pages[-1].next:
+        pages.append(await sessions.list(limit=1000, after=pages[-1].next))
+    return [summary.id for page in pages for summary in page]
+
+
+def documents(entries):
+    """The stored document after each of a branch's commits."""
+    doc = {}
+    for entry in entries:
+        yield (doc := apply(doc, entry.changes))
+
+
+def _torn(entries):
+    """At every version, each list is as long as the count that is written with it."""
+    for version, doc in enumerate(documents(entries), 1):
+        for items, count in (("done", "count"), ("notes", "noted"), ("stamps", "stamped")):
+            if len(doc["memory"].get(items, ())) != doc["memory"].get(count, 0):
+                yield f"torn write: {items} and {count} differ at version {version}"
+                return
 
 
 async def family(session):
@@ -176,9 +203,9 @@ def _timers(state, log, acks):
     yield from (f"repeated timer: {id} fired {count} times" for id, count in fired.items() if count > 1)
 
 
-def _deliveries(log, heard):
-    """The CRM first heard each note in order, with the state at its commit. A repeat was the same event."""
-    due = {c.version: v for c in log[1:] for _, path, v in c.changes if path == ("memory", "noted")}
+def unheard(log, field, heard):
+    """A handler first heard each change in order, with its commit's state. A repeat was the same event."""
+    due = {c.version: v for c in log for _, path, v in c.changes if path == ("memory", field)}
     first = {}
     for event in heard:
         if first.setdefault(event["version"], event) != event or due.get(event["version"]) != event["noted"]:

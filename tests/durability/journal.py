@@ -21,8 +21,18 @@ class Journal:
             os.close(file)
 
     def __getitem__(self, kind):
-        lines = self.path.read_text().splitlines()
-        return [json.loads(x[:-1])[1] for x in lines if x.startswith(f'["{kind}"') and x.endswith("}];")]
+        return self.since(0, kind)
+
+    def since(self, offset, kind):
+        """The entries of one kind from this byte on."""
+        with self.path.open() as file:
+            file.seek(max(offset, 0))
+            lines = (line.rstrip("\n") for line in file if line.startswith(f'["{kind}"'))
+            return [json.loads(line[:-1])[1] for line in lines if line.endswith("}];")]
+
+    @property
+    def size(self):
+        return self.path.stat().st_size
 
     def effects(self):
         return [effect["tag"] for effect in self["effect"]]

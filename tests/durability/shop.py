@@ -5,15 +5,31 @@ Acting on the answer to "m1.ask" is the effect "m1.ask.answered". "m1.remind" se
 
 In a team, "swap" hands over before the other calls are made, and each of `SUB_AGENTS` is given its own order.
 All who speak there add `SECRET`, which the guardrails take out. They block a message with `FRAUD`.
+
+With a `release`, each tag and each note goes to the owner's memory too, and some are counted in the app's.
 """
 
 import asyncio
 import re
+import uuid
 from typing import Annotated
 
 from pydantic import BaseModel, model_validator
 
-from stateline import Add, Agent, Append, Blocked, Context, Event, Role, Wait, tool
+from stateline import (
+    Add,
+    Agent,
+    Append,
+    Blocked,
+    Compaction,
+    Context,
+    Event,
+    PerApp,
+    PerOwner,
+    Role,
+    Wait,
+    tool,
+)
 from stateline.testing import FunctionModel, ToolCall
 from tests.support.openai_server import complaint
 
@@ -24,17 +40,27 @@ SUB_AGENTS = {"sub": "deep", "deep": "book pay", "quiz": "ask", "again": "book c
 SECRET, FRAUD = " !secret", " !fraud"
 
 
-class Memory(BaseModel):
+class Traces(BaseModel):
     done: Annotated[list[str], Append] = []
     count: int = 0
     notes: Annotated[list[str], Append] = []
     noted: Annotated[int, Add] = 0
     city: str = ""
 
+
+class Memory(Traces):
     @model_validator(mode="after")
     def no_write_is_torn(self):
         assert (self.count, self.noted) == (len(self.done), len(self.notes))
         return self
+
+
+class SharedMemory(Traces):
+    """A schema with shared fields can have no model validator, so only the checker sees a torn write."""
+
+    seen: Annotated[list[str], Append, PerOwner] = []
+    points: Annotated[int, Add, PerOwner] = 0
+    sales: Annotated[int, Add, PerApp] = 0
 
 
 class Line(BaseModel):
@@ -42,7 +68,7 @@ class Line(BaseModel):
     is_stamped: bool = False
 
 
-class OldMemory(Memory):
+class OldMemory(SharedMemory):
     """The two releases of a deploy. Each tool adds a line, and reorders those that are there."""
 
     lines: list[Line] = []
@@ -57,18 +83,35 @@ class NewMemory(OldMemory):
     stamps: Annotated[list[str], Append] = []
     stamped: Annotated[int, Add] = 0
 
-    @model_validator(mode="after")
-    def no_stamp_is_torn(self):
-        assert self.stamped == len(self.stamps)
-        return self
 
-
-RELEASES = {None: Memory, "old": OldMemory, "new": NewMemory}
+RELEASES = {None: Memory, "shared": SharedMemory, "old": OldMemory, "new": NewMemory}
 
 
 def note(text, release=None):
     """An update of the memory that leaves a trace."""
-    return {"notes": text, "noted": 1} | ({"stamps": text, "stamped": 1} if release == "new" else {})
+    shared = {"seen": text, "points": 1} | ({"sales": 1} if is_sale(text) else {}) if release else {}
+    stamps = {"stamps": text, "stamped": 1} if release == "new" else {}
+    return {"notes": text, "noted": 1} | shared | stamps
+
+
+def is_sale(trace):
+    """Only some writes change the app's memory. If all did, no two sessions would ever commit at once."""
+    return trace.endswith((".charge", ".pay", "1"))
+
+
+def summaries(journal):
+    """A summary is just an id. The journal says which inputs and which earlier summary it was made from."""
+
+    async def summarise(request):
+        text, id = request.messages[0].text, uuid.uuid4().hex
+        earlier = re.match(r"Summary of what came before: (\w+)", text)
+        journal.add(
+            "summary", id=id, earlier=earlier and earlier[1], inputs=re.findall("(?m)^user: (.*)", text)
+        )
+        await asyncio.sleep(0.01)
+        return id
+
+    return Compaction(tokens=250, model=FunctionModel(summarise))
 
 
 async def screen(ctx, *subject):
@@ -93,7 +136,8 @@ def shop(
 ):
     """`pause(place)` is awaited in the model, in each tool just after its effect, and before the CRM's.
 
-    `service(ctx, tag)` is awaited in each tool that asks. With `crm`, a durable handler hears each note.
+    `service(ctx, tag)` is awaited in each tool that asks. With `crm`, durable handlers hear each note
+    and each change of an owner's points.
     """
     pause = pause or (lambda place: asyncio.sleep(0))
 
@@ -106,6 +150,10 @@ def shop(
             ctx.memory.done.append(tag)
             ctx.memory.count += 1
         if ctx and release:
+            ctx.memory.seen.append(tag)
+            ctx.memory.points += 1
+            ctx.memory.sales += is_sale(tag)
+        if ctx and release in ("old", "new"):
             ctx.memory.lines.reverse()
             ctx.memory.lines.append(
                 NewLine(tag=tag, is_stamped=True, stamp=tag) if release == "new" else Line(tag=tag)
@@ -153,6 +201,12 @@ def shop(
         heard = {"version": event.state.version, "noted": event.state.memory.noted, "key": event.key}
         journal.add("heard", session=event.session_id, **heard)
 
+    async def to_loyalty(event):
+        await pause("crm")
+        heard = {"version": event.state.version, "noted": event.state.memory.points, "key": event.key}
+        if not event.state.session_id:  # A guest's points are its session's own.
+            journal.add("heard", owner=event.state.owner, session=None, **heard)
+
     async def model(request):
         if problem := complaint([message.to_openai() for message in request.messages]):
             journal.add("problem", text=f"the model refused a request: {problem}")
@@ -186,4 +240,6 @@ def shop(
     agent = member(tools, store=store, **options)
     if crm:
         agent.on(Event.STATE_CHANGED, durable="crm", path="noted")(to_crm)
+    if crm and release:
+        agent.on(Event.STATE_CHANGED, durable="loyalty", path="points")(to_loyalty)
     return agent

@@ -6,12 +6,14 @@ import contextvars
 import itertools
 import logging
 import random
+from dataclasses import dataclass
 
-from stateline import ConflictError, SessionBusyError, SessionNotFoundError, StoreError
+from stateline import ConflictError, SessionBusyError, SessionNotFoundError, Sessions, StoreError
 from stateline.state.unknown import Split
+from stateline.stores import Rewritable
 from tests.agent.helpers import with_clock
 from tests.durability import faults
-from tests.durability.shop import FRAUD, LATER_TOOLS, SECRET, TOOLS, note, shop
+from tests.durability.shop import FRAUD, LATER_TOOLS, SECRET, TOOLS, note, shop, summaries
 
 LEASE_SECONDS = 0.5
 _CLIENTS = 4
@@ -23,13 +25,41 @@ def order_to_die(journal, slot):
     return journal.path.with_name(f"die-{slot}")
 
 
-async def serve(store, journal, slot, seed, sessions, unfenced, release=None, forgetful=False):
+def owner_of(session):
+    """Two sessions share each owner."""
+    return f"o{int(session[1:]) // 2}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What one worker is started with."""
+
+    slot: int
+    seed: str
+    sessions: range
+    release: str
+    keys: list[str] | None
+    unfenced: bool
+    forgetful: bool
+
+
+async def rekey(store, keys):
+    """Seal the store under the first key, however often the database is away."""
     logging.getLogger("stateline").setLevel(logging.ERROR)
-    if unfenced:
+    async with Sessions(store=store, encryption_keys=keys) as sessions:
+        while True:
+            with contextlib.suppress(StoreError):
+                return await sessions.rekey()
+            await asyncio.sleep(0.1)
+
+
+async def serve(store, journal, job):
+    logging.getLogger("stateline").setLevel(logging.ERROR)
+    if job.unfenced:
         faults.switch_off_fencing()
-    if forgetful:
+    if job.forgetful:
         Split.onto = faults.without_unknown_fields
-    rng = random.Random(seed)
+    rng, slot, release = random.Random(job.seed), job.slot, job.release
     store = faults.dying_in_a_batch(store, order_to_die(journal, slot), rng)
 
     async def pause(place):
@@ -55,32 +85,35 @@ async def serve(store, journal, slot, seed, sessions, unfenced, release=None, fo
         crm=True,
         team=True,
         release=release,
+        compaction=summaries(journal),
+        encryption_keys=job.keys,
         lease_seconds=LEASE_SECONDS,
     )
     agent, answering = with_clock(agent, delivery_retry=0.05), set()
     # Two clients send again what this slot's last worker may have died with.
-    orphans = [sent for sent in journal["sent"] if (sent["slot"], sent["release"]) == (slot, release)][-2:]
-    clients = [
-        Client(agent, journal, slot, f"{seed}-{number}", sessions, release) for number in range(_CLIENTS)
-    ]
+    recent = journal.since(journal.size - 200_000, "sent")
+    orphans = [sent for sent in recent if (sent["slot"], sent["release"]) == (slot, release)][-2:]
+    clients = [Client(agent, journal, job, f"{job.seed}-{number}") for number in range(_CLIENTS)]
     # Half of the workers have their upkeep in the background. The others' clients do it now and then.
     async with agent.lifespan(recover_seconds=0.2) if slot % 2 else contextlib.nullcontext():
         await asyncio.gather(*(client.work(orphans[n : n + 1]) for n, client in enumerate(clients)))
 
 
 class Client:
-    def __init__(self, agent, journal, slot, name, sessions, release):
-        self.agent, self.journal, self.slot, self.name, self.sessions = agent, journal, slot, name, sessions
-        self.rng, self.release = random.Random(name), release
+    def __init__(self, agent, journal, job, name):
+        self.agent, self.journal, self.job, self.name = agent, journal, job, name
+        self.rng, self.release = random.Random(name), job.release
 
     async def work(self, orphans):
         for sent in orphans:
             await self.attempt(self.send(sent["session"], sent["key"], sent["text"]))
         actions = {self.say: 10, self.update: 6, self.decide: 4, self.cancel: 1, self.recover: 1}
-        actions |= {self.schedule: 2, self.deliver: 1}
+        actions |= {self.schedule: 2, self.deliver: 1, self.reward: 1}
+        can_redact = isinstance(self.agent.sessions.store, Rewritable)
+        actions |= {self.claim: 0.3, self.redact: 0.3 * can_redact, self.forget: 0.2}
         for number in itertools.count():
             [action] = self.rng.choices(list(actions), list(actions.values()))
-            await self.attempt(action(f"s{self.rng.randrange(self.sessions)}", f"{self.name}-{number}"))
+            await self.attempt(action(f"s{self.rng.choice(self.job.sessions)}", f"{self.name}-{number}"))
 
     async def attempt(self, action, below=False):
         try:
@@ -101,24 +134,56 @@ class Client:
     async def say(self, session, key):
         text = f"{key}: {' '.join(self.rng.sample(_ORDERS, self.rng.randint(1, 3)))}"
         text += self.rng.choices(["", SECRET, FRAUD], [5, 4, 1])[0]
-        self.journal.add("sent", slot=self.slot, release=self.release, session=session, key=key, text=text)
+        self.journal.add(
+            "sent", slot=self.job.slot, release=self.release, session=session, key=key, text=text
+        )
         await self.send(session, key, text)
 
     async def send(self, session, key, text):
-        policy = self.rng.choice(_POLICIES)
+        policy, owner, said = self.rng.choice(_POLICIES), owner_of(session), text.replace(SECRET, "")
         turn = await self.agent.run(
-            text, session_id=session, memory=note(key, self.release), key=key, on_busy=policy
+            text, session_id=session, owner=owner, memory=note(key, self.release), key=key, on_busy=policy
         )
         if FRAUD in text:
             self.acknowledge(session, turn, denied=[f"{key}.{name}" for name in _ORDERS])
-        else:
-            self.acknowledge(
-                session, turn, notes=[key], release=self.release, said=[text.replace(SECRET, "")]
-            )
+            return
+        self.acknowledge(session, turn, notes=[key], release=self.release, said=[said])
+        if self.rng.random() < 0.25:
+            hits = await self.agent.sessions.search(key, owner=owner, limit=100)
+            self.journal.add("search", is_indexed=not self.job.keys)
+            if said not in [hit.message.text for hit in hits]:
+                self.journal.add("problem", text=f"missed message: {said!r}, just after it was sent")
 
     async def update(self, session, key):
         await self.agent.update_state(session, memory=note(key, self.release))
         self.journal.add("ack", session=session, notes=[key], release=self.release)
+
+    async def reward(self, session, key):
+        """Write to an owner's memory without a session."""
+        owner, reward = owner_of(session), f"reward {key}"
+        await self.agent.sessions.owner(owner).update(memory={"seen": reward, "points": 1})
+        self.journal.add("rewarded", owner=owner, reward=reward)
+
+    async def claim(self, session, key):
+        """A guest signs in. The end of the run repeats each claim, as the manual asks after a crash."""
+        guest = await self.agent.sessions.create(f"guest-{key}")
+        self.journal.add("claim", session=guest.id, owner=owner_of(session))
+        await self.update(guest.id, key)
+        await guest.claim(owner_of(session))
+
+    async def redact(self, session, key):
+        card = f"<card {key}>"
+        await self.agent.update_state(session, metadata={"card": card})
+        await self.agent.session(session).redact(card)
+        self.journal.add("redacted", session=session, text=card)
+
+    async def forget(self, session, key):
+        visitor, sessions = f"visitor-{key}", self.agent.sessions
+        await sessions.create(visitor, owner=visitor, messages={"role": "user", "content": "Forget me."})
+        await sessions.owner(visitor).update(memory={"seen": f"reward {key}", "points": 1})
+        await sessions.search("forget", owner=visitor)  # This puts the message into the index.
+        await sessions.forget(visitor)
+        self.journal.add("forgotten", owner=visitor)
 
     async def decide(self, session, key):
         for call in (await self.agent.get_state(session, last=0)).pending:
