@@ -202,6 +202,84 @@ async def test_an_edit_with_a_new_id_repeats_no_call_of_the_turns_that_it_cuts_o
     assert results(await agent.get_state("s")) == ["added pen", ALREADY_CALLED, "added pen"]
 
 
+async def test_an_edit_of_the_first_message_that_keeps_its_metadata_repeats_no_call(agent, page):
+    await page.send("/add pen")
+    for _ in "12":
+        page.messages = []
+        page.add("user", "/add pen", metadata={"statelineThread": "s"})
+        await page.send()
+    assert results(await agent.get_state("s")) == ["added pen", ALREADY_CALLED, ALREADY_CALLED]
+
+
+@pytest.mark.parametrize("kept", ["replies", "greeting"])
+async def test_an_edit_of_the_first_message_beside_a_stored_reply_repeats_no_call(agent, ann, kept):
+    page = AgUi(ann)
+    await agent.update_state("s", messages={"role": "assistant", "content": "Welcome."})
+    await page.send("/add pen")
+    greeting, _, *replies = page.messages
+    edited = {"id": new_id(), "role": "user", "content": "/add pen"}
+    page.messages = [edited, *replies] if kept == "replies" else [greeting, edited]
+    await page.send()
+    assert results(await agent.get_state("s")) == ["added pen", ALREADY_CALLED]
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+async def test_a_client_that_sends_only_its_newest_messages_can_ask_for_a_call_again(agent, page, kept):
+    """With none kept, this is also what an edit of the first message looks like if it has no metadata."""
+    await page.send("/add pen")
+    page.messages = page.messages[-1:] * kept
+    await page.send("/add pen")
+    assert results(await agent.get_state("s")) == ["added pen"] * 2
+
+
+def without_metadata(messages):
+    return [{key: value for key, value in message.items() if key != "metadata"} for message in messages]
+
+
+@pytest.mark.parametrize("kept", ["the request", "a later request", "the whole"])
+async def test_a_transcript_under_a_new_id_without_metadata_is_known_by_its_ids(agent, page, kept):
+    if kept == "a later request":
+        await page.send("Hi")
+    asked = len(page.messages) + 1
+    await page.send("/add pen")
+    first, sent = await agent.get_state("s"), without_metadata(page.messages)
+    for page.thread in "tu":  # The second time, a copy is the owner's newest session.
+        page.messages = sent[: None if kept == "the whole" else asked]
+        await page.send()
+        state = await agent.get_state(page.thread)
+        assert (state.messages, state.memory.cart) == (first.messages, [])
+        await page.send("Thanks")
+
+
+async def test_the_operators_transcript_without_metadata_is_known_only_by_a_reply(agent, connect):
+    page = AgUi(await connect(create_app(agent), headers=OPERATOR))
+    await page.send("Hi")
+    asked = len(page.messages) + 1
+    await page.send("/add pen")
+    first, sent = await agent.get_state("s"), without_metadata(page.messages)
+    page.thread, page.messages = "t", sent[:asked]
+    await page.send()
+    state = await agent.get_state("t")
+    assert (state.messages, state.memory.cart) == (first.messages, [])
+    page.thread, page.messages = "u", sent[:1]  # Another person's page may have made up the same id.
+    await page.send()
+    assert said(await agent.get_state("u")) == [("user", "Hi"), ("assistant", "You said Hi")]
+
+
+@pytest.mark.parametrize(
+    ("id", "text", "owner"),
+    [("m1", "Hi", "ann"), ("a-long-message-id", "Bye", "ann"), (new_id(), "Hi", "bob")],
+    ids=["a short id", "another text", "another owner"],
+)
+async def test_an_id_that_may_be_a_coincidence_brings_no_other_thread_along(agent, page, id, text, owner):
+    await agent.run({"id": id, "role": "user", "content": text}, session_id="other", owner=owner)
+    await agent.run("More", session_id="other")
+    page.thread = "t"
+    page.add("user", "Hi", id=id)
+    await page.send()
+    assert said(await agent.get_state("t")) == [("user", "Hi"), ("assistant", "You said Hi")]
+
+
 async def test_a_refused_message_blocks_no_later_one(agent, page):
     for content in (page.VIDEO, [{"type": "hologram"}]):
         page.add("user", content)

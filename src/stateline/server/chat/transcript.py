@@ -68,12 +68,28 @@ def refusable(is_newest: bool) -> Iterator[None]:
 
 def dropped_calls(head: Head, sent: Sequence[Sent]) -> list[str]:
     """The fingerprints of the calls in turns that the client has cut off its transcript, as for an edit."""
-    ids = [each.id for each in sent if each.role == "user"]
-    known = head.log.last_edits(ids, head.version)
-    if not (shared := next((id for id in reversed(ids) if id in known), None)):
+    if (slot := _cut_slot(head, sent)) is None:
         return []
-    later = head.messages_since(slot_after(head, shared))
-    return fingerprints(dropwhile(lambda message: message.role != "user", later))
+    return fingerprints(dropwhile(lambda message: message.role != "user", head.messages_since(slot)))
+
+
+def _cut_slot(head: Head, sent: Sequence[Sent]) -> int | None:
+    """The slot from which the client lacks the user's messages, or None if its transcript does not tell.
+
+    A lone new message tells nothing. It may replace the first message, but a client that sends only its
+    newest message looks the same, and that client must be able to ask for a call again.
+    """
+    known = head.log.last_edits({each.id for each in sent}, head.version)
+    said = [each for each in sent if each.role == "user"]
+    if shared := next((each.id for each in reversed(said) if each.id in known), None):
+        return slot_after(head, shared)
+    first = sent.index(said[0])
+    # An edit of the first message may have kept the original's metadata, or the replies that followed it.
+    if said[0].thread == head.log.branch.session or any(each.id in known for each in sent[first:]):
+        return 0
+    # If the agent spoke first, the client still has that greeting.
+    greeting = next((each.id for each in reversed(sent[:first]) if each.id in known), None)
+    return slot_after(head, greeting) if greeting else None
 
 
 def fingerprints(messages: Iterable[Message]) -> list[str]:
