@@ -9,8 +9,10 @@ import pytest
 
 from stateline import Message, SessionNotFoundError, Sessions, StoreError
 from stateline.finding import entries, terms, words
-from stateline.stores import Query, sqlite_erase, sqlite_index
+from stateline.stores import Query
 from stateline.stores.postgres import PostgresStore
+from stateline.stores.sqlite import erasing as sqlite_erasing
+from stateline.stores.sqlite import index as sqlite_index
 from tests.finding.helpers import ids, places, said, texts
 from tests.finding.test_values import Memory
 from tests.stores.helpers import rows_read
@@ -216,7 +218,7 @@ async def test_erasure_leaves_no_word_or_term_in_the_file(sessions, store, how, 
     assert len(traces(store)) >= 2
     if cut:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(sqlite_erase if cut == "_truncate_wal" else sqlite_index, cut, lambda *_: 1 / 0)
+            patch.setattr(sqlite_erasing if cut == "_truncate_wal" else sqlite_index, cut, lambda *_: 1 / 0)
             await erase()
         assert traces(store)
     try:

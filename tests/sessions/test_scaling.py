@@ -47,7 +47,7 @@ async def test_prune_takes_the_same_steps_for_each_session_however_many_expired(
         assert await Sessions(store=store).prune() == count
         return len(steps) / count
 
-    monkeypatch.setattr("stateline.stores.sqlite_erase._MAX_BRANCHES_TO_REWRITE", 0)
+    monkeypatch.setattr("stateline.stores.sqlite.erasing._MAX_BRANCHES_TO_REWRITE", 0)
     assert await steps_for_each(500) < 1.2 * await steps_for_each(50)
 
 

@@ -95,7 +95,7 @@ def test_sqlite_plans(sqlite_store, monkeypatch):
         return db
 
     monkeypatch.setattr(sqlite3, "connect", traced)
-    monkeypatch.setattr("stateline.stores.sqlite_erase._MAX_BRANCHES_TO_REWRITE", 0)
+    monkeypatch.setattr("stateline.stores.sqlite.erasing._MAX_BRANCHES_TO_REWRITE", 0)
     with contextlib.closing(SQLiteStore(sqlite_store)) as store:
         create(store)
         follow(store)

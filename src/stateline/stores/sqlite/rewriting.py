@@ -4,8 +4,8 @@ import json
 import sqlite3
 from collections.abc import Sequence
 
-from stateline.stores import sqlite_index
 from stateline.stores.rewriting import Rewrite
+from stateline.stores.sqlite import index
 
 _CHOSEN = "branch = ? AND version IN (SELECT value FROM json_each(?))"
 _STATE = """SELECT namespace, version, (SELECT count(*) FROM branches WHERE parent = b.id)
@@ -26,5 +26,5 @@ def rewrite(db: sqlite3.Connection, rewrites: Sequence[Rewrite]) -> bool:
         for at, (body, marks, has_messages, snapshot) in sorted(records.items()):
             db.execute("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", (id, at, has_messages, body, snapshot))
             db.executemany("INSERT INTO marks VALUES (?, ?, ?)", [(id, mark, at) for mark in marks])
-        sqlite_index.start_over(db, namespace, id)
+        index.start_over(db, namespace, id)
     return True

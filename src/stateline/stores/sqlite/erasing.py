@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 
 from stateline.state.errors import StoreError
-from stateline.stores import sqlite_index
 from stateline.stores.base import Row
 from stateline.stores.index import more_to_erase
+from stateline.stores.sqlite import index
 
 _MAX_BRANCHES_TO_REWRITE = 2000
 
@@ -23,10 +23,10 @@ def delete_branches(db: sqlite3.Connection, rows: Sequence[Row]) -> bool:
     db.executemany("DELETE FROM marks WHERE branch = ?", ids)
     if db.execute("SELECT format >= 2 FROM stateline").fetchone()[0]:
         db.executemany("DELETE FROM backlog WHERE branch = ?", ids)
-    if sqlite_index.exists(db):
+    if index.exists(db):
         for namespace in {row.branch.namespace for row in rows}:
             own = [row.branch.id for row in rows if row.branch.namespace == namespace]
-            sqlite_index.erase_entries(db, namespace, own)
+            index.erase_entries(db, namespace, own)
     _rewrite_branches(db)
     # Blank the commits instead of deleting them. A delete makes SQLite move nearby rows between
     # pages, which leaves stale copies that `secure_delete` would miss when those rows are erased.
@@ -38,11 +38,11 @@ def delete_branches(db: sqlite3.Connection, rows: Sequence[Row]) -> bool:
 
 def wipe_file(db: sqlite3.Connection, path: str, timeout: float) -> None:
     """Finish an erasure after its transaction has committed."""
-    purged = 0 if more_to_erase.get() else sqlite_index.purge_segments(db)
+    purged = 0 if more_to_erase.get() else index.purge_segments(db)
     _vacuum_if_due(db)
     _truncate_wal(db, path, timeout)
     if purged:  # This comes last, so that a purge that was killed is repeated whole.
-        sqlite_index.note_purged(db, purged)
+        index.note_purged(db, purged)
 
 
 def _rewrite_branches(db: sqlite3.Connection) -> None:
@@ -61,7 +61,7 @@ def _vacuum_if_due(db: sqlite3.Connection) -> None:
         # The delete leaves stale copies. Set the count high, so that if VACUUM fails, each erase retries.
         db.execute("UPDATE stateline SET blanked = 1 << 60")
         db.execute("DELETE FROM commits WHERE branch IS NULL")
-        if sqlite_index.exists(db):
+        if index.exists(db):
             db.execute("DELETE FROM entries WHERE branch IS NULL")
         db.execute("VACUUM")
         db.execute("UPDATE stateline SET blanked = 0")

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from stateline.state.errors import EncryptionKeyError, StoreError
-from stateline.stores import sqlite_append, sqlite_rewrite
 from stateline.stores.base import Row, Write
 from stateline.stores.rewriting import Rewrite
 from stateline.stores.sql import INDEXES, UNSEALED, SQLStore, batches, pending_migrations
 from stateline.stores.sql_backlog import ON_MOVE, TABLES, SQLBacklog
-from stateline.stores.sqlite_connection import Connection
-from stateline.stores.sqlite_erase import delete_branches, wipe_file
-from stateline.stores.sqlite_index import SQLiteIndex, has_fts5
+from stateline.stores.sqlite import appending, rewriting
+from stateline.stores.sqlite.connection import Connection
+from stateline.stores.sqlite.erasing import delete_branches, wipe_file
+from stateline.stores.sqlite.index import SQLiteIndex, has_fts5
 
 _APPLICATION_ID = 0x53544C4E  # "STLN"
 _LONG_LOCK_SECONDS, _RENEWAL_SECONDS = 0.25, 0.5
@@ -83,7 +83,7 @@ class SQLiteStore(SQLStore):
             # A long lock kept live workers from renewing their leases too, so give them time to catch up.
             if (now := time.monotonic()) > began + _LONG_LOCK_SECONDS:
                 self._renewals_due = now + _RENEWAL_SECONDS
-            return sqlite_append.append(db, writes, may_take=now > self._renewals_due)
+            return appending.append(db, writes, may_take=now > self._renewals_due)
 
         return self._transact(work)
 
@@ -110,7 +110,7 @@ class SQLiteStore(SQLStore):
     def rewrite(self, rewrites: Sequence[Rewrite], writes: Sequence[Write] = ()) -> bool:
         """Implements `Rewritable`."""
         return self._transact(
-            lambda db: sqlite_rewrite.rewrite(db, rewrites) and sqlite_append.append(db, writes, True)
+            lambda db: rewriting.rewrite(db, rewrites) and appending.append(db, writes, True)
         )
 
     def accept_only(self, start: bytes, but: Sequence[bytes]) -> None:
@@ -160,7 +160,7 @@ class SQLiteStore(SQLStore):
     def _connect_writer(self) -> sqlite3.Connection:
         db = self._connect()
         try:
-            db.executescript(sqlite_append.SETUP)
+            db.executescript(appending.SETUP)
         except BaseException:
             db.close()
             raise
