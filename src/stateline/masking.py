@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from stateline.state.mask import Mask
 
 Source = Callable[[Mask], object]
-"""It teaches a mask the secrets that it knows. It must not block."""
+"""A function that adds the secrets that it knows to a mask. It must not block."""
 
 _sources: ContextVar[list[Source] | None] = ContextVar("mask_sources", default=None)
 _after_error: ContextVar[Mask | None] = ContextVar("mask_after_error", default=None)
@@ -34,7 +34,7 @@ class Masking:
             _sources.reset(self._token)
 
 
-def also(source: Source) -> None:
+def add_source(source: Source) -> None:
     """Add a source to the innermost `Masking`, for all of its tasks."""
     if sources := _sources.get():
         sources.append(source)

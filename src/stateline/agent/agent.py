@@ -6,12 +6,7 @@ from importlib import import_module
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from stateline.agent.entry import client, send, spec_of
-from stateline.agent.inputs import (
-    RunOptions,
-    session_of,
-    trigger_input,
-    user_input,
-)
+from stateline.agent.inputs import RunOptions, session_of, trigger_input, user_input
 from stateline.agent.settings import AgentSettings, with_sub_agents
 from stateline.agent.sub_agent import as_tool
 from stateline.log.update import Patch

@@ -4,11 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from stateline.agent.inputs import (
-    RunOptions,
-    check_options,
-    check_policy,
-)
+from stateline.agent.inputs import RunOptions, check_options, check_policy
 from stateline.agent.settings import AgentSettings
 from stateline.flows.planner import FlowPlanner
 from stateline.log.ledger import Ref
@@ -126,10 +122,10 @@ async def send(
     submission = await submissions.screened(sender, submission)
     policy = check_policy(options.get("on_busy") or agent.on_busy)
     try:
-        return await submissions.send(sender, submission, None if callable(policy) else policy)
+        return await submissions.submit(sender, submission, None if callable(policy) else policy)
     except submissions.Busy as busy:
         state = busy.state
     # The user's policy function is called here, because it must not run within a transaction.
     given = given.update.messages if isinstance(given, Input) else given
     policy = check_policy(await call(policy, state, given), resolved=True)
-    return await submissions.send(sender, submission, policy)
+    return await submissions.submit(sender, submission, policy)

@@ -20,7 +20,7 @@ from stateline.log.update import digest
 from stateline.masking import Masking
 from stateline.runtime.events import Event, ToolResultEvent
 from stateline.runtime.guardrails import Blocked, Screen
-from stateline.runtime.secrets import teach
+from stateline.runtime.secrets import learn_secrets
 from stateline.runtime.spec import Spec
 from stateline.runtime.tool_steps import run_tool
 from stateline.sessions.rewind import NO_RESULT
@@ -119,7 +119,7 @@ class ToolExecutor:
                 await spec.handlers.report(ref.session, ref.name, error)
                 return ToolResponse(error=f"Not run: a guardrail raised {type(error).__name__}.")
             execution = _Execution(spec, Ref.to(ref.ledger, head.log.branch), tool, request, screen)
-            with Masking(lambda mask: teach(mask, spec, head, deps)):
+            with Masking(lambda mask: learn_secrets(mask, spec, head, deps)):
                 return await execution.serve(head, as_cdp(cdp_url), deps)
         except StatelineError as error:
             return ToolResponse(error=str(error), cause=error)

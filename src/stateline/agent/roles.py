@@ -49,12 +49,8 @@ class Role:
             )
         if isinstance(handoffs, str):
             raise SchemaError(f"Role {name!r}: `handoffs` is a list of names.")
-        self.name, self.description, self.instructions, self.tools = (
-            name,
-            description,
-            instructions,
-            by_name(tools),
-        )
+        self.name, self.description, self.instructions = name, description, instructions
+        self.tools = by_name(tools)
         self.model = None if model is None else open_model(model)
         self.handoffs = (
             None if handoffs is None else [to.name if isinstance(to, Role) else to for to in handoffs]

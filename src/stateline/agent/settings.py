@@ -6,10 +6,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Generic, Literal, NamedTuple
 
-from stateline.agent.inputs import (
-    OnBusy,
-    check_policy,
-)
+from stateline.agent.inputs import OnBusy, check_policy
 from stateline.agent.roles import Role, Team
 from stateline.agent.secrets import tool_secrets
 from stateline.flows import Flow, Flows, Graph

@@ -15,7 +15,7 @@ from stateline.state.errors import DamageError, SessionNotFoundError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
 from stateline.state.scopes import described
-from stateline.state.transcript import Gap, Transcript
+from stateline.state.transcript import Gap, Slotted, Transcript
 from stateline.state.unknown import Split
 from stateline.state.values import Json
 from stateline.stores import Row
@@ -150,11 +150,13 @@ class Head:
         return found
 
     def messages_since(self, slot: int) -> list[Message]:
-        while (transcript := self.transcript).start > slot:
-            self._read_back(transcript.start - slot)
-        return transcript.since(slot)
+        return self._read_back_to(slot).since(slot)
 
-    def locate(self, ids: Collection[str]) -> dict[str, tuple[int, Message]]:
+    def slotted_since(self, slot: int) -> list[Slotted]:
+        """The messages from `slot` on, each with its slot."""
+        return self._read_back_to(slot).numbered(slot)
+
+    def locate(self, ids: Collection[str]) -> dict[str, Slotted]:
         """The slot and content of each of these messages that exists."""
         versions = self.log.last_edits(ids, self.version)
         found = self.transcript.find(versions)
@@ -163,6 +165,11 @@ class Head:
                 if isinstance(message, Message) and versions.get(message.id) == version:
                     found[message.id] = slot, message
         return found
+
+    def _read_back_to(self, slot: int) -> Transcript:
+        while (transcript := self.transcript).start > slot:
+            self._read_back(transcript.start - slot)
+        return transcript
 
     def _read_back(self, limit: int) -> None:
         transcript = self.transcript  # Another thread may be reading back too.

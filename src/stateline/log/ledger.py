@@ -65,10 +65,8 @@ class Ledger:
     def _start_afresh(self) -> None:
         self.cache = Cache(self.store, self._cache_bytes)
         self.with_scopes = partial(with_scopes, self.cache, self.versions)
-        self.subscriptions, self.leases = (
-            Subscriptions(self.store, self.cache, self.with_scopes),
-            Leases(self.store),
-        )
+        self.subscriptions = Subscriptions(self.store, self.cache, self.with_scopes)
+        self.leases = Leases(self.store)
         self.backlog = backlog_of(self.store)
         self.backlog_leases = Leases(self.backlog)
         # Reads and writes have separate threads, so that a locked database stalls only its own writes.

@@ -18,7 +18,7 @@ from stateline.mcp.requests import Round
 from stateline.mcp.results import tool_result
 from stateline.state.values import Json, new_id
 from stateline.tools.tool import ToolResult
-from stateline.tools.waiting import Relayed, Reply
+from stateline.tools.waiting import Relayed, RelayedAnswer
 
 Arguments = Mapping[str, Any]
 Outcome = ToolResult | Relayed
@@ -41,7 +41,7 @@ class RemoteTool:
 
         return call
 
-    async def relay(self, arguments: Arguments, reply: Reply) -> Outcome:
+    async def relay(self, arguments: Arguments, reply: RelayedAnswer) -> Outcome:
         resume = self._resume_open_call if "token" in reply.state else self._resume_round
         return await background.run(resume(arguments, reply.state, reply.answer))
 

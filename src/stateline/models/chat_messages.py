@@ -37,10 +37,8 @@ def chat_messages(instructions: str, messages: Sequence[Message], dialect: Diale
             if dialect.system == "anywhere":
                 sent.append(chat)
                 continue
-            role, chat = (
-                "user",
-                {"role": "user", "content": f"[A {role} message follows.]\n{chat['content']}"},
-            )
+            chat = {"role": "user", "content": f"[A {role} message follows.]\n{chat['content']}"}
+            role = "user"
         if role == "assistant":
             if last == "assistant" or not last:
                 sent.append({"role": "user", "content": CONTINUE if last else OPENING})

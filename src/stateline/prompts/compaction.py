@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from stateline.models import Request, open_model
 from stateline.models.providers import ModelLike
-from stateline.prompts.conversation import Slotted
 from stateline.prompts.sizes import BYTES_PER_TOKEN, fitted, tokens
 from stateline.prompts.window import stem
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
+from stateline.state.transcript import Slotted
 from stateline.turns.work import Work
 
 _INSTRUCTIONS = (

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from stateline.log.head import Head
 from stateline.prompts.window import Audience, Window, trimmed
 from stateline.state.messages import Message
+from stateline.state.transcript import Slotted
 from stateline.threads import Workers
 from stateline.turns.records import OpenTurn, Ready, Summary, Waiting, reply_of
 from stateline.turns.work import Work
-
-Slotted = tuple[int, Message]
 
 SUMMARY = "[A summary of the conversation before this point]"
 
@@ -101,14 +100,14 @@ class _Kept(NamedTuple):
 def unsummarised(head: Head) -> list[Slotted]:
     """Return the messages that no summary stands for, with their slots. This may read the store."""
     summary = Work(head.doc).summary or Summary(text="", slot=0, kept=())
-    head.messages_since(summary.slot)
+    recent = head.slotted_since(summary.slot)
     # Look for the kept messages once, since they may be far back. An edit of one drops the summary.
     kept = head.scratch.get(_Kept)
     if kept is None or kept.summary is not head.doc.get("summary"):
         kept = head.scratch[_Kept] = _Kept(
             head.doc.get("summary"), sorted(head.locate(summary.kept).values())
         )
-    return [*kept.messages, *head.transcript.numbered(summary.slot)]
+    return [*kept.messages, *recent]
 
 
 def _late_result(head: Head, turn: OpenTurn, sent: Sequence[Message]) -> list[Message]:

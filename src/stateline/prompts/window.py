@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from stateline.prompts.sizes import attachments
 from stateline.state.frozen import EMPTY
-from stateline.state.messages import Message, ToolCall
+from stateline.state.messages import Message, ToolCall, keyed_calls
 from stateline.state.results import amended
 
 AWAITING = "This call is awaiting approval and has not run yet. Do not repeat it."
@@ -104,7 +104,7 @@ class Window:
             message = _marked_as_cut(message) if message.interrupted else message
         elif not message.tool_calls:
             return None
-        calls = {f"{message.id}.{index}": call for index, call in enumerate(message.tool_calls)}
+        calls = keyed_calls(message)
         sent = tuple(self._with_unique_id(call, key) for key, call in calls.items())
         self._messages.append(message if sent == message.tool_calls else replace(message, tool_calls=sent))
         for key, call in zip(calls, sent, strict=True):

@@ -7,11 +7,12 @@ from stateline.models import open_model
 from stateline.models.base import Model, Request
 from stateline.prompts import compaction
 from stateline.prompts.compaction import Compaction
-from stateline.prompts.conversation import Slotted, unsummarised
+from stateline.prompts.conversation import unsummarised
 from stateline.prompts.sizes import tokens, with_results_cut
 from stateline.runtime.model_calls import ModelCalls
 from stateline.runtime.running import RunningTurn
 from stateline.state.errors import ContextOverflowError, ModelError
+from stateline.state.transcript import Slotted
 from stateline.state.values import clean_text
 from stateline.turns.outcomes import Summarised
 from stateline.turns.records import Summary

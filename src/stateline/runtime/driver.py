@@ -72,7 +72,9 @@ class Driver:
     async def run(self, cancelled: BaseException | None = None) -> None:
         """Run the turn to its end. If the caller was `cancelled` as it took the lease, only close it."""
         turn = self._turn
-        with Masking(lambda mask: secrets.teach(mask, self._spec, turn.head, turn.job.deps, self.entries)):
+        with Masking(
+            lambda mask: secrets.learn_secrets(mask, self._spec, turn.head, turn.job.deps, self.entries)
+        ):
             await self._run(cancelled)
 
     async def _run(self, cancelled: BaseException | None) -> None:
@@ -84,7 +86,7 @@ class Driver:
                 if cancelled:
                     raise cancelled
                 if "secrets" in self._turn.head.doc:
-                    await secrets.recall_secrets(self._spec, self._turn.head)
+                    await secrets.learn_earlier_secrets(self._spec, self._turn.head)
                 stop = await self._drive()
             except LeaseLost:
                 stop = "cancel"

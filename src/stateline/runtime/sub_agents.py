@@ -104,7 +104,7 @@ class SubAgentCall:
             submission = submissions.Submission(
                 Input(new_id(), update), "input", self._initial(), "text", new
             )
-            return await submissions.send(client, await submissions.screened(client, submission), "queue")
+            return await submissions.submit(client, await submissions.screened(client, submission), "queue")
         decision = Decision(**self._call.forward)
         try:
             return await decisions.decide(client, decision)

@@ -41,8 +41,8 @@ class Busy(Exception):
         self.state = state
 
 
-async def send(client: Client, submission: Submission, policy: Policy | None) -> Turn[Any]:
-    """See new input through its turn. With no `policy`, raise `Busy` rather than wait for another turn."""
+async def submit(client: Client, submission: Submission, policy: Policy | None) -> Turn[Any]:
+    """Commit new input, and return its turn. With no `policy`, raise `Busy` if another turn is running."""
 
     def opening(t: Transition, worker: Worker | None) -> Ticket:
         input = submission.input if t.tx.head.version else _create_session(t.tx, submission)

@@ -20,7 +20,7 @@ from stateline.tools.attempt import attempt, without_url
 from stateline.tools.context import CallContext
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool
-from stateline.tools.waiting import AnswerType, Reply
+from stateline.tools.waiting import AnswerType, RelayedAnswer
 from stateline.turns.outcomes import ApprovalChecked, CallRefused, ToolReturned
 from stateline.turns.records import Asking, Call, wait_id
 from stateline.turns.results import ToolOutput
@@ -80,7 +80,7 @@ class ToolSteps:
         if call.relayed:
             if not tool.relay:
                 return CallRefused(key, "Error: the tool has changed since it asked its question.")
-            answer = [Reply(call.relayed, answer)]
+            answer = [RelayedAnswer(call.relayed, answer)]
         turn, ctx = self._turn, await self._context(key, call) if tool.takes_context else None
         if turn.job.parents:
             await self._require_parents()
@@ -149,14 +149,14 @@ async def run_tool(
             output = await screen.tool_output(name, output) if screen else output
         except Exception as error:
             output, failure = withheld(output, f"A guardrail raised {type(error).__name__}."), error
-        masking.also(partial(_teach, name, arguments, output))
+        masking.add_source(partial(_learn_call_secrets, name, arguments, output))
         spans.note_call(span, name, arguments, output.result.text)
         if output.error is not None:
             span.fail(kind, output.error)
     return output, failure
 
 
-def _teach(name: str, arguments: Mapping[str, Any], output: ToolOutput, mask: Mask) -> None:
+def _learn_call_secrets(name: str, arguments: Mapping[str, Any], output: ToolOutput, mask: Mask) -> None:
     """The secrets of a call that no commit holds yet."""
     mask.learn_secret(held_by([arguments, output.update.memory]))
     mask.learn(arguments, "arguments", name)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from stateline.runtime.turn import TurnStatus
 from stateline.server.bodies import Memory, MemoryPatch, Object
-from stateline.state.messages import Role
+from stateline.state.messages import MessageRole
 from stateline.state.values import Json
 from stateline.stores.base import Status
 
@@ -34,7 +34,7 @@ class Page(BaseModel, Generic[T]):
 
 class Message(BaseModel):
     id: str
-    role: Role
+    role: MessageRole
     content: str | list[Object] | None
     tool_calls: list[Object] = []
     tool_call_id: str | None = None

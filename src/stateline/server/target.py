@@ -16,9 +16,10 @@ from stateline.log.head import Head
 from stateline.log.reader import Log
 from stateline.log.scopes import ReadVersion, is_sub_session
 from stateline.server.access import Caller
+from stateline.server.guarded import GuardedSession
 from stateline.sessions import subsessions
 from stateline.sessions.history import wait_named
-from stateline.sessions.session import Guarded, Session
+from stateline.sessions.session import Session
 from stateline.state.errors import VersionConflictError
 from stateline.state.scopes import KINDS
 from stateline.stores import Query, Row
@@ -59,10 +60,10 @@ class Target:
     @classmethod
     async def find(cls, session: Session[Any], caller: Caller) -> Self:
         row = await replace(session.ref, owner=caller.owner).row()
-        return cls(Guarded(session.ref.ledger, row.branch), row)
+        return cls(GuardedSession(session.ref.ledger, row.branch), row)
 
-    def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> Guarded[Any]:
-        return Guarded(self.session.ref.ledger, self.row.branch, self.expected(if_match), key, digest)
+    def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> GuardedSession[Any]:
+        return GuardedSession(self.session.ref.ledger, self.row.branch, self.expected(if_match), key, digest)
 
     def guarded_agent(self, agent: Agent[Any], if_match: str | None) -> Agent[Any]:
         """Return an agent whose next call checks `If-Match` in the same transaction as its first commit."""

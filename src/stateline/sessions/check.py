@@ -13,7 +13,7 @@ from stateline.log.commit import REDACTED, Doc, Entry, note_mark, unpack
 from stateline.log.reader import PAGE
 from stateline.log.scopes import HIDDEN, is_sub_session, unstored
 from stateline.state.changes import apply
-from stateline.state.messages import Role
+from stateline.state.messages import MessageRole
 from stateline.state.scopes import described
 from stateline.state.values import Json, dotted, same
 from stateline.stores import Query, Row, Store
@@ -48,7 +48,7 @@ class _Part(TypedDict):
 
 class _Message(TypedDict):
     id: str
-    role: Role
+    role: MessageRole
     content: NotRequired[str | list[_Part]]
     tool_calls: NotRequired[list[tuple[str, str, str]]]
     opaque: NotRequired[dict[str, Any]]

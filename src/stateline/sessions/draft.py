@@ -60,10 +60,8 @@ class Draft(Generic[M]):
         if callable(value):
             await self._commit(lambda tx, memory: replacement(tx, value, memory))
         else:
-            whole, base = (
-                self._schema.dump(value),
-                self._base,
-            )  # Now, since it may be the working copy itself.
+            # Dump the value now, since it may be the working copy itself, which can change meanwhile.
+            whole, base = self._schema.dump(value), self._base
             moves = self._tracker.moves(value) if self._tracker else ()
 
             def replace(tx: Transaction, _: Json) -> Json:

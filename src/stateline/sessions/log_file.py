@@ -191,10 +191,8 @@ class _Reader:
 
     def _sub_session(self, states: dict[str | None, _States]) -> BranchLog:
         line = self._take(_SubSession, "a sub-session")
-        name, what = (
-            HIDDEN + check_id(line.sub_session, "sub_session"),
-            f"the sub-session {line.sub_session!r}",
-        )
+        name = HIDDEN + check_id(line.sub_session, "sub_session")
+        what = f"the sub-session {line.sub_session!r}"
         parent = HIDDEN * line.nested + check_id(line.parent, "parent")
         if ":" not in name:
             raise Damage(f"{what} is not named TOOL:CALL")

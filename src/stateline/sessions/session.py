@@ -13,7 +13,7 @@ from stateline.log.config import switched, tool_names
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger, Ref
 from stateline.log.reader import Log
-from stateline.log.scopes import HIDDEN, kind_of
+from stateline.log.scopes import HIDDEN
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update
 from stateline.log.writer import Intent
@@ -23,12 +23,11 @@ from stateline.sessions.history import TurnSummary, require_version
 from stateline.sessions.replacing import checked_note, replace_messages
 from stateline.sessions.rewind import rewind
 from stateline.sessions.state import M, State, snapshot
-from stateline.sessions.timers import Span, scheduled
+from stateline.sessions.timers import Duration, scheduled
 from stateline.state.errors import ConflictError, StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.messages import MessageLike
 from stateline.state.values import new_id
-from stateline.stores import Branch
 from stateline.turns import timers
 from stateline.turns.work import Transition
 
@@ -226,9 +225,9 @@ class Session(Generic[M]):
         name: str,
         body: Any = None,
         *,
-        after: Span = None,
+        after: Duration = None,
         at: datetime | None = None,
-        every: Span = None,
+        every: Duration = None,
         id: str | None = None,
         unless_input: bool = False,
         author: str = "api",
@@ -511,39 +510,3 @@ class Session(Generic[M]):
         if first_version:
             head = await self._ledger.readers.run(head.at, first_version)
         return snapshot(head, self._ledger.versions)
-
-
-class Guarded(Session[M]):
-    """A handle for one HTTP request. It gives `expect` and `key` to the methods that do not take them.
-
-    It is pinned to the branch that was authorised, since an erased session's id may go to another owner.
-    """
-
-    def __init__(
-        self,
-        ledger: Ledger,
-        branch: Branch,
-        expect: int | None = None,
-        key: str | None = None,
-        digest: str = "",
-    ) -> None:
-        kind = kind_of(branch)  # A scope's stored names are not valid ids.
-        super().__init__(ledger, kind or branch.session, kind or branch.name)
-        self.ref, self.expect, self._key, self._digest = Ref.to(ledger, branch), expect, key, digest
-
-    async def _read(self, read: Callable[[Head], T], at: int | None = None) -> T:
-        if self.expect is None:
-            return await self.ref.read(read, at)
-        return await self.ref.read(lambda head: read(require_version(head, self.expect).at(at)))
-
-    async def _write(
-        self,
-        change: Intent[None],
-        author: str,
-        expect: int | None = None,
-        key: str | None = None,
-        digest: str = "",
-        quick: bool = False,
-    ) -> State[M]:
-        expect = expect if self.expect is None else self.expect
-        return await super()._write(change, author, expect, self._key or key, self._digest or digest, quick)

@@ -10,7 +10,7 @@ from stateline.turns import admission, timers
 from stateline.turns.records import Scheduled, Trigger
 from stateline.turns.work import Transition, Work
 
-Span = float | timedelta | None
+Duration = float | timedelta | None
 
 _LATEST = 1e11  # The year 5138. A `datetime` ends with the year 9999.
 
@@ -19,9 +19,9 @@ def scheduled(
     name: str,
     body: object,
     now: float,
-    after: Span,
+    after: Duration,
     at: datetime | None,
-    every: Span,
+    every: Duration,
     id: str | None,
     unless_input: bool,
 ) -> tuple[str, Scheduled]:

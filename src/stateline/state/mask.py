@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from stateline.state.messages import Message, ToolCall
+from stateline.state.messages import Message, ToolCall, keyed_calls
 from stateline.state.results import RAISED, amended
 from stateline.state.secrets import Place
 from stateline.state.values import Json, copy
@@ -51,9 +51,9 @@ class Mask:
         self._learn(value, [()])
 
     def learn_calls(self, message: Message) -> None:
-        for index, call in enumerate(message.tool_calls):
+        for key, call in keyed_calls(message).items():
             if any(place[0] != "memory" and place[1] == call.name for place in self.places):
-                self.tools[f"{message.id}.{index}"] = call.name
+                self.tools[key] = call.name
                 self.learn(_loaded(call.arguments), "arguments", call.name)
 
     def tool_of(self, wait: str) -> str:

@@ -15,14 +15,14 @@ from stateline.state.frozen import EMPTY, frozen
 from stateline.state.langchain import from_langchain, langchain_classes
 from stateline.state.values import Json, Path, clean_text, copy, dotted, new_id, plain
 
-Role = Literal["system", "developer", "user", "assistant", "tool"]
+MessageRole = Literal["system", "developer", "user", "assistant", "tool"]
 Content = str | list[dict[str, Any]] | None
 M = TypeVar("M", bound="Message")
 
 STATUS = "status"
 """The key under which a stored tool result has its status. `results.Result` reads and writes it."""
 
-_ROLES = get_args(Role)
+_ROLES = get_args(MessageRole)
 _KEYS = ("id", "role", "content", "tool_calls", "tool_call_id", "name", "interrupted", "opaque", "metadata")
 _EXTRA_KEYS = (
     *("refusal", "annotations", "audio", "function_call", "weight"),
@@ -62,7 +62,7 @@ class ToolCall:
 class Message:
     """One immutable message of a conversation."""
 
-    role: Role
+    role: MessageRole
     """Who speaks: `"user"`, `"assistant"`, `"tool"` for a tool's result, `"system"` or `"developer"`."""
     content: Content = None
     """Text, or a list of OpenAI content parts such as text, images and files.
@@ -219,7 +219,15 @@ def as_message(value: object, path: Path = ("message",)) -> Message:
     return message
 
 
-def text_message(role: Role, text: str, path: Path, id: str | None = None) -> Message:
+def keyed_calls(reply: Message) -> dict[str, ToolCall]:
+    """A reply's calls by key. Providers reuse their ids, so Stateline knows a call by its place instead.
+
+    The key is also the id of the call's result.
+    """
+    return {f"{reply.id}.{index}": call for index, call in enumerate(reply.tool_calls)}
+
+
+def text_message(role: MessageRole, text: str, path: Path, id: str | None = None) -> Message:
     """The same as `as_message` for a message of plain text, but faster."""
     if type(text) is not str or len(text) > limits.MESSAGE_BYTES // 8:
         return as_message({"role": role, "content": text, "id": id}, path)

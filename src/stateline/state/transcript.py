@@ -13,6 +13,8 @@ from typing import NamedTuple
 from stateline.state.messages import Message, RemoveMessage
 
 Edit = tuple[int, Message | RemoveMessage]
+Slotted = tuple[int, Message]
+"""A message and its slot."""
 
 
 class Gap(NamedTuple):
@@ -86,12 +88,12 @@ class Transcript:
     def since(self, slot: int) -> list[Message]:
         return list(filter(None, self.slots[max(slot - self.start, 0) : self.end - self.start]))
 
-    def numbered(self, slot: int) -> list[tuple[int, Message]]:
+    def numbered(self, slot: int) -> list[Slotted]:
         """Return the messages from `slot` on, each with its slot."""
         slots = range(max(slot, self.start), self.end)
         return [(slot, message) for slot in slots if (message := self.slots[slot - self.start])]
 
-    def find(self, ids: Collection[str]) -> dict[str, tuple[int, Message]]:
+    def find(self, ids: Collection[str]) -> dict[str, Slotted]:
         """Return the slot and message for each of these ids that is among the messages read."""
         slots = range(self.end - 1, self.start - 1, -1)
         found = ((m.id, (slot, m)) for slot in slots if (m := self.slots[slot - self.start]) and m.id in ids)

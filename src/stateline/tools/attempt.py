@@ -148,7 +148,7 @@ def _without_unstored(text: str, ctx: CallContext | None) -> str:
     with contextlib.suppress(SchemaError):
         stored.learn_secret(held_by([ctx.state.memory]))
     mask.texts -= stored.texts
-    masking.also(lambda current: current.absorb(mask))
+    masking.add_source(lambda current: current.absorb(mask))
     return mask.text(text)
 
 

@@ -15,7 +15,7 @@ from stateline.log.migrations import Versions
 from stateline.log.transaction import LARGE_BYTES
 from stateline.sessions.session import Session
 from stateline.sessions.state import CDP, State, snapshot
-from stateline.sessions.timers import Span, scheduled
+from stateline.sessions.timers import Duration, scheduled
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.tracking import Moves, Tracker
@@ -96,9 +96,9 @@ class Context(Generic[M, D]):
         name: str,
         body: Any = None,
         *,
-        after: Span = None,
+        after: Duration = None,
         at: datetime | None = None,
-        every: Span = None,
+        every: Duration = None,
         id: str | None = None,
         unless_input: bool = False,
     ) -> str:

@@ -72,8 +72,7 @@ def _excerpts(ledger: Ledger, owner: str | None, hits: list[Hit], shown: Shown, 
 
 def _with_neighbours(ref: Ref, hit: Hit, shown: Shown) -> dict[int, Message]:
     head, start = ref.ledger.cache.current(ref.load_row()), max(hit.slot - _NEIGHBOUR_REACH, 0)
-    head.messages_since(start)
-    near = [pair for pair in head.transcript.numbered(start) if pair[0] <= hit.slot + _NEIGHBOUR_REACH]
+    near = [pair for pair in head.slotted_since(start) if pair[0] <= hit.slot + _NEIGHBOUR_REACH]
     mask = mask_for(ref)
     seen = [(slot, message) for slot, stored in near if (message := shown(mask.message(stored)))]
     before, after = [p for p in seen if p[0] < hit.slot], [p for p in seen if p[0] > hit.slot]

@@ -19,7 +19,7 @@ from stateline.state.messages import MessageLike
 from stateline.state.secrets import Place, in_json_schema
 from stateline.tools.parameters import SchemaParameters, SignatureParameters, read_object
 from stateline.tools.signature import Signature, is_unbound_method, read_docstring, unwrap
-from stateline.tools.waiting import AnswerType, OnAnswer, Reply
+from stateline.tools.waiting import AnswerType, OnAnswer, RelayedAnswer
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
@@ -58,7 +58,9 @@ class Tool(Generic[P, R]):
     _checker: SignatureParameters | SchemaParameters = field(repr=False)
     answer_type: AnswerType | None = field(default=None, repr=False)
     """The type of the answer, if the tool may wait for one."""
-    relay: Callable[[Mapping[str, Any], Reply], Awaitable[Any]] | None = field(default=None, repr=False)
+    relay: Callable[[Mapping[str, Any], RelayedAnswer], Awaitable[Any]] | None = field(
+        default=None, repr=False
+    )
     """Takes the arguments and a reply, if the tool may return a `Relayed` question."""
     hands_over_to: str | None = field(default=None, repr=False)
     """The role that a call of this tool hands the conversation to. Its function is never run."""

@@ -63,7 +63,7 @@ class Relayed(Wait):
         return super().as_question(declared)._replace(relayed=self.state)
 
 
-class Reply(NamedTuple):
+class RelayedAnswer(NamedTuple):
     state: Json
     answer: Sequence[Json]
     """The answer in a list, which is empty if the question was declined."""

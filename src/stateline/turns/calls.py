@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from stateline.log.update import digest
 from stateline.state.errors import suggest
-from stateline.state.messages import Message
+from stateline.state.messages import Message, keyed_calls
 from stateline.state.results import Result, Status
 from stateline.state.values import Json
 from stateline.turns.records import Asking, Call, New, Ready, Running, Waiting
@@ -29,11 +29,8 @@ _CLIENT_RESULT = Question("", {}, own_schema=True, timeout=24 * 3600)
 
 def new_calls(message: Message, role: str | None = None) -> Iterator[tuple[str, New]]:
     """The calls that an assistant message makes, each with its key."""
-    for index, made in enumerate(message.tool_calls):
-        yield (
-            f"{message.id}.{index}",
-            New(tool=made.name, provider_id=made.id, arguments=made.arguments, role=role),
-        )
+    for key, made in keyed_calls(message).items():
+        yield key, New(tool=made.name, provider_id=made.id, arguments=made.arguments, role=role)
 
 
 def due(work: Work, rules: Rules) -> Iterator[tuple[str, Call]]:

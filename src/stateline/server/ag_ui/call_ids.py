@@ -7,7 +7,7 @@ So a call keeps its provider's id only if no earlier call had it. Otherwise it g
 from collections.abc import Iterable
 from dataclasses import replace
 
-from stateline.state.messages import Message, ToolCall
+from stateline.state.messages import Message, ToolCall, keyed_calls
 
 
 class CallIds:
@@ -24,8 +24,7 @@ class CallIds:
             id = self.by_key.get(message.id) or self._latest.get(message.tool_call_id, message.tool_call_id)
             return message if id == message.tool_call_id else replace(message, tool_call_id=id)
         calls = []
-        for index, call in enumerate(message.tool_calls):
-            key = f"{message.id}.{index}"
+        for key, call in keyed_calls(message).items():
             id = self._latest[call.id] = self.by_key[key] = key if call.id in self._latest else call.id
             calls.append(call if id == call.id else ToolCall(call.name, call.arguments, id))
         return message if tuple(calls) == message.tool_calls else replace(message, tool_calls=tuple(calls))

@@ -11,7 +11,7 @@ from stateline.runtime.turn import TextDelta
 from stateline.server.access import Caller
 from stateline.server.ai_sdk.incoming import WAIT
 from stateline.server.chat.transcript import THREAD_KEY
-from stateline.state.messages import Message
+from stateline.state.messages import Message, keyed_calls
 from stateline.state.results import Result
 from stateline.state.values import Json
 from stateline.turns.records import reply_of
@@ -54,8 +54,7 @@ class Answer:
         """Yield the messages that the client lacks, up to the slot `end`."""
         end = head.transcript.end if end is None else end
         if self.slot < end:
-            head.messages_since(self.slot)
-            for slot, message in head.transcript.numbered(self.slot):
+            for slot, message in head.slotted_since(self.slot):
                 if slot >= end:
                     break
                 yield from self._message(head, message)
@@ -108,8 +107,8 @@ class Answer:
             yield from self.text(TextDelta(id, message.text[self._streamed.get(id, 0) :]))
             self._whole.add(id)
             yield from self._close_text() if id in self._streamed else self._step()
-            for index, made in enumerate(message.tool_calls):
-                self._keys[made.id] = key = f"{id}.{index}"
+            for key, made in keyed_calls(message).items():
+                self._keys[made.id] = key
                 self._calls.add(key)
                 yield _call(key, made.name, _value(made.arguments or "{}"))
         elif message and message.role == "tool":
@@ -119,12 +118,14 @@ class Answer:
 
     def _earlier_call(self, head: Head, key: str) -> Iterator[Chunk]:
         """A stream can change only its own message, so it repeats a call that an earlier message has."""
-        if key not in self._calls and (found := head.locate([reply_of(key)]).get(reply_of(key))):
-            for index, made in enumerate((self._view.message(found[1]) or found[1]).tool_calls):
-                if key == f"{found[1].id}.{index}":
-                    self._calls.add(key)
-                    yield from () if self._has_step else self._step()
-                    yield _call(key, made.name, _value(made.arguments or "{}"))
+        if key in self._calls or not (found := head.locate([reply_of(key)]).get(reply_of(key))):
+            return
+        _, reply = found
+        if made := keyed_calls(self._view.message(reply) or reply).get(key):
+            self._calls.add(key)
+            if not self._has_step:
+                yield from self._step()
+            yield _call(key, made.name, _value(made.arguments or "{}"))
 
     def _result(self, key: str, result: Result, text: str) -> Chunk:
         if _is_denied(self._responded.pop(key, {})) and result.status == "not_run":

@@ -121,8 +121,8 @@ def _plan(request: ChatRequest, work: ChatWork, head: Head) -> _Plan:
         return _Plan(Answer(caller, slot, continued.calls), None, asked)
     if not (said and head.log.last_edits([said], head.version)):
         return _Plan(Answer(caller, now), _answer_id(said), asked)
-    head.messages_since(start := slot_after(head, said))
-    end = next((slot for slot, message in head.transcript.numbered(start) if message.role == "user"), None)
+    start = slot_after(head, said)
+    end = next((slot for slot, message in head.slotted_since(start) if message.role == "user"), None)
     work.retries = work.retries and end is None
     return _Plan(Answer(caller, start), _answer_id(said), asked, end)
 
@@ -174,9 +174,8 @@ async def _chunks(work: ChatWork, plan: _Plan) -> AsyncGenerator[Chunk, None]:
 
 def _exchanges(head: Head) -> Iterator[tuple[Message | None, int, int | None]]:
     """Each user message, with the slots at which its answer starts and ends. The agent may speak first."""
-    head.messages()
     said, start = None, 0
-    for slot, message in head.transcript.numbered(0):
+    for slot, message in head.slotted_since(0):
         if message.role == "user":
             yield said, start, slot
             said, start = message, slot + 1

@@ -12,14 +12,13 @@ from stateline.server.replies import page
 from stateline.server.routes.reading import Version
 from stateline.server.view import View
 from stateline.sessions import subsessions
-from stateline.state.messages import Message
+from stateline.state.messages import Message, keyed_calls
 from stateline.state.results import Result
+from stateline.state.transcript import Slotted
 from stateline.state.values import Json
 from stateline.stores import Query as RowQuery
 
 router = APIRouter()
-
-Slotted = list[tuple[int, Message]]
 
 _MOST_COMMITS = 1000
 _COMMITS_BEFORE = 8
@@ -41,10 +40,9 @@ async def list_messages(
     delegated = {subsessions.call_of(row.branch)[1] for row in family if is_sub_session(row.branch)}
 
     def described(slot: int, message: Message, verdicts: list[Json]) -> Json:
-        keys = (f"{message.id}.{index}" for index in range(len(message.tool_calls)))
         beside = {
             "failed": message.role == "tool" and Result.of(message).failed,
-            "children": [key for key in keys if key in delegated],
+            "children": [key for key in keyed_calls(message) if key in delegated],
             "verdicts": verdicts,
         }
         shown = caller.view.message(message)
@@ -58,7 +56,7 @@ async def list_messages(
             shown = found[-limit:]
             next = shown[0][0] if len(found) > limit else None
         else:
-            found = _messages_since(head, start)
+            found = head.slotted_since(start)
             shown, next = found[:limit], found[limit][0] if len(found) > limit else None
         verdicts = _verdicts(head, [message.id for _, message in shown], caller.view)
         return page((described(slot, message, verdicts.get(message.id, [])) for slot, message in shown), next)
@@ -74,26 +72,19 @@ def _verdicts(head: Head, ids: list[str], view: View) -> dict[str, list[Json]]:
     found, unplaced = dict[str, list[Json]](), defaultdict[str | None, list[Json]](list)
     for entry in head.log.scan(first, max(versions)):
         if "guardrails" in entry.note:
-            unplaced[entry.note.get("queued", entry.turn)] += view.commit(entry.commit())["note"][
-                "guardrails"
-            ]
+            shown_note = view.commit(entry.commit())["note"]
+            unplaced[entry.note.get("queued", entry.turn)] += shown_note["guardrails"]
         last_edits = dict(entry.edits).values()
         if kept := [edit for edit in last_edits if isinstance(edit, Message)]:
             found[kept[0].id] = unplaced.pop(entry.turn, [])
     return found
 
 
-def _messages_before(head: Head, end: int, count: int) -> Slotted:
+def _messages_before(head: Head, end: int, count: int) -> list[Slotted]:
     """Read back until there are `count` messages or no more. Removed messages leave empty slots."""
     span = count
     while True:
-        found = [pair for pair in _messages_since(head, max(end - span, 0)) if pair[0] < end]
+        found = [pair for pair in head.slotted_since(max(end - span, 0)) if pair[0] < end]
         if len(found) >= count or span >= end:
             return found
         span *= 4
-
-
-def _messages_since(head: Head, slot: int) -> Slotted:
-    while (transcript := head.transcript).start > slot:
-        head.messages_since(slot)
-    return transcript.numbered(slot)

@@ -11,12 +11,12 @@ from stateline.log.update import digest
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
 from stateline.server.deps import CallerDep, IfMatch, Key, Last, Name, ServiceDep, TargetDep, state_reply
+from stateline.server.guarded import GuardedSession
 from stateline.server.replies import Page, page, reply
 from stateline.server.routes import reading
 from stateline.server.routes.reading import LastEventId, RangeDep, Version
 from stateline.server.sse import EventStream
 from stateline.server.target import Target
-from stateline.sessions.session import Guarded
 from stateline.sessions.shared import SharedMemory, stored_row
 from stateline.sessions.state import State
 from stateline.state.errors import StateValidationError, VersionConflictError
@@ -60,7 +60,7 @@ def _for_both(router: APIRouter, method: str, suffix: str = "", **options: Any) 
 async def _stored(shared: SharedMemory) -> Target | None:
     """Return None if nothing has been written to this memory yet."""
     row = await shared.ref.ledger.readers.run(shared.ref.find_row)
-    return Target(Guarded(shared.ref.ledger, row.branch), row) if row else None
+    return Target(GuardedSession(shared.ref.ledger, row.branch), row) if row else None
 
 
 def _reply(target: Target | None, caller: Caller, state: State[Any]) -> Response:
@@ -154,7 +154,7 @@ async def set_shared_memory(
 
 
 async def _writable(shared: SharedMemory) -> Target:
-    return Target(Guarded(shared.ref.ledger, (row := await stored_row(shared.ref)).branch), row)
+    return Target(GuardedSession(shared.ref.ledger, (row := await stored_row(shared.ref)).branch), row)
 
 
 async def _write_reply(

@@ -14,9 +14,10 @@ from stateline.models import open_model
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
 from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Last, Name, TargetDep, state_reply
+from stateline.server.guarded import GuardedSession
 from stateline.server.target import Target, stale_as_412
 from stateline.sessions import sessions
-from stateline.sessions.session import Guarded, Session
+from stateline.sessions.session import Session
 from stateline.sessions.state import State
 from stateline.state.errors import ModelError, StateValidationError
 from stateline.state.limits import check_id
@@ -27,7 +28,7 @@ router = APIRouter()
 
 async def _writer(
     request: Request, target: TargetDep, caller: CallerDep, if_match: IfMatch = None, key: Key = None
-) -> Guarded[Any]:
+) -> GuardedSession[Any]:
     """Give the route a session that checks `If-Match` and `Idempotency-Key` as it commits."""
     if key is None:
         return target.guarded(if_match)
@@ -35,7 +36,7 @@ async def _writer(
     return target.guarded(if_match, caller.key(key), asked)
 
 
-WriterDep = Annotated[Guarded[Any], Depends(_writer)]
+WriterDep = Annotated[GuardedSession[Any], Depends(_writer)]
 
 
 @router.post("/sessions", status_code=201, response_model=replies.State)

@@ -158,12 +158,9 @@ def _patch(rule: Rule) -> Rule:
         new: Json
         match packed:
             case dict():
-                new, own = (
-                    {},
-                    _Memory(rule.shape.variant(packed), rule.has_fields)
-                    if isinstance(rule, _Memory)
-                    else rule,
-                )
+                new, own = {}, rule
+                if isinstance(rule, _Memory):
+                    own = _Memory(rule.shape.variant(packed), rule.has_fields)
                 for key, item in packed.items():
                     is_kept, inner = _child(own, key)
                     name = key if is_kept else renamed(key, redact(key), new, packed)

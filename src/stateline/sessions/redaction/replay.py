@@ -91,10 +91,8 @@ class Replay:
                 body=codec.FORMAT_2 * ("format" in done) + record.body,
                 snapshot=codec.pack(to_json(done)) if has_snapshot else None,
             )
-        self.version, self.point = (
-            entry.version,
-            Point(doc, done, entry.end_slot, before.is_changed or is_changed),
-        )
+        self.version = entry.version
+        self.point = Point(doc, done, entry.end_slot, before.is_changed or is_changed)
 
     def _rewritten(self, entry: Entry, doc: Doc, done: Doc, memory: Rule) -> Entry:
         """The commit keeps its nonce, and so the keys that durable handlers get for it."""

@@ -54,10 +54,8 @@ class Redactor:
     def _spans(self, text: str, depth: int = _ESCAPE_DEPTH) -> Iterator[Span]:
         yield from (match.span() for match in self._pattern.finditer(text))
         if depth and "\\" in text and (escapes := [match.span() for match in _ESCAPE.finditer(text)]):
-            places, lost = (
-                [],
-                [0],
-            )  # Where each escape's character is in the plain text, and the shift after it.
+            # These say where each escape's character is in the plain text, and the shift after it.
+            places, lost = [], [0]
             for start, end in escapes:
                 places.append(start - lost[-1])
                 lost.append(lost[-1] + end - start - 1)

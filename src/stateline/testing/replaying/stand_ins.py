@@ -14,6 +14,7 @@ from stateline.runtime.model_calls import Answer
 from stateline.runtime.model_step import ModelStep, screen_answer
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.tool_steps import ToolSteps
+from stateline.state.messages import keyed_calls
 from stateline.state.results import CALL_BLOCKED, Result
 from stateline.state.values import new_id
 from stateline.testing.replaying.recording import RecordedCall, Run
@@ -53,20 +54,16 @@ class _RecordedModel(ModelStep):
 
     async def reply(self, asked: AskModel, prompt: str, role: str | None, screen: Screen) -> Answer:
         """Give the turn's next reply. Once there is none left, the model says nothing."""
-        answer, replies = (
-            Answer(new_id(), "recorded", role=self.calls.speaker, reply=Reply()),
-            self._stage.turn.replies,
-        )
+        answer = Answer(new_id(), "recorded", role=self.calls.speaker, reply=Reply())
+        replies = self._stage.turn.replies
         message, was_screened, blocked = replies.pop(0) if replies else (None, False, None)
         if blocked is not None:
             raise Blocked(reply=blocked)
         if message:
-            answer.pieces, answer.reply = (
-                [message.text],
-                Reply(message.tool_calls, truncated=message.interrupted),
-            )
-            for index in range(len(message.tool_calls)):
-                if refusal := _blocked(self._stage.recorded_calls.get(f"{message.id}.{index}")):
+            answer.pieces = [message.text]
+            answer.reply = Reply(message.tool_calls, truncated=message.interrupted)
+            for index, key in enumerate(keyed_calls(message)):
+                if refusal := _blocked(self._stage.recorded_calls.get(key)):
                     answer.blocked[index] = refusal
         if self._spec.guardrails and not was_screened:
             await screen_answer(answer, screen)
