@@ -1,104 +1,23 @@
 """Writes a small database of each kind, with what it must read as.
 
-For a new format only, and beside the old ones: `uv run python -m tests.compatibility.samples NAME`.
+    uv run python -m tests.compatibility.samples format-3 [--encrypted]
+
+Do this for a new format only, with a module `format_3` that has `fill`. Never write an old sample again.
 """
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BaseModel
-
-from stateline import DELETE, Add, Agent, Append, Compaction, Context, Flow, Message, RemoveMessage, tool
-from stateline.testing import FunctionModel, ToolCall
-from tests.durability.children import Child
+from stateline.stores.encryption.keys import VARIABLE
 from tests.support.postgres import Cluster, with_params
 
 FOLDER = Path(__file__).with_name("released")
 SCHEMA = "released_sample"
-FLOW = """
-nodes:
-  - {name: start, type: trigger}
-  - {name: ask, type: prompt, prompt: Ask for the order., human_in_the_loop: true}
-  - {name: pay, type: tool, tool_name: charge, parameters: {amount: 3}}
-edges:
-  - {source: start, target: ask}
-  - {source: ask, target: pay}
-"""
-
-
-class Memory(BaseModel):
-    name: str = ""
-    notes: Annotated[list[str], Append] = []
-    paid: Annotated[int, Add] = 0
-    extra: dict[str, float | None] = {}
-
-
-def agents(store, *, hang=False):
-    async def charge(ctx: Context[Memory], amount: int = 1) -> str:
-        while hang:
-            await asyncio.sleep(1)
-        ctx.memory.paid += amount
-        return "Charged."
-
-    @tool(approval=True)
-    def refund(ctx: Context[Memory]) -> str:
-        ctx.memory.paid -= 1
-        return "Refunded."
-
-    def model(request):
-        text = request.messages[-1].text
-        return ToolCall(text) if text in ("charge", "refund") else f"Re: {request.messages[0].text[-20:]}"
-
-    shared = {"model": FunctionModel(model), "tools": [charge, refund], "store": store, "lease_seconds": 1}
-    summariser = Compaction(400, model=FunctionModel(lambda request: "They chatted."))
-    return Agent(Memory, compaction=summariser, **shared), Agent(
-        Memory, name="flows", flows=Flow.from_yaml(FLOW), **shared
-    )
-
-
-async def fill(store):
-    agent, flows = agents(store)
-    async with agent, flows:
-        picture = [
-            {"type": "text", "text": "Ce café ☕"},
-            {"type": "image_url", "image_url": {"url": "data:,"}},
-        ]
-        thought = Message("assistant", "Hm", id="m2", interrupted=True, opaque={"model": "m", "data": [1]})
-        said = [Message("user", picture, id="m1"), thought, Message("user", "gone", id="m3")]
-        main = await agent.sessions.create("edited", messages=said, owner="ann", ttl=1e9, metadata={"a": 1})
-        await main.update(memory={"name": "Zoë\0", "extra": {"x": 1.5, "y": None}}, key="k", author="crm")
-        await main.update(memory={"extra": {"x": DELETE}}, messages=RemoveMessage("m3"))
-        await main.disable_tools(["refund"])
-        side = await main.fork("side")
-        for n in range(30):
-            await side.update(memory={"notes": f"note {n} " * 20})
-        await (await side.fork("deeper", at=10)).rewind(5)
-        await main.merge("side")
-
-        for n in range(6):
-            await agent.run(f"Story {n}. " * 40, session_id="long")
-        await agent.run("charge", session_id="waiting", key="first")
-        await agent.run("refund", session_id="waiting")
-        await flows.run("Hello", session_id="paused")
-
-        await agent.sessions.create("killed")
-        worker, commits = Child(_be_killed, store), agent.session("killed").watch(after=1)
-        while (await anext(commits)).version < 4:
-            pass
-        worker.kill()
-        await commits.aclose()
-        return await contents(agent, flows)
-
-
-async def _be_killed(store):
-    agent, _ = agents(store, hang=True)
-    running = asyncio.create_task(agent.run("charge", session_id="killed"))
-    await asyncio.sleep(0.5)
-    await asyncio.gather(running, agent.run("Queued", session_id="killed", memory={"name": "Queued"}))
 
 
 async def contents(*agents):
@@ -107,20 +26,27 @@ async def contents(*agents):
     for agent in agents:
         for summary in await agent.sessions.list():
             for branch in await agent.session(summary.id).branches():
-                session = agent.session(summary.id, branch)
-                commits = [commit.to_json() async for commit in session.history()]
-                versions = sorted({1, 2, len(commits) // 2 + 1, len(commits)})
-                states = [(await session.get(at=version)).to_json() for version in versions]
-                found[f"{agent.name}/{summary.id}/{branch}"] = {"commits": commits, "states": states}
+                found[f"{agent.name}/{summary.id}/{branch}"] = await history(
+                    agent.session(summary.id, branch)
+                )
     return found
 
 
-def main(name):
+async def history(session):
+    commits = [commit.to_json() async for commit in session.history()]
+    versions = sorted({1, 2, len(commits) // 2 + 1, len(commits)})
+    return {"commits": commits, "states": [(await session.get(at=version)).to_json() for version in versions]}
+
+
+def main(name, *options):
+    program = import_module(f"tests.compatibility.{name.replace('-', '_')}")
+    if "--encrypted" in options:
+        name, os.environ[VARIABLE] = f"{name}-encrypted", program.KEY
+
     def write(store, kind):
-        text = json.dumps(asyncio.run(fill(store)), ensure_ascii=False, separators=(",", ":"))
+        text = json.dumps(asyncio.run(program.fill(store)), ensure_ascii=False, separators=(",", ":"))
         (FOLDER / f"{name}-{kind}.json").write_text(text + "\n", encoding="utf-8")
 
-    FOLDER.mkdir(exist_ok=True)
     write(str(FOLDER / f"{name}.sqlite"), "sqlite")
     with Cluster() as cluster:
         write(with_params(cluster.url, schema=SCHEMA), "postgres")
@@ -130,4 +56,4 @@ def main(name):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
