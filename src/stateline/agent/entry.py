@@ -9,7 +9,7 @@ from stateline.agent.settings import AgentSettings
 from stateline.flows.planner import FlowPlanner
 from stateline.log.ledger import Ref
 from stateline.log.update import as_patch
-from stateline.prompts.output import as_output, as_purpose, described
+from stateline.prompts.output import as_output, as_purpose, output_from_schema
 from stateline.runtime import submissions
 from stateline.runtime.client import Client
 from stateline.runtime.spec import Job, Spec
@@ -20,7 +20,7 @@ from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.values import new_id
 from stateline.threads import call
-from stateline.tools.context import as_cdp
+from stateline.tools.cdp import as_cdp
 from stateline.turns.admission import Input
 from stateline.turns.steps import Rules
 
@@ -91,7 +91,7 @@ def client(
         if job.cdp:
             raise StateValidationError.at("cdp_url", "is never stored, so it cannot travel to a worker")
         if schema := as_purpose(job.output).output:
-            described(schema)  # Refuse here a schema that the worker could not use.
+            output_from_schema(schema)  # Refuse here a schema that the worker could not use.
     return Client(spec_of(agent), job)
 
 

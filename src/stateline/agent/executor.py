@@ -32,8 +32,9 @@ from stateline.state.messages import Message, ToolCall
 from stateline.state.results import CALL_BLOCKED, Result
 from stateline.state.values import copy, new_id
 from stateline.threads import call, finish
-from stateline.tools.attempt import attempt, hide_url
-from stateline.tools.context import CallContext, as_cdp, resolve_deps
+from stateline.tools.attempt import attempt
+from stateline.tools.cdp import as_cdp, hide_url
+from stateline.tools.context import CallContext, resolve_deps
 from stateline.tools.parameters import read_object
 from stateline.tools.tool import Tool, as_tool
 from stateline.turns.requests import Request

@@ -1,10 +1,11 @@
 """What an agent is made of. `Agent` adds its methods to this, and `entry.py` hands it to the runtime."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Any, Generic, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from stateline.agent.inputs import OnBusy, check_policy
 from stateline.agent.roles import Role, Team
@@ -29,6 +30,8 @@ from stateline.stores.encryption import KeysLike
 from stateline.tools.tool import Tool, by_name
 from stateline.turns.records import ClientTool
 from stateline.turns.work import OpenWorkRules
+
+A = TypeVar("A", bound="AgentSettings[Any]")
 
 
 class Precondition(NamedTuple):
@@ -207,6 +210,14 @@ class AgentSettings(Generic[M]):
     def roles(self) -> Mapping[str, Role]:
         """The agent's roles, by name."""
         return self.wiring.team.roles
+
+
+def on_ledger(agent: A, ledger: Ledger) -> A:
+    """A copy of the agent whose sessions are in that ledger's store and namespace."""
+    copied = copy(agent)
+    copied.sessions = sessions = copy(agent.sessions)
+    sessions.name, sessions.store, sessions.ledger = ledger.namespace, ledger.store, ledger
+    return copied
 
 
 def _limit(value: int | None, name: str) -> int | None:

@@ -1,13 +1,12 @@
 """An agent as another agent's tool. `runtime/sub_agents.py` runs its calls."""
 
-from copy import copy
 from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from stateline.agent.entry import spec_of
-from stateline.agent.settings import AgentSettings
+from stateline.agent.settings import AgentSettings, on_ledger
 from stateline.prompts.output import as_output
 from stateline.runtime.running import RunningTurn
 from stateline.runtime.spec import Spec
@@ -42,9 +41,8 @@ class _SubAgent:
 
     def spec(self, parent: Spec) -> Spec:
         """The settings of a copy of the agent, whose sessions are in the parent's store and namespace."""
-        agent, ledger = copy(self.agent), parent.ledger.beside(self.agent.sessions.ledger)
-        agent.sessions = sessions = copy(agent.sessions)
-        sessions.name, sessions.store, sessions.ledger = ledger.namespace, ledger.store, ledger
+        ledger = parent.ledger.beside(self.agent.sessions.ledger)
+        agent = on_ledger(self.agent, ledger)
         agent.wiring = replace(agent.wiring, handlers=agent.wiring.handlers.on(ledger), dispatch=None)
         return spec_of(agent)._replace(name=self._name)
 

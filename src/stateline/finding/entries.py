@@ -4,8 +4,9 @@ A message is indexed on the branch that wrote it. A fork has an entry for an inh
 parent has removed or replaced that message. A shared value is indexed on the branch of its scope.
 """
 
+import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from stateline.finding import terms
 from stateline.log.commit import Doc, Entry
@@ -34,7 +35,7 @@ def change_of(store: Store, row: Row, delivered: int) -> IndexChange:
     change = IndexChange(branch.id, delivered, min(after + _COMMITS_AT_ONCE, row.version))
     if branch.name.startswith(HIDDEN) and not kind_of(branch):
         return change._replace(upto=row.version)
-    try:
+    with skipping_unreadable():
         log = Log.of(store, branch)
         commits = log.entries(after, change.upto)
         written = (_inherited(log) if delivered < 0 else {}) | _written(commits)
@@ -44,13 +45,9 @@ def change_of(store: Store, row: Row, delivered: int) -> IndexChange:
             is_whole = len(commits) == row.version
             doc = Head(log).doc_after(commits) if is_whole else Head.load(log, row.version, row.tip).doc
             entries, cleared = [*entries, _of_values(branch, doc)], [*cleared, VALUES]
-    except SessionNotFoundError:  # It was erased just now, and its lag with it.
-        return change
-    except DamageError as error:  # One damaged session must not stop every search.
-        warn(error)
-        return change
-    edits_old = any(slot < commit.first_slot for commit in commits for slot, _ in commit.edits)
-    return change._replace(cleared=cleared, entries=entries, requeues_forks=edits_old)
+        edits_old = any(slot < commit.first_slot for commit in commits for slot, _ in commit.edits)
+        return change._replace(cleared=cleared, entries=entries, requeues_forks=edits_old)
+    return change
 
 
 def scanned(store: Store, row: Row) -> list[IndexEntry]:
@@ -70,8 +67,15 @@ def without_secrets(doc: Doc, memory: Json) -> Json:
     return Mask(set(map(tuple, doc.get("secrets", ())))).value(memory, "memory")
 
 
-def warn(error: DamageError) -> None:
-    logger.warning("One session was passed over: %s", error)
+@contextlib.contextmanager
+def skipping_unreadable() -> Iterator[None]:
+    """Leave the block if its session was erased just now, or is damaged. One must not stop every search."""
+    try:
+        yield
+    except SessionNotFoundError:
+        pass
+    except DamageError as error:
+        logger.warning("One session was passed over: %s", error)
 
 
 def _written(commits: Iterable[Entry]) -> _Written:

@@ -1,6 +1,5 @@
 """Searching messages. The index and a scan give the same entries, which are then ranked in the same way."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -15,7 +14,7 @@ from stateline.log.ledger import Ledger
 from stateline.log.masks import mask_of
 from stateline.log.reader import Log
 from stateline.log.scopes import HIDDEN
-from stateline.state.errors import DamageError, SessionNotFoundError, StateValidationError
+from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_count, check_id
 from stateline.state.mask import Mask
 from stateline.state.messages import Message
@@ -98,9 +97,8 @@ class _Search:
         self._store, self._query, self._sought, self._limit = ledger.store, query, sought, limit
         self._without, self._shown = without, shown
         self._terms = [terms.of_word(query.namespace, word) for word in sought]
-        self._edits = lru_cache(32)(
-            partial(_edits, ledger.store)
-        )  # One commit may have many of the messages.
+        # One commit may have many of the messages.
+        self._edits = lru_cache(32)(partial(_edits, ledger.store))
         self._mask = cache(partial(_mask, ledger))
 
     def scan(self, rows: Sequence[Row], found: list[IndexEntry]) -> Corpus:
@@ -169,19 +167,13 @@ class _Search:
 
 
 def _mask(ledger: Ledger, row: Row) -> Mask | None:
-    try:
-        with contextlib.suppress(SessionNotFoundError):  # It was erased just now.
-            return mask_of(ledger.store, ledger.cache, row)
-    except DamageError as error:
-        entries.warn(error)
+    with entries.skipping_unreadable():
+        return mask_of(ledger.store, ledger.cache, row)
     return None
 
 
 def _edits(store: Store, row: Row, version: int) -> dict[int, Message]:
-    try:
-        with contextlib.suppress(SessionNotFoundError):  # It was erased just now.
-            edits = Log.of(store, row.branch).entry(version).edits
-            return {slot: message for slot, message in edits if isinstance(message, Message)}
-    except DamageError as error:
-        entries.warn(error)
+    with entries.skipping_unreadable():
+        edits = Log.of(store, row.branch).entry(version).edits
+        return {slot: message for slot, message in edits if isinstance(message, Message)}
     return {}

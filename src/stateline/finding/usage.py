@@ -1,6 +1,5 @@
 """Adding up the tokens that commits record, and pricing them with the list that `genai-prices` ships."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ from stateline.log.commit import Entry
 from stateline.log.ledger import Ledger
 from stateline.log.reader import Log
 from stateline.log.scopes import kind_of
-from stateline.state.errors import DamageError, SessionNotFoundError, StateValidationError, suggest
+from stateline.state.errors import StateValidationError, suggest
 from stateline.state.limits import check_id
 from stateline.state.usage import Usage, noted_usage
 from stateline.stores import Branch, Query, Row
@@ -73,12 +72,9 @@ def _own_commits_with_usage(ledger: Ledger, row: Row) -> list[Entry]:
     """The commits that a fork inherited count on its parent. A sub-session's count under its session's id."""
     if kind_of(row.branch):
         return []
-    try:
-        with contextlib.suppress(SessionNotFoundError):  # It was erased just now.
-            commits = Log(ledger.store, [row.branch]).scan(row.branch.base, row.version)
-            return [commit for commit in commits if "usage" in commit.note]
-    except DamageError as error:
-        entries.warn(error)
+    with entries.skipping_unreadable():
+        commits = Log(ledger.store, [row.branch]).scan(row.branch.base, row.version)
+        return [commit for commit in commits if "usage" in commit.note]
     return []
 
 

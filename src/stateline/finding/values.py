@@ -10,7 +10,7 @@ from stateline.log import scopes
 from stateline.log.head import Head
 from stateline.log.ledger import Ledger
 from stateline.log.sharing import joined
-from stateline.state.errors import DamageError, SessionNotFoundError, StateValidationError
+from stateline.state.errors import StateValidationError
 from stateline.state.scopes import PerApp
 from stateline.state.values import Json, plain
 from stateline.stores import Query, Row
@@ -84,7 +84,7 @@ async def _passing(
 
 def _passes(ledger: Ledger, row: Row, wanted: Filter, known: dict[object, Head]) -> bool:
     """The values are taken as they are stored, so that the answer does not depend on the caller's schema."""
-    try:
+    with entries.skipping_unreadable():
         doc = ledger.cache.current(row).doc
         if wanted.metadata and not contains(doc["metadata"], wanted.metadata):
             return False
@@ -93,11 +93,7 @@ def _passes(ledger: Ledger, row: Row, wanted: Filter, known: dict[object, Head])
         heads = {kind: _scope(ledger, kind, row.branch.owner, known) for kind in doc.get("shared", ())}
         memory = entries.without_secrets(doc, joined(doc, heads))
         return contains(wanted.shown(memory) if wanted.shown else memory, wanted.memory)
-    except SessionNotFoundError:  # It was erased after it was listed.
-        return False
-    except DamageError as error:
-        entries.warn(error)
-        return False
+    return False
 
 
 def _scope(ledger: Ledger, kind: str, owner: str | None, known: dict[object, Head]) -> Head:

@@ -3,14 +3,13 @@
 import json
 import os
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from stateline.state.errors import SchemaError, StatelineError
-from stateline.state.text import decode
+from stateline.state.errors import SchemaError
+from stateline.state.text import decode_declaration
 from stateline.state.values import Json
 
 FilePath = str | os.PathLike[str]
@@ -23,15 +22,10 @@ def read_text(path: FilePath) -> str:
         raise SchemaError(f"Cannot read {path!s:.200}: {getattr(error, 'strerror', error)}.") from error
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise SchemaError(f"{path} is a workbook or an archive. Save it as CSV, JSON or YAML.")
-    try:
-        text, guessed = decode(data, str(path))
-    except StatelineError as error:
-        raise SchemaError(str(error)) from None
+    text = decode_declaration(data, str(path), stacklevel=2)
     if not text.strip():
         raise SchemaError(f"{path} is empty.")
-    if guessed:
-        warnings.warn(f"{path} is not UTF-8, so it was read as Windows-1252.", stacklevel=2)
-    return text.removesuffix("\x1a")  # Old Windows programs end a file with this mark.
+    return text
 
 
 def parse_json(text: str, source: str) -> Json:

@@ -76,9 +76,8 @@ def compiled(condition: str) -> "Program":
     known = (*CONDITION_ROOTS, *_TYPES, *_BOUND.findall(condition))
     for name in program.variables():
         if name.isidentifier() and name not in known:
-            close = suggest(
-                name, CONDITION_ROOTS, cutoff=0.8
-            )  # A lower cutoff would suggest `tools` for `total`.
+            # A lower cutoff would suggest `tools` for `total`.
+            close = suggest(name, CONDITION_ROOTS, cutoff=0.8)
             hint = close or f" (put text in quotes; a path starts with {', '.join(CONDITION_ROOTS)})"
             raise _refusal(condition, f"has the unknown name {name!r}{hint}")
     for name in program.functions():

@@ -1,11 +1,10 @@
 """Finding and reading flow files."""
 
 import os
-import warnings
 from pathlib import Path
 
-from stateline.state.errors import SchemaError, StatelineError, suggest
-from stateline.state.text import decode
+from stateline.state.errors import SchemaError, suggest
+from stateline.state.text import decode_declaration
 
 FilePath = str | os.PathLike[str]
 
@@ -31,13 +30,7 @@ def read_text(path: FilePath) -> str:
         reason = getattr(error, "strerror", error)
         raise SchemaError(f"Cannot read the flow {str(path)!r:.300}: {reason}{_hint(str(path))}.") from error
     check_size(len(data), str(path))
-    try:
-        text, guessed = decode(data, str(path))
-    except StatelineError as error:
-        raise SchemaError(str(error)) from None
-    if guessed:
-        warnings.warn(f"{path} is not UTF-8, so it was read as Windows-1252.", stacklevel=3)
-    return text.removesuffix("\x1a")  # Old Windows programs end a file with this mark.
+    return decode_declaration(data, str(path), stacklevel=3)
 
 
 def check_size(size: int, source: str) -> None:

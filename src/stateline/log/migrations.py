@@ -70,9 +70,8 @@ class Versions:
             memory = own.read(head)
             if "deferred" in head.doc and not own.foreign(head.doc):
                 memory = own.settle(head, memory).memory
-            head.split = (
-                memory if memory.has_unknown else None
-            )  # Another thread may look once `checked` is set.
+            # Set `split` first, since another thread may read it as soon as `checked` is set.
+            head.split = memory if memory.has_unknown else None
             head.checked = known = memory.known
         return known
 

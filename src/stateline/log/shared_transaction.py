@@ -65,9 +65,8 @@ class SharedTransaction(Transaction):
         return memory | {name: value for values in self._values.values() for name, value in values.items()}
 
     def with_shared_split(self, memory: Split) -> Split:
-        gone = (
-            shared_defaults(self.doc).keys() - memory.known.keys()
-        )  # Newer code has moved these to a scope.
+        # Newer code has moved these fields to a scope.
+        gone = shared_defaults(self.doc).keys() - memory.known.keys()
         memory = Split.sharing(memory.known, {k: v for k, v in memory.whole.items() if k not in gone})
         for kind, values in self._values.items():
             memory = with_fields(memory, Split(values, self._stored_values[kind]), values)

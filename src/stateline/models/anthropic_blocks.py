@@ -26,9 +26,8 @@ def turn(message: Message) -> Body:
     if message.role == "tool":
         content = blocks if blocks and isinstance(message.content, list) else message.text if blocks else ""
         blocks = [{"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}]
-        if (
-            isinstance(content, str) and Result.of(message).failed
-        ):  # The API refuses `is_error` beside an image.
+        # The API refuses `is_error` beside an image.
+        if isinstance(content, str) and Result.of(message).failed:
             blocks[0]["is_error"] = True
     elif message.role == "user":
         blocks = blocks or [text(EMPTY)]

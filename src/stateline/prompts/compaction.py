@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from stateline.models import Request, open_model
 from stateline.models.providers import ModelLike
 from stateline.prompts.sizes import BYTES_PER_TOKEN, fitted, tokens
-from stateline.prompts.window import stem
+from stateline.prompts.window import reply_in_key, step_of
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import check_count
 from stateline.state.messages import Message
@@ -152,8 +152,9 @@ def _precedes_a_result(window: Sequence[Slotted], index: int) -> bool:
 def _kept(old: Sequence[Message], newer: Sequence[Message], open_calls: Collection[str]) -> list[str]:
     """The old messages that stay: opening system messages, and replies with a result that is not old."""
     opening = takewhile(lambda message: message.role in ("system", "developer"), old)
-    split = {stem(key) for key in (*open_calls, *(m.id for m in newer if m.role == "tool"))} - {None}
-    waiting = (m for m in old if (stem(m.id) if m.role == "tool" else m.id) in split)
+    keys = (*open_calls, *(m.id for m in newer if m.role == "tool"))
+    split = set(map(reply_in_key, keys)) - {None}
+    waiting = (m for m in old if step_of(m) in split)
     return [message.id for message in (*opening, *waiting)]
 
 

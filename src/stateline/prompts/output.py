@@ -4,7 +4,6 @@ import contextlib
 import json
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from inspect import Parameter
 from typing import Any
 
 from stateline.state.errors import SchemaError
@@ -53,10 +52,10 @@ class Text(Output):
         return text
 
 
-class _Described(Output):
+class _SchemaOutput(Output):
     def __init__(self, schema: Mapping[str, Any]) -> None:
         self.schema, self._wrapped = schema, False
-        self._validate = SchemaParameters(schema, [Parameter("any", Parameter.VAR_KEYWORD)], ()).check
+        self._validate = SchemaParameters.without_function(schema).check
 
 
 def as_output(type: Any) -> Output | None:
@@ -71,9 +70,9 @@ def as_purpose(output: Output | None) -> Purpose:
 
 
 @lru_cache(maxsize=256)
-def described(schema: str) -> Output:
+def output_from_schema(schema: str) -> Output:
     """The output for a JSON Schema that another process stored, whose Python type this one lacks."""
-    return _Described(json.loads(schema))
+    return _SchemaOutput(json.loads(schema))
 
 
 @lru_cache(maxsize=256)

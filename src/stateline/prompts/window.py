@@ -15,6 +15,7 @@ from stateline.prompts.sizes import attachments
 from stateline.state.frozen import EMPTY
 from stateline.state.messages import Message, ToolCall, keyed_calls
 from stateline.state.results import amended
+from stateline.turns.records import reply_of
 
 AWAITING = "This call is awaiting approval and has not run yet. Do not repeat it."
 ASKING = "This call has asked a question, and awaits the answer. Do not repeat it."
@@ -142,8 +143,8 @@ class Window:
             return None
         # A result whose id has the form of a key belongs to a call outside the window. The exception is an
         # app's own numbering, as when "chat.3" answers "chat.2".
-        own = stem(result.id)
-        return keys[-1] if own is None or own == stem(keys[-1].rpartition(".")[0]) else None
+        own = reply_in_key(result.id)
+        return keys[-1] if own is None or own == reply_in_key(reply_of(keys[-1])) else None
 
 
 def trimmed(messages: Sequence[Message], limit: int | None, keep: int) -> list[Message]:
@@ -155,16 +156,21 @@ def trimmed(messages: Sequence[Message], limit: int | None, keep: int) -> list[M
     start = 0 if limit is None else max(len(messages) - max(limit, keep), 0)
     newest = list(messages[start:])
     turn = newest[max(len(newest) - keep, 0) :]
-    callers = {caller for message in turn if message.role == "tool" and (caller := stem(message.id))}
+    callers = {caller for message in turn if message.role == "tool" and (caller := reply_in_key(message.id))}
     if cut_off := callers - {message.id for message in newest}:
-        return [m for m in messages[:start] if (stem(m.id) if m.role == "tool" else m.id) in cut_off] + newest
+        return [m for m in messages[:start] if step_of(m) in cut_off] + newest
     return newest
 
 
-def stem(message_id: str) -> str | None:
-    """The assistant message's id, if this id has the form of a key."""
+def reply_in_key(message_id: str) -> str | None:
+    """The id of the reply that this id names, or None if it does not have the form of a call's key."""
     match = _KEY.fullmatch(message_id)
     return match[1] if match else None
+
+
+def step_of(message: Message) -> str | None:
+    """An id that a reply shares with the results of its calls."""
+    return reply_in_key(message.id) if message.role == "tool" else message.id
 
 
 def _says_something(message: Message) -> bool:

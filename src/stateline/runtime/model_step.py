@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from stateline.models.base import Model, Request, ToolSpec
 from stateline.models.fallback import names_of
 from stateline.prompts.conversation import conversation
-from stateline.prompts.output import described
+from stateline.prompts.output import output_from_schema
 from stateline.prompts.window import Audience
 from stateline.runtime.context_budget import ContextBudget
 from stateline.runtime.guardrails import Screen
@@ -35,7 +35,9 @@ class ModelStep:
         """Ask the model of that role. An output guardrail may raise `Blocked`."""
         turn, tools, rules = self._turn, self._spec.tools_of(role), self._spec.rules
         schema = turn.work.running.output
-        output = (turn.job.output or (described(schema) if schema else None)) if asked.final else None
+        output = (
+            (turn.job.output or (output_from_schema(schema) if schema else None)) if asked.final else None
+        )
 
         async def accept(answer: Answer) -> None:
             if made := answer.reply.tool_calls:

@@ -16,7 +16,8 @@ from stateline.state.errors import SessionNotFoundError, StateValidationError
 from stateline.state.mask import Mask
 from stateline.state.secrets import held_by
 from stateline.threads import call as call_user
-from stateline.tools.attempt import attempt, without_url
+from stateline.tools.attempt import attempt
+from stateline.tools.cdp import without_url
 from stateline.tools.context import CallContext
 from stateline.tools.parameters import ArgumentError, read_object
 from stateline.tools.tool import Tool

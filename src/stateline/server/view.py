@@ -97,9 +97,8 @@ class UserView(View):
 
     def pending(self, call: Pending) -> Json:
         if call.via and not (call.kind == "approval" and tool_path(call.via, call.tool) in self._approvable):
-            call = replace(
-                call, tool=call.via[0], arguments={}, via=()
-            )  # Show only that the sub-agent waits.
+            # Show only that the sub-agent waits.
+            call = replace(call, tool=call.via[0], arguments={}, via=())
         if not (call.from_user or call.from_client):
             call = replace(call, question=None, answer_schema=None)
         return (replace(call, arguments={}) if call.tool in self._filled_tools else call).to_json()

@@ -103,9 +103,8 @@ class Analysis:
         schema, config = schema or self.schema, config or {}
         if id(schema) in self._models:
             return self._models[id(schema)]
-        if (
-            id(schema) in within or "serialization" in schema
-        ):  # A type that contains itself is split only once.
+        # A type that contains itself is split only once.
+        if id(schema) in within or "serialization" in schema:
             return WHOLE
         inner = partial(self.part, config=config, within=(*within, id(schema)))
         match schema["type"]:

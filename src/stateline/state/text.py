@@ -2,11 +2,12 @@
 
 import codecs
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from stateline.state.errors import StatelineError
+from stateline.state.errors import SchemaError, StatelineError
 
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "cp1252"),
@@ -27,6 +28,17 @@ def decode(data: bytes, source: str) -> Decoded:
     """Read UTF-8, UTF-16, UTF-32 or cp1252. `source` names the data in errors."""
     encoding = encoding_of([data])
     return Decoded("".join(whole_lines([data], source, encoding)).lstrip("\ufeff"), encoding == "cp1252")
+
+
+def decode_declaration(data: bytes, source: str, *, stacklevel: int) -> str:
+    """The text of a file that declares a flow or a state. A warning says if its encoding was guessed."""
+    try:
+        text, guessed = decode(data, source)
+    except StatelineError as error:
+        raise SchemaError(str(error)) from None
+    if guessed:
+        warnings.warn(f"{source} is not UTF-8, so it was read as Windows-1252.", stacklevel=stacklevel + 1)
+    return text.removesuffix("\x1a")  # Old Windows programs end a file with this mark.
 
 
 def encoding_of(blocks: Iterable[bytes]) -> str:

@@ -6,11 +6,9 @@ import warnings
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import urlsplit
 
 from stateline import masking
 from stateline.log.update import NO_UPDATE, Update
-from stateline.sessions.state import CDP
 from stateline.state import limits
 from stateline.state.errors import SchemaError
 from stateline.state.mask import Mask
@@ -47,7 +45,9 @@ async def attempt(
         return _failure("unknown", text, TimeoutError(f"The tool {tool.name!r} timed out."))
     except Exception as error:
         return _failure(
-            "raised", f"{RAISED} {type(error).__name__}: {_without_unstored(explain(error), ctx)}", error
+            "raised",
+            f"{RAISED} {type(error).__name__}: {_without_unstored_secrets(explain(error), ctx)}",
+            error,
         )
     given = returned if isinstance(returned, ToolResult) else ToolResult(returned)
     question = None
@@ -116,28 +116,7 @@ def _with_changes(output: ToolOutput, given: ToolResult, ctx: CallContext | None
         return output._replace(update=update, unreadable=error)
 
 
-def without_url(output: ToolOutput, cdp: CDP | None) -> ToolOutput:
-    """Hide a browser's URL. Libraries quote it in their errors, and it must be neither stored nor logged."""
-    if not cdp:
-        return output
-    error = output.error and hide_url(output.error, cdp)
-    return output._replace(
-        result=replace(output.result, text=hide_url(output.result.text, cdp)),
-        returned=hide_url(output.returned, cdp),
-        error=error,
-        question=output.question and output.question._replace(text=hide_url(output.question.text, cdp)),
-        raised=output.raised and RuntimeError(error),
-    )
-
-
-def hide_url(text: str, cdp: CDP) -> str:
-    # The secret is in the path, which errors also quote under another scheme.
-    secret = urlsplit(cdp.url)._replace(scheme="", netloc="").geturl()
-    text = text.replace(cdp.url, "[CDP URL]")
-    return text.replace(secret, "/[CDP]") if len(secret) > 8 else text
-
-
-def _without_unstored(text: str, ctx: CallContext | None) -> str:
+def _without_unstored_secrets(text: str, ctx: CallContext | None) -> str:
     """Take out the secrets of `deps` and of the tool's dropped draft, which no reader could know to mask."""
     if not ctx:
         return text

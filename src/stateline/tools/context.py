@@ -1,11 +1,9 @@
 """What a tool gets besides its arguments. The model sees none of it."""
 
-import contextlib
 import inspect
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, Generic
-from urllib.parse import urlsplit
 
 from typing_extensions import TypeVar
 
@@ -16,7 +14,6 @@ from stateline.log.transaction import LARGE_BYTES
 from stateline.sessions.session import Session
 from stateline.sessions.state import CDP, State, snapshot
 from stateline.sessions.timers import Duration, scheduled
-from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.tracking import Moves, Tracker
 from stateline.state.values import Json
@@ -136,16 +133,6 @@ class CallContext(Context):
 
     def moves(self) -> Moves:
         return self._tracker.moves(self.memory) if self._tracker else ()
-
-
-def as_cdp(url: object) -> CDP | None:
-    """Check a browser's URL. The error does not quote it, since it is a secret."""
-    if url is None or url == "":
-        return None
-    with contextlib.suppress(ValueError):
-        if isinstance(url, str) and any(urlsplit(url)):
-            return CDP(url)
-    raise StateValidationError.at("cdp_url", "must be a ws:// or http:// URL")
 
 
 async def resolve_deps(deps: Any, state: State[Any]) -> Any:

@@ -253,6 +253,11 @@ class SchemaParameters:
             if not self._takes(key):
                 raise SchemaError(f"`parameters` has {key!r}, which the function does not take.")
 
+    @classmethod
+    def without_function(cls, schema: object) -> "SchemaParameters":
+        """A checker for an object that is passed to no function, so that only the schema limits its keys."""
+        return cls(schema, [Parameter("any", Parameter.VAR_KEYWORD)], ())
+
     def _takes(self, key: str) -> bool:
         return key in self._names or (self._open and key not in self._reserved)
 

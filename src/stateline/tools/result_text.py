@@ -100,10 +100,8 @@ def _foreign(value: Any, path: Path) -> Any:
         return _data(value, path)
     # This covers the arrays and scalars of NumPy and its like. One with keys, as pandas has, would lose them.
     if hasattr(value, "tolist") and not hasattr(value, "keys"):
-        is_time = getattr(getattr(value, "dtype", None), "kind", None) in (
-            "m",
-            "M",
-        )  # `tolist` drops the unit.
+        # Times become text first, since `tolist` drops their unit.
+        is_time = getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
         if type(listed := (value.astype(str) if is_time else value).tolist()) is not type(value):
             return _data(listed, path)
     # An id or an exception has a text of its own. A container's text is a picture, which may leave items out.

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from inspect import Parameter
 from typing import Any, NamedTuple
 
 from stateline.state import limits
@@ -86,7 +85,7 @@ class AnswerType:
     def described(cls, schema: Mapping[str, Any]) -> "AnswerType":
         shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
         wrapper = {"type": "object", "properties": {"answer": schema}, **shared}
-        check = SchemaParameters(wrapper, [Parameter("any", Parameter.VAR_KEYWORD)], ()).check
+        check = SchemaParameters.without_function(wrapper).check
 
         def validate(answer: Json) -> Any:
             try:

@@ -231,8 +231,7 @@ async def _write_reply(
         state = await write
     # Read the state again, so that only the wanted messages are loaded, and not on the event loop.
     shown = await target.session.get(at=state.version, last=last)
-    if isinstance(
-        state.version, ReadVersion
-    ):  # A write with no effect leaves a version that saw older values.
+    # A write with no effect adds no version, and the last one may have seen older shared values.
+    if isinstance(state.version, ReadVersion):
         shown = replace(shown, memory=state.memory, version=state.version)
     return state_reply(target, caller, shown)

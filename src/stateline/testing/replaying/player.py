@@ -1,13 +1,12 @@
 """Sends a recording to a copy of the agent, whose store is in memory and which has none of its handlers."""
 
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from stateline.agent.agent import Agent
 from stateline.agent.entry import client, spec_of
-from stateline.agent.settings import Wiring
+from stateline.agent.settings import Wiring, on_ledger
 from stateline.log import writer
 from stateline.log.ledger import Ledger
 from stateline.log.transaction import Transaction
@@ -140,11 +139,10 @@ class Player:
 
 
 def _with_scratch_store(agent: Agent[Any]) -> Agent[Any]:
-    scratch, own, store = copy(agent), agent.sessions.ledger, open_store(":memory:")
-    scratch.sessions = sessions = copy(agent.sessions)
-    sessions.store, sessions.ledger = store, Ledger(store, agent.name, own.versions, own.rules, CACHE_BYTES)
-    sessions.ledger.initial = own.initial
-    return scratch
+    own = agent.sessions.ledger
+    ledger = Ledger(open_store(":memory:"), agent.name, own.versions, own.rules, CACHE_BYTES)
+    ledger.initial = own.initial
+    return on_ledger(agent, ledger)
 
 
 def _described(turn: RecordedTurn) -> str:
@@ -155,10 +153,6 @@ def _described(turn: RecordedTurn) -> str:
     if decision:
         verb = "Answered" if decision.answer else "Approved" if decision.approved else "Denied"
         return f"[{verb} by {decision.by}]"
-    return (
-        f"[Trigger {trigger.name}]"
-        if trigger
-        else "[Blocked]"
-        if turn.input.purpose.blocked
-        else "[No message]"
-    )
+    if trigger:
+        return f"[Trigger {trigger.name}]"
+    return "[Blocked]" if turn.input.purpose.blocked else "[No message]"

@@ -250,9 +250,8 @@ class Reader:
             turn.replies.append(Reply(None, True, message.text if message else ""))
         elif entry.author == "model":
             last = turn.replies[-1].message if turn.is_imported and turn.replies else None
-            if (
-                message and last and not last.tool_calls
-            ):  # Here a reply with no calls ends a turn, so join them.
+            # An import may have several replies in a row. Join them, since the first would end the turn.
+            if message and last and not last.tool_calls:
                 text = "\n\n".join(filter(None, [last.text, message.text]))
                 turn.replies[-1] = Reply(replace(message, content=text))
             else:
