@@ -8,9 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from stateline.blocking import run_sync
 from stateline.cli import output, render
-from stateline.cli.loader import load_agent
+from stateline.cli.loader import agents_sessions
 from stateline.cli.options import AsJson, Store, as_typed, no_sessions, open_sessions
 from stateline.log.scopes import is_sub_session
 from stateline.sessions import check as checking
@@ -52,7 +51,7 @@ def check(
                 faults.append(checking.Fault("", "", "", version, problem))
     for namespace in dict.fromkeys(map(as_typed, name)) if name else [None] * bool(agent):
         with (
-            _agents_sessions(agent, store, namespace)
+            _without_warnings(agent, store, namespace)
             if agent
             else open_sessions(store, namespace) as sessions
         ):
@@ -88,16 +87,15 @@ def check(
 
 
 @contextlib.contextmanager
-def _agents_sessions(spec: str, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
-    sessions = load_agent(spec, store, name).sessions
-    getattr(sessions.store, "require_existing", lambda: None)()  # A mistyped store must not pass as empty.
+def _without_warnings(spec: str, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
+    """The report names the unknown fields itself, so they are not logged too."""
     logger = logging.getLogger("stateline")
-    was_disabled, logger.disabled = logger.disabled, True  # The report names the unknown fields itself.
-    try:
-        yield sessions
-    finally:
-        logger.disabled = was_disabled
-        run_sync(sessions.close())
+    with agents_sessions(spec, store, name) as sessions:
+        was_disabled, logger.disabled = logger.disabled, True
+        try:
+            yield sessions
+        finally:
+            logger.disabled = was_disabled
 
 
 def _unknown_to_json(path: str, branches: list[Branch]) -> dict[str, object]:

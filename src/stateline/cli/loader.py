@@ -1,10 +1,12 @@
 """Loads the user's agent from `module:attribute` or `file.py:attribute`."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
@@ -12,7 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from stateline.agent.agent import Agent
-from stateline.sessions.sessions import move
+from stateline.blocking import run_sync
+from stateline.sessions.sessions import Sessions, move
 from stateline.state.errors import StatelineError
 
 AgentSpec = Annotated[str, typer.Argument(metavar="AGENT", help="module:attribute or file.py:attribute.")]
@@ -33,6 +36,17 @@ def load_agent(spec: str, store: str | None = None, name: str | None = None) -> 
         agent.name = agent.name if name is None else name
         move(agent.sessions, agent.sessions.store if store is None else store, agent.name)
     return agent
+
+
+@contextlib.contextmanager
+def agents_sessions(spec: str, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
+    """Open the agent's sessions with its schema. A mistyped store is an error, and not a new empty one."""
+    agent = load_agent(spec, store, name)
+    getattr(agent.sessions.store, "require_existing", lambda: None)()
+    try:
+        yield agent.sessions
+    finally:
+        run_sync(agent.close())
 
 
 def _module(source: str) -> ModuleType:

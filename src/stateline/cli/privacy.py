@@ -1,20 +1,17 @@
 """The commands `redact`, `keygen` and `rekey`."""
 
-import contextlib
 import getpass
 import sys
-from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from stateline.blocking import run_sync
 from stateline.cli import output, render
-from stateline.cli.loader import load_agent
+from stateline.cli.loader import agents_sessions
 from stateline.cli.options import AsJson, Id, Name, Store, as_typed, open_sessions
 from stateline.finding.indexing import throttled
 from stateline.sessions.redaction.text import compiled
-from stateline.sessions.sessions import Sessions
 from stateline.state.errors import StatelineError
 from stateline.state.text import decode
 from stateline.stores.encryption.keys import new_key
@@ -39,7 +36,7 @@ def redact(
     as_json: AsJson = False,
 ) -> None:
     """Replace the text on stdin with [redacted] in all of a session's history, for good."""
-    with _opened(agent, store, name) as sessions:
+    with agents_sessions(agent, store, name) if agent else open_sessions(store, name) as sessions:
         session = sessions.open(id)
         run_sync(session.ref.row())  # Fail before the text is typed.
         text = _read_text()
@@ -62,19 +59,6 @@ def rekey(store: Store = None, as_json: AsJson = False) -> None:
         count = run_sync(sessions.rekey(progress=progress))
     words = f"Sealed {render.count(count, 'commit')}. The store now needs only the first key."
     output.result(as_json, {"sealed": count}, words)
-
-
-@contextlib.contextmanager
-def _opened(spec: str | None, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
-    if spec is None:
-        with open_sessions(store, name) as sessions:
-            yield sessions
-        return
-    agent = load_agent(spec, store, name)
-    try:
-        yield agent.sessions
-    finally:
-        run_sync(agent.close())
 
 
 def _read_text() -> str:
