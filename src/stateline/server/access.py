@@ -13,6 +13,9 @@ from stateline.state.values import Json, dotted
 from stateline.turns.records import Asking, Call
 from stateline.turns.work import OpenWait
 
+CALLER = "stateline.caller"
+"""The key under which a request's scope holds its `Caller`."""
+
 
 @dataclass(frozen=True)
 class Policy:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -11,20 +11,16 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Match
 
 from stateline.agent.agent import Agent
-from stateline.agent.entry import spec_of
-from stateline.agent.settings import AgentSettings, all_tools
 from stateline.server import inspector, openapi
-from stateline.server.access import Policy
 from stateline.server.ag_ui import run as ag_ui
 from stateline.server.ai_sdk import routes as ai_sdk
 from stateline.server.auth import Authenticator
 from stateline.server.deps import CallerDep, Service, refuse_unknown_query
-from stateline.server.limits import CALLER, MAX_BODY_BYTES, RequestMiddleware
-from stateline.server.paths import MemoryPaths
-from stateline.server.problems import problem_response
+from stateline.server.limits import MAX_BODY_BYTES, RequestMiddleware
+from stateline.server.options import host_names, policy_of
+from stateline.server.problems import handle_error
 from stateline.server.replies import reply
 from stateline.server.routes import (
     children,
@@ -39,13 +35,9 @@ from stateline.server.routes import (
     writing,
 )
 from stateline.server.tasks import DRAIN_SECONDS, TaskManager
-from stateline.server.view import UserView
 from stateline.sessions.sessions import Sessions
-from stateline.state.errors import SchemaError, suggest
-from stateline.state.limits import SUB_AGENT_DEPTH, check_count, seconds
-from stateline.state.schema import Schema
-from stateline.state.scopes import PerApp
-from stateline.turns.work import tool_path
+from stateline.state.errors import SchemaError
+from stateline.state.limits import check_count, seconds
 
 
 def create_app(
@@ -89,26 +81,12 @@ def create_app(
         raise SchemaError(f"`create_app` takes an Agent, not {type(agent).__name__}.")
     if not (authorize is None or callable(authorize)):
         raise SchemaError("`authorize` is a function from a request to its owner.")
-    schema = agent.sessions.ledger.versions.schema
-    shape, shown = schema.shape, MemoryPaths(_names(visible, "visible"))
-    written = MemoryPaths(_names(writable, "writable"), barred=_app_fields(schema))
-    shown.check(shape, "visible")
-    written.check(shape, "writable", written=True)
-    approvable = _tool_names(agent, approvable, "approvable", below=True)
-    policy = Policy(
-        UserView(shown, agent.graph.filled_tools, approvable),
-        written,
-        approvable,
-        _tool_names(agent, switchable, "switchable"),
-        _names(triggers, "triggers"),
-        _names(models, "models"),
-        _hosts(cdp_hosts, "cdp_hosts"),
-    )
+    policy = policy_of(agent, visible, writable, approvable, switchable, triggers, models, cdp_hosts)
     tasks = TaskManager(seconds(drain_seconds, "drain_seconds") or 0)
-    origins = [origin.removesuffix("/") for origin in _hosts(origins, "origins")]
+    origins = [origin.removesuffix("/") for origin in host_names(origins, "origins")]
     app = _app(
         Service(agent.sessions, agent, tasks, check_count(max_body_bytes, "max_body_bytes")),
-        Authenticator(agent.token, authorize, policy, _hosts(hosts, "hosts"), origins),
+        Authenticator(agent.token, authorize, policy, host_names(hosts, "hosts"), origins),
     )
     for routes in (writing, redaction, turns, tools, timers, deliveries, shared):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
@@ -124,7 +102,9 @@ def create_read_only_app(
     sessions: Sessions[Any], *, token: str | None = None, hosts: Iterable[str] = ()
 ) -> FastAPI:
     """Serve only the routes that read. They need neither the schema nor the code that wrote the sessions."""
-    return _app(Service(sessions, None, TaskManager()), Authenticator(token, hosts=_hosts(hosts, "hosts")))
+    return _app(
+        Service(sessions, None, TaskManager()), Authenticator(token, hosts=host_names(hosts, "hosts"))
+    )
 
 
 def _app(service: Service, auth: Authenticator) -> FastAPI:
@@ -144,7 +124,7 @@ def _app(service: Service, auth: Authenticator) -> FastAPI:
         lifespan=lifespan,
         openapi_url=None,  # FastAPI's docs pages load scripts from a CDN, and would be open to end users.
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _error_response, RequestValidationError: _error_response},
+        exception_handlers={HTTPException: handle_error, RequestValidationError: handle_error},
     )
     app.state.service = service
     app.add_middleware(RequestMiddleware, auth=auth, max_body_bytes=service.max_body_bytes)
@@ -181,69 +161,3 @@ async def _run_recovery(service: Service) -> None:
     if service.agent:
         async with service.agent.lifespan(drain_seconds=service.tasks.drain_seconds):
             await asyncio.Event().wait()
-
-
-async def _error_response(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException) and error.status_code in (404, 405):
-        error = _routing_error(request) or error
-    return problem_response(error, request.scope.get(CALLER))
-
-
-def _routing_error(request: Request) -> HTTPException | None:
-    """Improve on the router's 404 and 405, which name no cause and list only one route's methods."""
-
-    def takes(method: str) -> bool:
-        scope = {**request.scope, "method": method}
-        return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
-
-    if takes(request.method):
-        return None
-    path = f"{request.scope['path']!r:.200}"
-    if allowed := ", ".join(filter(takes, ("GET", "POST", "PUT", "PATCH", "DELETE"))):
-        return HTTPException(405, f"{path} takes {allowed}, not {request.method}.", {"Allow": allowed})
-    return HTTPException(404, f"There is no route {path}. /openapi.json lists the routes.")
-
-
-def _app_fields(schema: Schema) -> set[str]:
-    """The names of the `PerApp` fields, and their aliases."""
-    names = set(schema.shared.get(PerApp.kind, ()))
-    return names | {alias for alias, name in schema.shape.aliases.items() if name in names}
-
-
-def _names(values: object, option: str) -> tuple[str, ...]:
-    listed = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (None,)
-    if not all(isinstance(value, str) and value for value in listed):
-        raise SchemaError(f'`{option}` is a list of names, such as ["a", "b"], not {values!r:.60}.')
-    return tuple(map(str, listed))
-
-
-def _tool_paths(agent: AgentSettings[Any], via: tuple[str, ...] = ()) -> Iterator[str]:
-    """The tools of the agent's sub-agents at every depth, as in `payments.refund`."""
-    for tool in all_tools(agent):
-        if via:
-            yield tool_path(via, tool.name)
-        if tool.sub_agent and len(via) < SUB_AGENT_DEPTH:
-            yield from _tool_paths(tool.sub_agent.agent, (*via, tool.name))
-
-
-def _tool_names(
-    agent: Agent[Any], values: Iterable[str], option: str, *, below: bool = False
-) -> tuple[str, ...]:
-    listed, in_roles = (
-        _names(values, option),
-        (name for role in spec_of(agent).roles.values() for name in role.tools),
-    )
-    known = [
-        *agent.tools,
-        *agent.wiring.requestable,
-        *in_roles,
-        *(_tool_paths(agent) if below and listed else ()),
-    ]
-    for name in listed:
-        if name not in known:
-            raise SchemaError(f"`{option}` names {name!r}, which is not a tool{suggest(name, known)}.")
-    return listed
-
-
-def _hosts(values: object, option: str) -> tuple[str, ...]:
-    return tuple(host.lower() for host in _names(values, option))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AliasChoices, AwareDatetime, BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
+from stateline.state.errors import StateValidationError
 from stateline.state.messages import RemoveMessage
 from stateline.state.values import DELETE, Json
 
@@ -33,6 +34,12 @@ Messages = list[Annotated[Object, AfterValidator(_removals)]]
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+def refuse_whole_deletion(body: Body, *patches: str) -> None:
+    for name in patches:
+        if getattr(body, name) is DELETE:
+            raise StateValidationError.at(name, "cannot be deleted whole: delete its keys")
 
 
 class Authored(Body):
@@ -83,6 +90,13 @@ class SharedUpdate(Authored):
 
 class Claim(Authored):
     owner: str
+
+
+class Redact(Body):
+    text: str | None = None
+    pattern: str | None = None
+    """A regular expression in Python's syntax, in place of `text`."""
+    by: str | None = None
 
 
 class Fork(Body):

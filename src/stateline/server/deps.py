@@ -1,4 +1,4 @@
-"""The routes' FastAPI dependencies: the service, the caller, and the branch that the path names."""
+"""What routes declare as arguments: common parameters, the service, the caller and the path's branch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -12,9 +12,9 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from stateline.agent.agent import Agent
-from stateline.server.access import Caller
+from stateline.server.access import CALLER, Caller
 from stateline.server.feeds import Feeds
-from stateline.server.limits import CALLER, MAX_BODY_BYTES
+from stateline.server.limits import MAX_BODY_BYTES
 from stateline.server.masked_view import MASK_HEADER, MaskedView
 from stateline.server.replies import reply
 from stateline.server.target import Target
@@ -45,6 +45,9 @@ class Service:
 
 Name = Annotated[str, Path(description="Percent-encoded, slashes too."), AfterValidator(unquote)]
 Last = Annotated[int | None, Query(ge=0, description="Keep only that many of the newest messages.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Version = Annotated[int | None, Query(ge=0)]
+LastEventId = Annotated[int | None, Header(ge=0, alias="Last-Event-ID")]
 IfMatch = Annotated[str | None, Header(alias="If-Match")]
 Key = Annotated[str | None, Header(alias="Idempotency-Key")]
 
@@ -62,10 +65,8 @@ async def _caller(request: HTTPConnection) -> Any:
     caller = request.scope[CALLER]
     if not (caller.is_operator and request.scope.get("method") == "GET" and MASK_HEADER in request.headers):
         return caller
-    sessions, named = (
-        request.app.state.service.sessions,
-        {key: unquote(name) for key, name in request.path_params.items()},
-    )
+    sessions = request.app.state.service.sessions
+    named = {key: unquote(name) for key, name in request.path_params.items()}
     if "id" in named:
         ref = sessions.open(named["id"], request.query_params.get("branch", "main")).ref
     else:

@@ -9,14 +9,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from stateline.server.access import CALLER
 from stateline.server.auth import Authenticator
 from stateline.server.problems import problem_response
 from stateline.state import limits
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json, plain
-
-CALLER = "stateline.caller"
-"""The key under which a request's scope holds its `Caller`."""
 
 MAX_BODY_BYTES = 8 * 2**20
 BYTES_PER_VALUE = 64

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import JSONResponse
+from starlette.routing import Match
 
-from stateline.server.access import Caller
+from stateline.server.access import CALLER, Caller
 from stateline.state import errors
 from stateline.state.errors import Problem, StateValidationError
 from stateline.state.values import Json, clean_text, dotted
@@ -66,6 +68,28 @@ def problem_response(error: Exception, caller: Caller | None) -> JSONResponse:
     document = problem(error, caller)
     headers = error.headers if isinstance(error, HTTPException) else None
     return JSONResponse(document, document["status"], headers, MEDIA_TYPE)
+
+
+async def handle_error(request: Request, error: Exception) -> JSONResponse:
+    """The app's handler of the errors that FastAPI itself catches."""
+    if isinstance(error, HTTPException) and error.status_code in (404, 405):
+        error = _routing_error(request) or error
+    return problem_response(error, request.scope.get(CALLER))
+
+
+def _routing_error(request: Request) -> HTTPException | None:
+    """Improve on the router's 404 and 405, which name no cause and list only one route's methods."""
+
+    def takes(method: str) -> bool:
+        scope = {**request.scope, "method": method}
+        return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
+
+    if takes(request.method):
+        return None
+    path = f"{request.scope['path']!r:.200}"
+    if allowed := ", ".join(filter(takes, ("GET", "POST", "PUT", "PATCH", "DELETE"))):
+        return HTTPException(405, f"{path} takes {allowed}, not {request.method}.", {"Allow": allowed})
+    return HTTPException(404, f"There is no route {path}. /openapi.json lists the routes.")
 
 
 def validate_body(model: type[M], body: Json) -> M:

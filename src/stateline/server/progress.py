@@ -14,8 +14,7 @@ from stateline.server.view import View
 from stateline.state.values import Json
 
 
-def described(event: Progress, view: View) -> tuple[str, Json]:
-    """Return the event's name and its data."""
+def name_and_data(event: Progress, view: View) -> tuple[str, Json]:
     match event:
         case TextDelta():
             return "text_delta", vars(event)
@@ -30,5 +29,5 @@ def described(event: Progress, view: View) -> tuple[str, Json]:
         case RoleChanged():
             return "role_changed", vars(event)
         case SubAgentEvent():
-            name, data = described(event.event, view)
+            name, data = name_and_data(event.event, view)
             return "sub_agent", {"call_id": event.call_id, "tool": event.tool, "event": name, "data": data}

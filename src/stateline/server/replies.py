@@ -1,15 +1,19 @@
-"""Response bodies. These models only describe them for OpenAPI, and `view.py` builds the JSON."""
+"""Response bodies. Most of these models only describe them for OpenAPI, and `view.py` builds the JSON.
+
+A model's name is its name in the OpenAPI document, so it is that of the public class whose JSON it describes.
+"""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_json
 from starlette.responses import Response
 
 from stateline.runtime.turn import TurnStatus
 from stateline.server.bodies import Memory, MemoryPatch, Object
+from stateline.sessions.deliveries import Delivery
 from stateline.state.messages import MessageRole
 from stateline.state.values import Json
 from stateline.stores.base import Status
@@ -75,20 +79,8 @@ class Scheduled(BaseModel):
     id: str
 
 
-class Delivery(BaseModel):
-    name: str
-    session_id: str
-    branch: str
-    version: int
-    behind: int
-    running: bool
-    attempts: int
-    error: str | None
-    scope: Literal["owner", "app"] | None
-    owner: str | None
-
-
 class Deliveries(BaseModel):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
     names: list[str]
     items: list[Delivery]
 
@@ -193,6 +185,30 @@ class Child(BaseModel):
     version: int
     status: Status
     updated: datetime
+
+
+class Hit(BaseModel):
+    session_id: str
+    branch: str
+    message: Message
+    score: float
+    time: datetime
+    version: int
+
+
+class UsageGroup(BaseModel):
+    key: str | None
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    requests: int
+    cost: float | None
+    unpriced_tokens: int
+
+
+class Redacted(BaseModel):
+    places: int
 
 
 class ToolResponse(BaseModel):

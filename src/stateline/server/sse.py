@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from stateline.server.limits import CALLER
+from stateline.server.access import CALLER
 from stateline.server.problems import problem
 from stateline.state.values import Json
 

@@ -13,6 +13,7 @@ from stateline.agent.agent import Agent
 from stateline.agent.settings import Precondition
 from stateline.log.commit import Commit
 from stateline.log.head import Head
+from stateline.log.ledger import Ledger
 from stateline.log.reader import Log
 from stateline.log.scopes import ReadVersion, is_sub_session
 from stateline.server.access import Caller
@@ -27,21 +28,24 @@ from stateline.turns.records import Asking, key_of, wait_id
 from stateline.turns.waits import answer_key
 from stateline.turns.work import Work
 
-STALE = "The session has changed since that ETag. Read it again."
 _TAG = re.compile(
     r"(?P<version>\d{1,17})(-(?P<branch>[0-9a-f]+)(-owner(?P<owner>\d{1,17}))?(-app(?P<app>\d{1,17}))?)?"
 )
 
 
 @contextlib.contextmanager
-def stale_as_412(if_match: str | int | None) -> Iterator[None]:
+def stale_as_412(if_match: str | int | None, what: str = "session") -> Iterator[None]:
     """Report a version conflict as a failed `If-Match`. Without that header it is about a body's `expect`."""
     try:
         yield
     except VersionConflictError as error:
         if if_match is None:
             raise
-        raise HTTPException(412, STALE) from error
+        raise _stale(what) from error
+
+
+def _stale(what: str = "session") -> HTTPException:
+    return HTTPException(412, f"The {what} has changed since that ETag. Read it again.")
 
 
 def rewired(agent: Agent[Any], **wiring: Any) -> Agent[Any]:
@@ -59,8 +63,11 @@ class Target:
 
     @classmethod
     async def find(cls, session: Session[Any], caller: Caller) -> Self:
-        row = await replace(session.ref, owner=caller.owner).row()
-        return cls(GuardedSession(session.ref.ledger, row.branch), row)
+        return cls.at(session.ref.ledger, await replace(session.ref, owner=caller.owner).row())
+
+    @classmethod
+    def at(cls, ledger: Ledger, row: Row) -> Self:
+        return cls(GuardedSession(ledger, row.branch), row)
 
     def guarded(self, if_match: str | None, key: str | None = None, digest: str = "") -> GuardedSession[Any]:
         return GuardedSession(self.session.ref.ledger, self.row.branch, self.expected(if_match), key, digest)
@@ -138,10 +145,15 @@ class Target:
                 )
         return next((version for version in versions if version == self.row.version), versions[-1])
 
-    async def check_if_match(self, if_match: str | None) -> None:
+    def expected_beside(self, if_match: str | None, in_body: int | None) -> int | None:
+        """Like `expected`, but None if `If-Match` holds and the write is to fail on the body's `expect`."""
+        expect = self.expected(if_match)
+        return None if expect == self.row.version and in_body not in (None, expect) else expect
+
+    def check_if_match(self, if_match: str | None) -> None:
         """Refuse the request if its `If-Match` was already stale when it arrived."""
         if self.expected(if_match) not in (None, self.row.version):
-            raise HTTPException(412, STALE)
+            raise _stale()
 
     async def erase_unchanged(self, *, whole_session: bool) -> bool:
         """Erase the session or the branch, if unchanged. Return False if the branch's forks prevent it."""
@@ -150,7 +162,7 @@ class Target:
             rows = await ledger.rows(Query(branch.namespace, branch.session))
             own = [row for row in rows if row.branch.id == branch.id]
             if not own or own[0].version != self.row.version:
-                raise HTTPException(412, STALE)
+                raise _stale()
             if not whole_session:
                 if any(row.branch.parent == branch.id and not is_sub_session(row.branch) for row in rows):
                     return False

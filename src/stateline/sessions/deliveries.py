@@ -2,7 +2,7 @@
 
 import builtins
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from stateline.log.ledger import Ledger
 from stateline.log.scopes import HIDDEN, kind_of, public_name
@@ -36,7 +36,7 @@ class Delivery:
     """How many times the handler has failed on the next commit."""
     error: str | None
     """What the last failed attempt raised, or `None`."""
-    scope: str | None = None
+    scope: Literal["owner", "app"] | None = None
     """For shared memory, `"owner"` or `"app"`, and `session_id` is then empty. Otherwise `None`."""
     owner: str | None = None
     """The owner of the session or of the shared memory, if it has one."""
@@ -127,4 +127,5 @@ def _delivery(lag: Lag) -> Delivery:
     branch = lag.branch
     place = lag.follower, *public_name(branch.session, branch.name), lag.delivered + 1
     progress = lag.newest - lag.delivered, bool(lag.holder), lag.attempts, lag.error or None
-    return Delivery(*place, *progress, kind_of(branch), branch.owner)
+    scope: Any = kind_of(branch)
+    return Delivery(*place, *progress, scope, branch.owner)

@@ -228,16 +228,15 @@ def _source(url: str) -> ag.DataSource | ag.UrlSource:
 
 def _interrupt(call: Pending, tool_call_id: str) -> ag.Interrupt:
     asks = call.kind == "answer"
+    prompt = f"{call.tool} awaits an answer." if asks else f"Approve the call of {call.tool}?"
+    # The transcript has only the sub-agent's own call, so an approver would not see what they approve.
+    inner_call = {"tool": call.tool, "arguments": call.arguments, "via": call.via}
     return ag.Interrupt(
         id=call.id,
         reason="input_required" if asks else "tool_call",
-        message=call.question
-        or (f"{call.tool} awaits an answer." if asks else f"Approve the call of {call.tool}?"),
+        message=call.question or prompt,
         tool_call_id=tool_call_id,
-        # The transcript has only the sub-agent's own call, so an approver would not see what they approve.
-        metadata={"tool": call.tool, "arguments": call.arguments, "via": call.via}
-        if call.via and not asks
-        else None,
+        metadata=inner_call if call.via and not asks else None,
         response_schema=call.answer_schema if asks else _APPROVAL,
         expires_at=call.expires.isoformat() if call.expires else None,
     )

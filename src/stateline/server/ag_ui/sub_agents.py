@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from ag_ui import core as ag
 
 from stateline.runtime.turn import SubAgentEvent, ToolFinished, ToolStarted
-from stateline.server.progress import described
+from stateline.server.progress import name_and_data
 from stateline.server.view import OPERATOR_VIEW
 
 
@@ -22,7 +22,7 @@ class SubAgentRuns:
         if isinstance(event, SubAgentEvent):
             yield from self._start(event.call_id, event.tool, parent)
             if not isinstance(event.event, SubAgentEvent):
-                name, data = described(event.event, OPERATOR_VIEW)
+                name, data = name_and_data(event.event, OPERATOR_VIEW)
                 yield ag.CustomEvent(name=name, value=data, subagent_run_id=event.call_id)
             yield from self.events(event.event, event.call_id)
         elif isinstance(event, ToolStarted) and not parent and event.tool in self._tools:

@@ -122,9 +122,8 @@ def _decisions(head: Head, request: ChatRequest, work: ChatWork, *, is_newest: b
     for id, wait in open_waits(head, spec).items():
         is_question = isinstance(wait.call, Asking)
         part = parts.get(WAIT + id if is_question or wait.via else id, {})
-        if part.get("state") in (
-            ("output-available", "output-error") if is_question else ("approval-responded",)
-        ):
+        decided_states = ("output-available", "output-error") if is_question else ("approval-responded",)
+        if part.get("state") in decided_states:
             work.caller.require(work.caller.may_decide(wait), "decide that call")
             with refusable(is_newest):
                 yield checked((_answer if is_question else _approval)(id, part, by), wait, spec)

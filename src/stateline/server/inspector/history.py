@@ -6,9 +6,8 @@ from fastapi import APIRouter, Response
 
 from stateline.log.commit import Entry
 from stateline.log.head import Head
-from stateline.server.deps import CallerDep, TargetDep
+from stateline.server.deps import CallerDep, Limit, TargetDep, Version
 from stateline.server.replies import page, reply
-from stateline.server.routes.reading import Limit, Version
 from stateline.state.messages import Message
 from stateline.state.values import Json
 

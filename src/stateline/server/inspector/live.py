@@ -16,9 +16,8 @@ from stateline.log.head import Head
 from stateline.log.update import Update, digest
 from stateline.runtime.turn import TextDelta
 from stateline.server.bodies import Body
-from stateline.server.deps import AgentDep, CallerDep, ServiceDep, TargetDep
+from stateline.server.deps import AgentDep, CallerDep, ServiceDep, TargetDep, Version
 from stateline.server.replies import reply
-from stateline.server.routes.reading import Version
 from stateline.server.target import Target
 from stateline.state.messages import Message
 from stateline.state.values import Json, new_id

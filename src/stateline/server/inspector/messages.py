@@ -1,22 +1,20 @@
 """A conversation in pages, with what the page shows beside each message."""
 
 from collections import defaultdict
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from stateline.log.head import Head
 from stateline.log.scopes import is_sub_session
-from stateline.server.deps import CallerDep, TargetDep
+from stateline.server.deps import CallerDep, Limit, TargetDep, Version
 from stateline.server.replies import page
-from stateline.server.routes.reading import Version
 from stateline.server.view import View
 from stateline.sessions import subsessions
 from stateline.state.messages import Message, keyed_calls
 from stateline.state.results import Result
 from stateline.state.transcript import Slotted
 from stateline.state.values import Json
-from stateline.stores import Query as RowQuery
+from stateline.stores import Query
 
 router = APIRouter()
 
@@ -31,12 +29,12 @@ async def list_messages(
     at: Version = None,
     start: Version = None,
     end: Version = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    limit: Limit = 50,
     child: str | None = None,
 ) -> Response:
     """Page forwards from the slot `start`, or else backwards from `end`. `child` names a sub-agent's call."""
     ref, id = target.session.ref, target.session.id
-    family = await ref.ledger.rows(RowQuery(ref.ledger.namespace, id))
+    family = await ref.ledger.rows(Query(ref.ledger.namespace, id))
     delegated = {subsessions.call_of(row.branch)[1] for row in family if is_sub_session(row.branch)}
 
     def described(slot: int, message: Message, verdicts: list[Json]) -> Json:

@@ -10,9 +10,8 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.log.reader import Log
 from stateline.log.scopes import is_sub_session
-from stateline.server.deps import CallerDep, TargetDep
+from stateline.server.deps import CallerDep, Limit, TargetDep, Version
 from stateline.server.replies import page
-from stateline.server.routes.reading import Limit, Version
 from stateline.server.view import View
 from stateline.sessions.history import started_calls
 from stateline.sessions.subsessions import call_of

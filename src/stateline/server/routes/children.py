@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 
 from stateline.server import replies
-from stateline.server.deps import CallerDep, Last, Name, TargetDep
+from stateline.server.deps import CallerDep, Last, Name, TargetDep, Version
 from stateline.server.replies import Page, page
 from stateline.server.routes import reading
-from stateline.server.routes.reading import RangeDep, Version
+from stateline.server.routes.reading import RangeDep
 from stateline.server.target import Target
 from stateline.sessions import subsessions
 from stateline.sessions.session import Session

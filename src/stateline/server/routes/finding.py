@@ -1,10 +1,9 @@
 """The routes that search messages and add up usage, and the filter of the listing. They need no agent."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime
 from pydantic_core import from_json
 
 from stateline.finding.search import search as search_messages
@@ -12,7 +11,7 @@ from stateline.finding.terms import leaves
 from stateline.finding.usage import By
 from stateline.finding.values import Filter
 from stateline.server import replies
-from stateline.server.deps import CallerDep, ServiceDep
+from stateline.server.deps import CallerDep, Limit, ServiceDep
 from stateline.server.replies import Page, page
 from stateline.state.errors import StateValidationError
 from stateline.state.values import Json, dotted
@@ -20,26 +19,6 @@ from stateline.state.values import Json, dotted
 router = APIRouter()
 
 Values = Annotated[str | None, Query(description="A JSON object of the values that a session must contain.")]
-
-
-class Hit(BaseModel):
-    session_id: str
-    branch: str
-    message: replies.Message
-    score: float
-    time: datetime
-    version: int
-
-
-class UsageGroup(BaseModel):
-    key: str | None
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int
-    cache_write_tokens: int
-    requests: int
-    cost: float | None
-    unpriced_tokens: int
 
 
 async def _filter(caller: CallerDep, memory: Values = None, metadata: Values = None) -> Filter:
@@ -55,13 +34,13 @@ async def _filter(caller: CallerDep, memory: Values = None, metadata: Values = N
 FilterDep = Annotated[Filter, Depends(_filter)]
 
 
-@router.get("/search", response_model=Page[Hit])
+@router.get("/search", response_model=Page[replies.Hit])
 async def search(
     service: ServiceDep,
     caller: CallerDep,
     q: str,
     owner: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 10,
+    limit: Limit = 10,
 ) -> Response:
     """The messages that best match some words. An end user searches what they are shown of their sessions."""
     shown = None if caller.is_operator else caller.policy.view.message
@@ -72,7 +51,7 @@ async def search(
     return page(hit.to_json() for hit in hits)
 
 
-@router.get("/usage", response_model=Page[UsageGroup])
+@router.get("/usage", response_model=Page[replies.UsageGroup])
 async def usage(
     service: ServiceDep,
     caller: CallerDep,

@@ -1,26 +1,34 @@
 """The routes that only read. They need no agent and no schema, so they can serve any store."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import APIRouter, Depends, Response
 
 from stateline.server import replies
+from stateline.server.access import Caller
 from stateline.server.bodies import Object
-from stateline.server.deps import CallerDep, Last, ServiceDep, TargetDep, state_reply
+from stateline.server.deps import (
+    CallerDep,
+    Last,
+    LastEventId,
+    Limit,
+    ServiceDep,
+    TargetDep,
+    Version,
+    state_reply,
+)
 from stateline.server.replies import Page, page, reply
 from stateline.server.routes.finding import FilterDep
 from stateline.server.sse import EventStream
 from stateline.sessions.history import json_patch
+from stateline.sessions.session import Session
 from stateline.sessions.sessions import SessionSummary, listing
+from stateline.sessions.shared import SharedMemory
 from stateline.state.errors import StateValidationError
 from stateline.stores.base import Status
 
 router = APIRouter()
-
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Version = Annotated[int | None, Query(ge=0)]
-LastEventId = Annotated[int | None, Header(ge=0, alias="Last-Event-ID")]
 
 
 class Range(NamedTuple):
@@ -145,8 +153,14 @@ async def diff(target: TargetDep, caller: CallerDep, a: Version = None, b: Versi
 @router.get("/sessions/{id}/blame", response_model=replies.Commit | None)
 async def blame(target: TargetDep, caller: CallerDep, path: str = "", at: Version = None) -> Response:
     """The commit that last changed a dotted path of the memory, or null."""
+    return await blame_reply(target.session, caller, path, at)
+
+
+async def blame_reply(
+    source: Session[Any] | SharedMemory, caller: Caller, path: str, at: int | None
+) -> Response:
     caller.require(caller.may_see(path), "see that path")
-    commit = await target.session.blame(path, at=at)
+    commit = await source.blame(path, at=at)
     return reply(commit and caller.view.commit(commit))
 
 

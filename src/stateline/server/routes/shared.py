@@ -5,21 +5,30 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Body, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Body, Depends, Request, Response
 
 from stateline.log.update import digest
 from stateline.server import bodies, replies
 from stateline.server.access import Caller
-from stateline.server.deps import CallerDep, IfMatch, Key, Last, Name, ServiceDep, TargetDep, state_reply
-from stateline.server.guarded import GuardedSession
+from stateline.server.deps import (
+    CallerDep,
+    IfMatch,
+    Key,
+    Last,
+    LastEventId,
+    Name,
+    ServiceDep,
+    TargetDep,
+    Version,
+    state_reply,
+)
 from stateline.server.replies import Page, page, reply
 from stateline.server.routes import reading
-from stateline.server.routes.reading import LastEventId, RangeDep, Version
+from stateline.server.routes.reading import RangeDep
 from stateline.server.sse import EventStream
-from stateline.server.target import Target
+from stateline.server.target import Target, stale_as_412
 from stateline.sessions.shared import SharedMemory, stored_row
 from stateline.sessions.state import State
-from stateline.state.errors import StateValidationError, VersionConflictError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,7 +69,7 @@ def _for_both(router: APIRouter, method: str, suffix: str = "", **options: Any) 
 async def _stored(shared: SharedMemory) -> Target | None:
     """Return None if nothing has been written to this memory yet."""
     row = await shared.ref.ledger.readers.run(shared.ref.find_row)
-    return Target(GuardedSession(shared.ref.ledger, row.branch), row) if row else None
+    return Target.at(shared.ref.ledger, row) if row else None
 
 
 def _reply(target: Target | None, caller: Caller, state: State[Any]) -> Response:
@@ -87,9 +96,7 @@ async def shared_history(shared: SharedDep, caller: CallerDep, wanted: RangeDep)
 @_for_both(reads, "GET", "/blame", response_model=replies.Commit | None)
 async def shared_blame(shared: SharedDep, caller: CallerDep, path: str = "", at: Version = None) -> Response:
     """The commit that last changed a dotted path of the memory, or null."""
-    caller.require(caller.may_see(path), "see that path")
-    commit = await shared.blame(path, at=at)
-    return reply(commit and caller.view.commit(commit))
+    return await reading.blame_reply(shared, caller, path, at)
 
 
 @_for_both(reads, "GET", "/events", response_class=Response, responses=replies.STREAMS)
@@ -123,14 +130,11 @@ async def update_shared(
 ) -> Response:
     """One commit. `{"$delete": true}` removes a key, or returns a field to its default."""
     caller.require(shared.owner is not None, "write the app's memory")
-    if not isinstance(body.memory, dict):
-        raise StateValidationError.at("memory", "cannot be deleted whole: delete its keys")
+    bodies.refuse_whole_deletion(body, "memory")
     caller.check_memory(body.memory)
     author, key = caller.author(body.author), caller.key(body.key if key is None else key)
     target = await _writable(shared)
-    expect = target.expected(if_match)
-    if expect == target.row.version and body.expect not in (None, expect):
-        expect = None  # `If-Match` holds, so let the write fail on the body's `expect` instead.
+    expect = target.expected_beside(if_match, body.expect)
     write = target.session.update(
         memory=body.memory, expect=body.expect if expect is None else expect, key=key, author=author
     )
@@ -154,18 +158,14 @@ async def set_shared_memory(
 
 
 async def _writable(shared: SharedMemory) -> Target:
-    return Target(GuardedSession(shared.ref.ledger, (row := await stored_row(shared.ref)).branch), row)
+    return Target.at(shared.ref.ledger, await stored_row(shared.ref))
 
 
 async def _write_reply(
     target: Target, caller: Caller, write: Awaitable[State[Any]], if_match: int | None
 ) -> Response:
-    try:
+    with stale_as_412(if_match, "memory"):
         return _reply(target, caller, await write)
-    except VersionConflictError as error:
-        if if_match is None:
-            raise
-        raise HTTPException(412, "The memory has changed since that ETag. Read it again.") from error
 
 
 @router.delete("/owners/{owner}")
@@ -186,6 +186,6 @@ async def claim(
 ) -> Response:
     """Give a session that has no owner this one. It can be repeated."""
     caller.require_operator("claim a session")
-    await target.check_if_match(if_match)
+    target.check_if_match(if_match)
     await service.tasks.run(target.session.claim(body.owner, author=caller.author(body.author)))
     return state_reply(target, caller, await target.session.get(last=last))

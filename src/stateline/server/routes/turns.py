@@ -13,7 +13,7 @@ from stateline.runtime.turn import Progress, SubAgentEvent, Turn
 from stateline.server import bodies, replies, sse
 from stateline.server.access import Caller
 from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Name, ServiceDep, TargetDep
-from stateline.server.progress import described
+from stateline.server.progress import name_and_data
 from stateline.server.replies import reply
 from stateline.server.routes.writing import check_patches
 from stateline.server.target import Target, stale_as_412
@@ -25,7 +25,7 @@ triggers = APIRouter()
 
 async def _guarded(agent: AgentDep, target: TargetDep, if_match: IfMatch = None) -> AsyncIterator[Agent[Any]]:
     """Give the route an agent that checks `If-Match` as it commits."""
-    await target.check_if_match(if_match)
+    target.check_if_match(if_match)
     with stale_as_412(if_match):
         yield target.guarded_agent(agent, if_match)
 
@@ -85,7 +85,7 @@ async def _encoded(
                     yield sse.event("turn", caller.view.turn(event))
                 elif caller.is_operator or not isinstance(event, SubAgentEvent):
                     id = event.version if isinstance(event, Commit) else None
-                    yield sse.event(*described(event, caller.view), id)
+                    yield sse.event(*name_and_data(event, caller.view), id)
 
 
 @triggers.post("/triggers/{name}", response_model=replies.Turn)

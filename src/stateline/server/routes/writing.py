@@ -75,9 +75,7 @@ async def create(
 def check_patches(
     agent: Agent[Any], caller: Caller, body: bodies.Create | bodies.Update | bodies.Run
 ) -> None:
-    for name in ("memory", "config"):
-        if not isinstance(getattr(body, name), dict | None):
-            raise StateValidationError.at(name, "cannot be deleted whole: delete its keys")
+    bodies.refuse_whole_deletion(body, "memory", "config")
     caller.check_memory(body.memory)
     caller.check_config(body.config)
     # Check the model's name now. A misspelt one would fail every later turn as if its provider were down.
@@ -101,9 +99,7 @@ async def update_state(
     """One commit. `{"$delete": true}` removes a key, and `{"remove": ID}` a message."""
     caller.require_unset(body, "messages", "goto", "metadata", "role")
     check_patches(agent, caller, body)
-    expect = target.expected(if_match)
-    if expect == target.row.version and body.expect not in (None, expect):
-        expect = None  # `If-Match` holds, so let the write fail on the body's `expect` instead.
+    expect = target.expected_beside(if_match, body.expect)
     write = target.session.update(
         memory=body.memory,
         messages=body.messages,
@@ -137,7 +133,7 @@ async def delete_session(
     agent: AgentDep, target: TargetDep, caller: CallerDep, if_match: IfMatch = None
 ) -> None:
     """Erase the session and all its branches."""
-    await target.check_if_match(if_match)
+    target.check_if_match(if_match)
     caller.require_operator("erase a session")
     if target.session.branch != "main":
         raise StateValidationError.at("branch", "to erase one branch, DELETE /sessions/{id}/branches/{name}")
@@ -210,7 +206,7 @@ async def delete_branch(
     caller.require_operator("erase a branch")
     if if_match is not None and name != "main":
         branch = await Target.find(agent.session(target.session.id, name), caller)
-        await branch.check_if_match(if_match)
+        branch.check_if_match(if_match)
         if branch.expected(if_match) is not None and await branch.erase_unchanged(whole_session=False):
             return
     await target.session.delete_branch(name)  # This raises for `main`, or for a branch that has forks.
