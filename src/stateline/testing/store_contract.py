@@ -17,10 +17,15 @@ from typing import Any
 from stateline.state.errors import StoreError
 from stateline.stores import Branch, Lease, Query, Record, Row, Store, Write
 from stateline.stores.base import WriteAfterTip
-
-_NAMESPACE = "contract"
-# A negative duration has already elapsed, so no test has to wait.
-_LONG, _PAST = 3600, -3600
+from stateline.testing.contract_helpers import (
+    LONG,
+    NAMESPACE,
+    PAST,
+    bodies_of,
+    create_branch,
+    new_branch,
+    row_of,
+)
 
 
 class StoreContract:
@@ -30,118 +35,124 @@ class StoreContract:
         assert isinstance(store, Store)
 
     def test_what_was_never_written_reads_as_nothing(self, store: Store) -> None:
-        assert store.row(_NAMESPACE, "s", "main") is None
-        assert store.rows(Query(_NAMESPACE)) == []
+        assert store.row(NAMESPACE, "s", "main") is None
+        assert store.rows(Query(NAMESPACE)) == []
         assert store.namespaces() == []
-        assert _log(store, _branch()) == []
+        assert bodies_of(store, new_branch()) == []
         assert store.snapshot(1, 9) is None
         assert store.find(1, [1], 9) == {}
         assert store.poll([1], 0) == {}
 
     def test_a_branch_reads_back_as_it_was_made(self, store: Store) -> None:
-        branch = Branch(2**63 - 1, _NAMESPACE, "it's 100% {é} ?😀", "main", owner="Zoë", ttl=1.5)
+        branch = Branch(2**63 - 1, NAMESPACE, "it's 100% {é} ?😀", "main", owner="Zoë", ttl=1.5)
         assert store.append([Write(branch, 0, [Record(b"a"), Record(b"b")], create=True, tip="b")])
-        row = _row(store, branch)
+        row = row_of(store, branch)
         assert row == Row(branch, 2, row.updated, tip="b")
         assert row.status == "idle"
 
     def test_names_are_exact_and_namespaces_are_apart(self, store: Store) -> None:
-        branches = [_create(store, name) for name in ("s", "S", "s ", "1", "01")]
-        branches.append(_create(store, "s", namespace="other"))
-        assert [_row(store, branch).branch for branch in branches] == branches
+        branches = [create_branch(store, name) for name in ("s", "S", "s ", "1", "01")]
+        branches.append(create_branch(store, "s", namespace="other"))
+        assert [row_of(store, branch).branch for branch in branches] == branches
         assert [row.branch for row in store.rows(Query("other"))] == branches[-1:]
-        assert store.namespaces() == [_NAMESPACE, "other"]
+        assert store.namespaces() == [NAMESPACE, "other"]
 
     def test_each_write_sets_the_tip(self, store: Store) -> None:
-        branch, kept = _create(store), Lease("w", "w", _LONG)
-        for after, lease in enumerate([None, Lease(None, "w", _LONG), kept, Lease("w", None)], 1):
+        branch, kept = create_branch(store), Lease("w", "w", LONG)
+        for after, lease in enumerate([None, Lease(None, "w", LONG), kept, Lease("w", None)], 1):
             assert store.append([Write(branch, after, [Record(b"x")], lease=lease, tip=f"t{after}")])
-            assert _row(store, branch).tip == f"t{after}"
+            assert row_of(store, branch).tip == f"t{after}"
 
     def test_a_store_that_checks_tips_refuses_a_write_after_another_tip(self, store: Store) -> None:
-        branch, checks = _branch(), getattr(store, "checks_tips", False)
+        branch, checks = new_branch(), getattr(store, "checks_tips", False)
         assert store.append([WriteAfterTip(branch, 0, [Record(b"a")], create=True, tip="a")])
         assert store.append([WriteAfterTip(branch, 1, [Record(b"b")], tip="b", after_tip="a")])
         assert not (checks and store.append([WriteAfterTip(branch, 2, [Record(b"c")], after_tip="lost")]))
-        assert _log(store, branch) == [b"a", b"b"]
+        assert bodies_of(store, branch) == [b"a", b"b"]
 
     def test_bodies_come_back_byte_for_byte(self, store: Store) -> None:
         bodies = [b"", b"\0", bytes(range(256)), secrets.token_bytes(2**21)]
-        branch = _branch()
+        branch = new_branch()
         assert store.append([Write(branch, 0, [Record(body) for body in bodies], create=True)])
-        assert _log(store, branch) == bodies
-        assert {type(body) for body in _log(store, branch)} == {bytes}
+        assert bodies_of(store, branch) == bodies
+        assert {type(body) for body in bodies_of(store, branch)} == {bytes}
 
     def test_a_taken_name_is_refused(self, store: Store) -> None:
-        first = _create(store)
-        assert not store.append([Write(_branch(), 0, [Record(b"x")], create=True)])
+        first = create_branch(store)
+        assert not store.append([Write(new_branch(), 0, [Record(b"x")], create=True)])
         assert not store.append([Write(first, 1, [Record(b"x")], create=True)])
-        assert _row(store, first).branch == first
-        assert _log(store, first) == [b"first"]
+        assert row_of(store, first).branch == first
+        assert bodies_of(store, first) == [b"first"]
 
     def test_an_append_needs_the_head_that_it_names(self, store: Store) -> None:
-        branch = _create(store)
+        branch = create_branch(store)
         assert not _add(store, branch, 0)
         assert not _add(store, branch, 2)
-        assert not _add(store, _branch(), 1)  # This branch has the same name but another id.
+        assert not _add(store, new_branch(), 1)  # This branch has the same name but another id.
         assert _add(store, branch, 1)
-        assert _log(store, branch) == [b"first", b"next"]
+        assert bodies_of(store, branch) == [b"first", b"next"]
 
     def test_a_write_without_records_changes_only_the_row(self, store: Store) -> None:
-        branch = _create(store)
+        branch = create_branch(store)
         assert store.append([])
         assert store.append([Write(branch, 1, [], waiting=True)])
         assert not store.append([Write(branch, 0, [])])
-        row = _row(store, branch)
+        row = row_of(store, branch)
         assert (row.version, row.status) == (1, "waiting")
 
     def test_a_fork_needs_its_parent_and_holds_only_its_own_records(self, store: Store) -> None:
-        parent = _create(store)
-        assert not store.append([Write(_branch(name="b", parent=_branch().id, base=1), 1, [], create=True)])
-        fork = _branch(name="b", parent=parent.id, base=1)
+        parent = create_branch(store)
+        assert not store.append(
+            [Write(new_branch(name="b", parent=new_branch().id, base=1), 1, [], create=True)]
+        )
+        fork = new_branch(name="b", parent=parent.id, base=1)
         assert store.append([Write(fork, 1, [], create=True)])
-        assert _row(store, fork)[:2] == (fork, 1)
+        assert row_of(store, fork)[:2] == (fork, 1)
         assert _add(store, fork, 1)
         assert store.read(fork.id, 0, 9, limit=9) == [(2, b"next")]
-        assert _row(store, parent).version == 1
+        assert row_of(store, parent).version == 1
 
     def test_several_writes_land_together_or_not_at_all(self, store: Store) -> None:
-        a, b, new = _create(store, "a"), _create(store, "b"), _branch("new")
-        before = store.rows(Query(_NAMESPACE))
+        a, b, new = create_branch(store, "a"), create_branch(store, "b"), new_branch("new")
+        before = store.rows(Query(NAMESPACE))
         writes = [
-            Write(a, 1, [Record(b"x", [7], snapshot=b"s")], lease=Lease(None, "w", _LONG)),
+            Write(a, 1, [Record(b"x", [7], snapshot=b"s")], lease=Lease(None, "w", LONG)),
             Write(new, 0, [Record(b"y")], create=True),
         ]
         assert not store.append([*writes, Write(b, 0, [Record(b"z")])])
-        assert store.rows(Query(_NAMESPACE)) == before
-        assert (_log(store, a), store.find(a.id, [7], 9), store.snapshot(a.id, 9)) == ([b"first"], {}, None)
+        assert store.rows(Query(NAMESPACE)) == before
+        assert (bodies_of(store, a), store.find(a.id, [7], 9), store.snapshot(a.id, 9)) == (
+            [b"first"],
+            {},
+            None,
+        )
         assert store.append([*writes, Write(b, 1, [Record(b"z")])])
-        assert [_log(store, branch)[-1] for branch in (a, new, b)] == [b"x", b"y", b"z"]
+        assert [bodies_of(store, branch)[-1] for branch in (a, new, b)] == [b"x", b"y", b"z"]
 
     def test_a_write_sees_those_before_it_in_the_same_append(self, store: Store) -> None:
-        main = _branch()
-        fork = _branch(name="b", parent=main.id, base=2)
+        main = new_branch()
+        fork = new_branch(name="b", parent=main.id, base=2)
         first, second = Write(main, 0, [Record(b"a")], create=True), Write(main, 1, [Record(b"b")])
         assert store.append([first, second, Write(fork, 2, [], create=True)])
         assert store.poll([main.id, fork.id], 0) == {main.id: 2, fork.id: 2}
 
     def test_a_failure_is_a_store_error_and_changes_nothing(self, store: Store) -> None:
-        branch = _create(store)
+        branch = create_branch(store)
         try:
             store.append(
-                [Write(branch, 1, [Record(b"x")]), Write(_branch("t")._replace(id=2**70), 0, [], True)]
+                [Write(branch, 1, [Record(b"x")]), Write(new_branch("t")._replace(id=2**70), 0, [], True)]
             )
         except StoreError:
-            assert _log(store, branch) == [b"first"]
+            assert bodies_of(store, branch) == [b"first"]
         else:  # This store accepts ids wider than 64 bits.
-            assert _log(store, branch) == [b"first", b"x"]
+            assert bodies_of(store, branch) == [b"first", b"x"]
 
     def test_racing_threads_lose_no_append(self, store: Store) -> None:
-        branch = _create(store)
+        branch = create_branch(store)
 
         def write(number: int) -> tuple[int, bytes]:
             while True:
-                head, body = _row(store, branch).version, b"%d" % number
+                head, body = row_of(store, branch).version, b"%d" % number
                 if store.append([Write(branch, head, [Record(body)])]):
                     return head + 1, body
 
@@ -150,7 +161,7 @@ class StoreContract:
         assert store.read(branch.id, 1, 999, limit=999) == committed
 
     def test_a_racing_thread_that_is_refused_leaves_no_part_behind(self, store: Store) -> None:
-        shared, own = _create(store), [_branch(f"own{number}") for number in range(16)]
+        shared, own = create_branch(store), [new_branch(f"own{number}") for number in range(16)]
 
         def write(branch: Branch) -> bool:
             return store.append([Write(branch, 0, [], create=True), Write(shared, 1, [Record(b"won")])])
@@ -161,15 +172,15 @@ class StoreContract:
         assert list(store.poll([branch.id for branch in own], 0)) == [own[won.index(True)].id]
 
     def test_one_of_many_racing_threads_gets_a_name_or_a_lease(self, store: Store) -> None:
-        branch = _create(store)
-        creations = [[Write(_branch("new"), 0, [], create=True)] for _ in range(16)]
-        claims = [[Write(branch, 1, [], lease=Lease(None, f"w{n}", _LONG))] for n in range(16)]
+        branch = create_branch(store)
+        creations = [[Write(new_branch("new"), 0, [], create=True)] for _ in range(16)]
+        claims = [[Write(branch, 1, [], lease=Lease(None, f"w{n}", LONG))] for n in range(16)]
         with ThreadPoolExecutor(8) as pool:
             assert sum(pool.map(store.append, creations)) == 1
             assert sum(pool.map(store.append, claims)) == 1
 
     def test_read_gives_the_newest_of_a_range(self, store: Store) -> None:
-        branch = _branch()
+        branch = new_branch()
         records = [Record(b"%d" % version, has_messages=version % 3 == 0) for version in range(1, 11)]
         assert store.append([Write(branch, 0, records, create=True)])
         assert store.read(branch.id, 2, 5, limit=9) == [(5, b"5"), (4, b"4"), (3, b"3")]
@@ -178,14 +189,14 @@ class StoreContract:
         assert store.read(branch.id, 5, 5, limit=9) == []
 
     def test_snapshot_gives_the_newest_up_to_a_version(self, store: Store) -> None:
-        branch = _branch()
+        branch = new_branch()
         records = [Record(b"", snapshot=snapshot) for snapshot in (None, b"two", None, b"", None)]
         assert store.append([Write(branch, 0, records, create=True)])
         found = [store.snapshot(branch.id, upto) for upto in range(1, 6)]
         assert found == [None, (2, b"two"), (2, b"two"), (4, b""), (4, b"")]
 
     def test_find_gives_the_newest_version_with_each_mark(self, store: Store) -> None:
-        branch, other, low, high = _branch(), _create(store, "other"), -(2**63), 2**63 - 1
+        branch, other, low, high = new_branch(), create_branch(store, "other"), -(2**63), 2**63 - 1
         many = range(100, 1400)
         records = [Record(b"", [low, 0]), Record(b"", [high, 0]), Record(b"", many)]
         assert store.append([Write(branch, 0, records, create=True)])
@@ -195,39 +206,39 @@ class StoreContract:
         assert store.find(branch.id, [], 9) == store.find(other.id, [0], 9) == {}
 
     def test_a_live_lease_is_changed_by_its_holder_alone(self, store: Store) -> None:
-        branch = _create(store, lease=Lease(None, "a", _LONG))
-        row = _row(store, branch)
+        branch = create_branch(store, lease=Lease(None, "a", LONG))
+        row = row_of(store, branch)
         assert (row.holder, row.lapsed, row.status) == ("a", False, "running")
-        for lease in (Lease(None, "b", _LONG), Lease("b", "b", _LONG), Lease("b", None)):
+        for lease in (Lease(None, "b", LONG), Lease("b", "b", LONG), Lease("b", None)):
             assert not _add(store, branch, 1, lease=lease)
-        assert _add(store, branch, 1, lease=Lease("a", "b", _LONG))
+        assert _add(store, branch, 1, lease=Lease("a", "b", LONG))
         assert _add(store, branch, 2, lease=Lease("b", None))
-        row = _row(store, branch)
+        row = row_of(store, branch)
         assert (row.holder, row.lapsed, row.status) == (None, False, "idle")
 
     def test_a_write_without_a_lease_passes_and_leaves_it(self, store: Store) -> None:
-        branch = _create(store, lease=Lease(None, "a", _LONG))
+        branch = create_branch(store, lease=Lease(None, "a", LONG))
         assert _add(store, branch, 1)
         assert _lease(store, branch) == ("a", False)
 
     def test_a_lapsed_lease_can_be_taken_and_its_old_holder_is_refused(self, store: Store) -> None:
-        branch = _create(store, lease=Lease(None, "a", _PAST))
+        branch = create_branch(store, lease=Lease(None, "a", PAST))
         assert _lease(store, branch) == ("a", True)
-        assert _add(store, branch, 1, lease=Lease(None, "b", _LONG))
-        assert not _add(store, branch, 2, lease=Lease("a", "a", _LONG))
+        assert _add(store, branch, 1, lease=Lease(None, "b", LONG))
+        assert not _add(store, branch, 2, lease=Lease("a", "a", LONG))
 
     def test_renew_extends_only_leases_that_are_still_held(self, store: Store) -> None:
-        mine, theirs = (_create(store, name, lease=Lease(None, name, _PAST)) for name in "ab")
-        free, before = _create(store, "free"), _row(store, mine)
+        mine, theirs = (create_branch(store, name, lease=Lease(None, name, PAST)) for name in "ab")
+        free, before = create_branch(store, "free"), row_of(store, mine)
         store.renew({})
-        store.renew({(branch.id, "a"): _LONG for branch in (mine, theirs, free, _branch())})
-        assert _row(store, mine) == before._replace(lapsed=False)
+        store.renew({(branch.id, "a"): LONG for branch in (mine, theirs, free, new_branch())})
+        assert row_of(store, mine) == before._replace(lapsed=False)
         assert _lease(store, theirs) == ("b", True)
-        assert _row(store, free).holder is None
+        assert row_of(store, free).holder is None
 
     def test_rows_come_by_latest_activity(self, store: Store) -> None:
-        a, _, _ = (_create(store, name) for name in "abc")
-        before = _row(store, a).updated
+        a, _, _ = (create_branch(store, name) for name in "abc")
+        before = row_of(store, a).updated
         time.sleep(0.02)  # The store's clock may be coarse.
         assert _add(store, a, 1)
         rows = _rows(store)
@@ -235,20 +246,20 @@ class StoreContract:
         assert rows == sorted(rows, key=lambda row: (row.updated, row.branch.id), reverse=True)
 
     def test_pages_have_no_gap_or_repeat(self, store: Store) -> None:
-        assert store.append([Write(_branch(f"s{number}"), 0, [], create=True) for number in range(25)])
+        assert store.append([Write(new_branch(f"s{number}"), 0, [], create=True) for number in range(25)])
         everything, paged = _rows(store), _rows(store, limit=4)
         assert (len(everything), len(paged), _rows(store, limit=0)) == (25, 4, [])
         while page := _rows(store, limit=4, before=(paged[-1].updated, paged[-1].branch.id)):
             paged += page
             assert len(paged) <= 25
-            _create(store, f"later{len(paged)}")
+            create_branch(store, f"later{len(paged)}")
         assert paged == everything
 
     def test_rows_are_picked_by_session_name_and_owner(self, store: Store) -> None:
-        _create(store, "a", owner="ann")
-        _create(store, "b", name="side", owner="ann")
-        _create(store, "c", owner="bob")
-        _create(store, "d")
+        create_branch(store, "a", owner="ann")
+        create_branch(store, "b", name="side", owner="ann")
+        create_branch(store, "c", owner="bob")
+        create_branch(store, "d")
         assert _sessions(store, session="b") == {"b"}
         assert _sessions(store, name="main") == {"a", "c", "d"}
         assert _sessions(store, owner="ann") == {"a", "b"}
@@ -256,94 +267,80 @@ class StoreContract:
         assert _sessions(store, owner="") == set()
 
     def test_rows_are_picked_by_status(self, store: Store) -> None:
-        _create(store, "idle")
-        _create(store, "waiting", waiting=True)
-        _create(store, "running", lease=Lease(None, "w", _LONG))
-        _create(store, "both", lease=Lease(None, "w", _PAST), waiting=True)
+        create_branch(store, "idle")
+        create_branch(store, "waiting", waiting=True)
+        create_branch(store, "running", lease=Lease(None, "w", LONG))
+        create_branch(store, "both", lease=Lease(None, "w", PAST), waiting=True)
         assert _sessions(store, status="idle") == {"idle"}
         assert _sessions(store, status="waiting") == {"waiting"}
         assert _sessions(store, status="running") == {"running", "both"}
         assert _sessions(store, waiting=True) == {"waiting", "both"}
 
     def test_due_rows_have_a_lapsed_lease_or_a_past_wake_time(self, store: Store) -> None:
-        _create(store, "live", lease=Lease(None, "w", _LONG), wake=_LONG)
-        _create(store, "lapsed", lease=Lease(None, "w", _PAST))
-        _create(store, "both", lease=Lease(None, "w", _PAST), wake=_PAST, waiting=True)
-        _create(store, "elsewhere", namespace="other", wake=_PAST)
-        woken = _create(store, "woken", wake=_PAST)
+        create_branch(store, "live", lease=Lease(None, "w", LONG), wake=LONG)
+        create_branch(store, "lapsed", lease=Lease(None, "w", PAST))
+        create_branch(store, "both", lease=Lease(None, "w", PAST), wake=PAST, waiting=True)
+        create_branch(store, "elsewhere", namespace="other", wake=PAST)
+        woken = create_branch(store, "woken", wake=PAST)
         assert sorted(row.branch.session for row in _rows(store, due=True)) == ["both", "lapsed", "woken"]
         assert _add(store, woken, 1)  # Each write sets the wake time anew.
         assert _sessions(store, due=True) == {"lapsed", "both"}
 
     def test_expired_rows_have_outlived_their_ttl(self, store: Store) -> None:
-        for name, ttl in {"old": _PAST, "young": _LONG, "lasting": None}.items():
-            _create(store, name, ttl=ttl)
+        for name, ttl in {"old": PAST, "young": LONG, "lasting": None}.items():
+            create_branch(store, name, ttl=ttl)
         assert _sessions(store, expired=True) == {"old"}
 
     def test_poll_gives_the_versions_of_the_branches_that_exist(self, store: Store) -> None:
-        a, b = _create(store, "a"), _create(store, "b")
+        a, b = create_branch(store, "a"), create_branch(store, "b")
         assert _add(store, b, 1)
         assert store.poll([*range(1200), a.id, b.id], 0.01) == {a.id: 1, b.id: 2}
         assert store.poll([], 0) == {}
 
     def test_erase_leaves_nothing_of_a_branch_and_frees_its_name(self, store: Store) -> None:
-        branch, kept = _create(store), _create(store, "kept", lease=Lease(None, "w", _LONG), waiting=True)
+        branch, kept = (
+            create_branch(store),
+            create_branch(store, "kept", lease=Lease(None, "w", LONG), waiting=True),
+        )
         assert store.append([Write(branch, 1, [Record(b"x", [7], snapshot=b"s")])])
-        row, others = _row(store, branch), [_row(store, kept)]
+        row, others = row_of(store, branch), [row_of(store, kept)]
         assert store.erase([row])
-        assert (_rows(store), _log(store, kept)) == (others, [b"first"])
-        assert _log(store, branch) == []
+        assert (_rows(store), bodies_of(store, kept)) == (others, [b"first"])
+        assert bodies_of(store, branch) == []
         assert (store.find(branch.id, [7], 9), store.snapshot(branch.id, 9)) == ({}, None)
-        assert _log(store, _create(store)) == [b"first"]
+        assert bodies_of(store, create_branch(store)) == [b"first"]
         assert not _add(store, branch, 2)
         assert not store.erase([row])
         assert store.erase([])
 
     def test_erase_takes_nothing_if_a_branch_has_moved(self, store: Store) -> None:
-        a, b = _create(store, "a"), _create(store, "b")
-        rows = [_row(store, a), _row(store, b)]
+        a, b = create_branch(store, "a"), create_branch(store, "b")
+        rows = [row_of(store, a), row_of(store, b)]
         assert _add(store, b, 1)
         assert not store.erase(rows)
-        assert (_sessions(store), _log(store, a)) == ({"a", "b"}, [b"first"])
+        assert (_sessions(store), bodies_of(store, a)) == ({"a", "b"}, [b"first"])
 
     def test_erase_never_leaves_a_fork_without_its_parent(self, store: Store) -> None:
-        parent = _create(store)
-        fork = _create(store, name="b", parent=parent.id, base=1)
-        assert not store.erase([_row(store, parent)])
-        assert store.erase([_row(store, parent), _row(store, fork)])
+        parent = create_branch(store)
+        fork = create_branch(store, name="b", parent=parent.id, base=1)
+        assert not store.erase([row_of(store, parent)])
+        assert store.erase([row_of(store, parent), row_of(store, fork)])
         assert _rows(store) == []
 
     def test_it_works_again_after_close(self, store: Store) -> None:
-        branch = _create(store)
+        branch = create_branch(store)
         store.close()
         store.close()
         assert _add(store, branch, 1)
-        assert _log(store, branch) == [b"first", b"next"]
-
-
-def _branch(session: str = "s", *, namespace: str = _NAMESPACE, name: str = "main", **fields: Any) -> Branch:
-    return Branch(secrets.randbits(63), namespace, session, name, **fields)
-
-
-def _create(store: Store, session: str = "s", **options: Any) -> Branch:
-    """Create a branch with one record. The options are fields of `Branch` or of `Write`."""
-    branch = _branch(session, **{key: options.pop(key) for key in Branch._fields if key in options})
-    assert store.append([Write(branch, branch.base, [Record(b"first")], create=True, **options)])
-    return branch
+        assert bodies_of(store, branch) == [b"first", b"next"]
 
 
 def _add(store: Store, branch: Branch, after: int, *, lease: Lease | None = None) -> bool:
     return store.append([Write(branch, after, [Record(b"next")], lease=lease)])
 
 
-def _row(store: Store, branch: Branch) -> Row:
-    row = store.row(branch.namespace, branch.session, branch.name)
-    assert row is not None
-    return row
-
-
 def _rows(store: Store, **filters: Any) -> list[Row]:
-    return store.rows(Query(_NAMESPACE, **filters))
+    return store.rows(Query(NAMESPACE, **filters))
 
 
 def _sessions(store: Store, **filters: Any) -> set[str]:
@@ -351,9 +348,5 @@ def _sessions(store: Store, **filters: Any) -> set[str]:
 
 
 def _lease(store: Store, branch: Branch) -> tuple[str | None, bool]:
-    row = _row(store, branch)
+    row = row_of(store, branch)
     return row.holder, row.lapsed
-
-
-def _log(store: Store, branch: Branch) -> list[bytes]:
-    return [body for _, body in reversed(store.read(branch.id, 0, 999, limit=999))]

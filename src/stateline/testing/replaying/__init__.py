@@ -1,6 +1,6 @@
 """Replay: a stored session's inputs and outside writes, sent again to a scratch store.
 
-`recording.py` reads the log, `player.py` sends it again, and `stand_ins.py` takes the place of the model or
+`recording.py` reads the log, `player.py` sends it again, and `effects.py` takes the place of the model or
 the tools. The turns themselves are run by the ordinary runtime.
 """
 
@@ -15,11 +15,11 @@ from stateline.log.masks import mask_of
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.stores import StoreLike
+from stateline.testing.replaying.effects import Live
 from stateline.testing.replaying.masked import masked_turns
 from stateline.testing.replaying.player import Player
 from stateline.testing.replaying.report import ReplayReport as ReplayReport
 from stateline.testing.replaying.source import find, opened, read
-from stateline.testing.replaying.stand_ins import Live
 
 
 async def replay(

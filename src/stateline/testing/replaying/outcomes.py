@@ -4,25 +4,26 @@ import json
 from dataclasses import dataclass
 
 from stateline.log.commit import Entry
-from stateline.state.messages import Message, ToolCall
+from stateline.state.messages import Message, ToolCall, keyed_calls
 from stateline.state.results import Result, result_value
 from stateline.state.values import Json
 from stateline.testing.replaying.report import ReplayedCall, TurnOutcome
-from stateline.turns.calls import new_calls
 from stateline.turns.work import Work
 
 _RETURNED = ("ok", "error", "raised")
 
 
 @dataclass
-class Made:
+class TrackedCall:
+    """A call that a reply made, and its result once it has one."""
+
     key: str
     name: str
     arguments: Json
     result: Result | None = None
 
     @classmethod
-    def of(cls, key: str, call: ToolCall) -> "Made":
+    def of(cls, key: str, call: ToolCall) -> "TrackedCall":
         return cls(key, call.name, result_value(call.arguments.strip() or "{}"))
 
     @property
@@ -31,21 +32,18 @@ class Made:
         return json.dumps([self.name, self.arguments], sort_keys=True)
 
 
-class Tracker:
+class CallTracker:
     def __init__(self) -> None:
-        self.calls: dict[str, Made] = {}
-        self._by_provider_id: dict[str | None, Made] = {}
-        self._touched: dict[str, Made] = {}
+        self.calls: dict[str, TrackedCall] = {}
+        self._by_provider_id: dict[str | None, TrackedCall] = {}
+        self._touched: dict[str, TrackedCall] = {}
         self._said: list[str] = []
 
-    def made(self, entry: Entry) -> list[Made]:
+    def made(self, entry: Entry) -> list[TrackedCall]:
         """Note the calls that a turn's own commit makes."""
         found = []
         for message in entry.added:
-            own = [
-                Made.of(key, call)
-                for (key, _), call in zip(new_calls(message), message.tool_calls, strict=True)
-            ]
+            own = [TrackedCall.of(key, call) for key, call in keyed_calls(message).items()]
             self._by_provider_id |= {
                 call.id: made for call, made in zip(message.tool_calls, own, strict=True)
             }
@@ -54,7 +52,7 @@ class Tracker:
         self._touched |= by_key
         return found
 
-    def answered_by(self, message: Message) -> Made | None:
+    def answered_by(self, message: Message) -> TrackedCall | None:
         """A result's id is its call's key, unless it was imported."""
         return self.calls.get(message.id) or self._by_provider_id.get(message.tool_call_id)
 

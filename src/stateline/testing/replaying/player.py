@@ -17,10 +17,10 @@ from stateline.state.messages import Message
 from stateline.state.values import copy as copy_value
 from stateline.state.values import new_id
 from stateline.stores import open_store
+from stateline.testing.replaying.effects import Live, ReplayEffects
 from stateline.testing.replaying.recording import RecordedTurn, Recording
 from stateline.testing.replaying.report import ReplayedTurn
-from stateline.testing.replaying.stage import Stage
-from stateline.testing.replaying.stand_ins import Live, ReplayEffects
+from stateline.testing.replaying.scratch import ScratchSession
 from stateline.testing.replaying.writes import decide
 from stateline.turns import admission
 from stateline.turns.admission import Input, Ticket
@@ -34,8 +34,8 @@ class _NothingToDecide(Exception):
     """A recorded decision is about a call that does not wait in the replay."""
 
 
-class _Following(Handlers):
-    """It has no handlers, but counts as having some, so that each commit is announced to the stage."""
+class _AlwaysAnnounce(Handlers):
+    """It has no handlers, but counts as having some, so that `ScratchSession` hears each commit."""
 
     def __bool__(self) -> bool:
         return True
@@ -44,14 +44,16 @@ class _Following(Handlers):
 class Player:
     def __init__(self, agent: Agent[Any], recording: Recording, live: Live, deps: Any) -> None:
         self._recording, self._id, self._deps = recording, recording.branch.session, deps
-        self._agent = scratch = _with_scratch_store(agent)
-        self._ledger = ledger = scratch.sessions.ledger
-        self._stage = stage = Stage(scratch.session(self._id).ref, spec_of(agent).rules, recording)
-        own, effects = agent.wiring, partial(ReplayEffects, stage, live)
-        scratch.wiring = Wiring(
-            _Following(ledger), own.team, own.guardrails, other_models=own.other_models, effects=effects
+        self._agent = _with_scratch_store(agent)
+        self._ledger = ledger = self._agent.sessions.ledger
+        self._scratch = scratch = ScratchSession(
+            self._agent.session(self._id).ref, spec_of(agent).rules, recording
         )
-        ledger.subscriptions.handler = stage.committed
+        own, effects = agent.wiring, partial(ReplayEffects, scratch, live)
+        self._agent.wiring = Wiring(
+            _AlwaysAnnounce(ledger), own.team, own.guardrails, other_models=own.other_models, effects=effects
+        )
+        ledger.subscriptions.handler = scratch.committed
 
     async def play(self) -> list[ReplayedTurn]:
         turns = []
@@ -61,7 +63,7 @@ class Player:
                 if isinstance(item, RecordedTurn):
                     turns.append(await self._turn(item))
                 else:
-                    await self._stage.write(item)
+                    await self._scratch.write(item)
         return turns
 
     async def _create(self) -> None:
@@ -70,14 +72,14 @@ class Player:
             tx.set_memory(self._recording.memory)
 
         head = self._ledger.new_session(self._id, self._recording.branch.owner, None)
-        await writer.write(self._stage.ref, intent, new=lambda: head, announce=False)
+        await writer.write(self._scratch.ref, intent, new=lambda: head, announce=False)
 
     async def _turn(self, turn: RecordedTurn) -> ReplayedTurn:
-        stage = self._stage
+        scratch = self._scratch
         # Flows read this clock, and waits expire by it.
         self._ledger.clock = replace(self._ledger.clock, now=lambda: turn.time)
-        stage.begin(turn)
-        await stage.write(turn.change)
+        scratch.begin(turn)
+        await scratch.write(turn.change)
         try:
             await self._send(turn.input, turn.decision)
             await self._finish(turn)
@@ -86,11 +88,11 @@ class Player:
         except ModelError:  # Every later turn would fail too, and say nothing about the agent.
             raise
         except Exception as error:
-            stage.errors.append(f"{type(error).__name__}: {error}")
-        await stage.catch_up(lambda _: True)
-        head, errors, stage.errors = await stage.ref.head(), stage.errors, []
+            scratch.errors.append(f"{type(error).__name__}: {error}")
+        await scratch.catch_up(lambda _: True)
+        head, errors, scratch.errors = await scratch.ref.head(), scratch.errors, []
         memory = copy_value(await self._ledger.readers.run(self._ledger.versions.memory, head))
-        after = stage.tracker.outcome(Work(head.doc), memory, stage.status)
+        after = scratch.tracker.outcome(Work(head.doc), memory, scratch.status)
         before = replace(turn.outcome, memory=copy_value(turn.outcome.memory))
         return ReplayedTurn(
             turn.number, turn.change.version, _described(turn), before, after, " ".join(errors) or None
@@ -98,12 +100,12 @@ class Player:
 
     async def _send(self, input: Input, decision: Decision | None) -> None:
         """Admit an input with its recorded id, author and purpose, which `Agent.run` does not take."""
-        ids, sender = self._stage.ids, client(self._agent, self._id, deps=self._deps)
+        ids, sender = self._scratch.ids, client(self._agent, self._id, deps=self._deps)
         if restart := input.purpose.restart:
             restart = Restart.from_json(ids.within(restart.to_json()))
             input = replace(input, purpose=replace(input.purpose, restart=restart))
         if "input" in sender.spec.guardrails and not input.is_screened:
-            input = await sender.spec.screen(await self._stage.ref.head(), sender.job.deps).input(input)
+            input = await sender.spec.screen(await self._scratch.ref.head(), sender.job.deps).input(input)
 
         def opening(t: Transition, worker: Worker | None) -> Ticket:
             purpose = input.purpose
@@ -118,17 +120,17 @@ class Player:
         try:
             await sender.submit(opening)
         except ModelError:
-            if not self._stage.was_cut:
+            if not self._scratch.was_cut:
                 raise
 
     async def _finish(self, turn: RecordedTurn) -> None:
         """Run input that came too late to steer, and give the approvals that an import implies."""
         while True:
-            work = Work((await self._stage.ref.head()).doc)
+            work = Work((await self._scratch.ref.head()).doc)
             ran = (
                 key
                 for key, call in work.waiting.items()
-                if not isinstance(call, Asking) and (match := self._stage.matches.get(key)) and match.runs
+                if not isinstance(call, Asking) and (match := self._scratch.matches.get(key)) and match.runs
             )
             if work.next_up:
                 await self._agent.resume(self._id, deps=self._deps)

@@ -14,9 +14,9 @@ from stateline.state.messages import Message
 from stateline.state.results import Result
 from stateline.state.values import MISSING, Json, new_id, same
 from stateline.stores import Branch
-from stateline.testing.replaying.outcomes import Made, Tracker, progress
+from stateline.testing.replaying.outcomes import CallTracker, TrackedCall, progress
 from stateline.testing.replaying.report import TurnOutcome
-from stateline.testing.replaying.writes import SETTINGS, Write
+from stateline.testing.replaying.writes import SETTINGS, RecordedWrite
 from stateline.turns.admission import Input
 from stateline.turns.records import Asking, Purpose, Running
 from stateline.turns.results import Question, ToolOutput
@@ -28,7 +28,7 @@ _CUT_SHORT = ("cancelled", "failed", "ignored")
 _SHAPES_MEMORY = ("memory", "shared", "schema")
 
 
-class Reply(NamedTuple):
+class RecordedReply(NamedTuple):
     message: Message | None
     was_screened: bool = False
     """A guardrail acted on it, so it is not what the model said."""
@@ -36,19 +36,19 @@ class Reply(NamedTuple):
     """If a guardrail blocked it, what the user was told."""
 
 
-class Run(NamedTuple):
+class RecordedRun(NamedTuple):
     """One run of a tool, or of its `answered` function."""
 
     output: ToolOutput
-    change: Write
+    change: RecordedWrite
     was_screened: bool
 
 
 @dataclass
 class RecordedCall:
-    made: Made
+    made: TrackedCall
     turn: int
-    runs: dict[int, Run] = field(default_factory=dict)
+    runs: dict[int, RecordedRun] = field(default_factory=dict)
     """By the number of questions that the call had asked before."""
 
 
@@ -56,19 +56,19 @@ class RecordedCall:
 class RecordedTurn:
     input: Input
     time: float
-    change: Write
+    change: RecordedWrite
     """What its first commit did besides adding the input's messages."""
     decision: Decision | None
     is_imported: bool
     number: int
-    replies: list[Reply] = field(default_factory=list)
+    replies: list[RecordedReply] = field(default_factory=list)
     reply_ids: list[str] = field(default_factory=list)
     """Of all its assistant messages, which include those that no model wrote."""
     edges: dict[str | None, list[str | None]] = field(default_factory=lambda: defaultdict(list))
     """Where the flow went each time that it left a node."""
     arguments: dict[str | None, list[str]] = field(default_factory=lambda: defaultdict(list))
     """Those of each tool node's calls."""
-    writes: list[Write] = field(default_factory=list)
+    writes: list[RecordedWrite] = field(default_factory=list)
     progress: int = 0
     outcome: TurnOutcome = field(default_factory=lambda: TurnOutcome([], None, "", "running"))
 
@@ -78,15 +78,15 @@ class Recording(NamedTuple):
     memory: Json
     """As the session was created."""
     session_type: str
-    script: list[RecordedTurn | Write]
+    script: list[RecordedTurn | RecordedWrite]
     calls: dict[str, RecordedCall]
 
 
-class Reader:
+class RecordingReader:
     """It reads every memory with today's schema and migrations. Its methods block."""
 
     def __init__(self, log: Log, versions: Versions, initial: object) -> None:
-        self._versions, self._tracker = versions, Tracker()
+        self._versions, self._tracker = versions, CallTracker()
         self._head, self._first = Head.load(log, 1), log.entry(1)
         self._is_imported = self._first.author == "import"
         # An import has no memory, so the replay starts as a new session of the agent would.
@@ -95,7 +95,7 @@ class Reader:
             if self._is_imported
             else versions.memory(self._head)
         )
-        self._script: list[RecordedTurn | Write] = []
+        self._script: list[RecordedTurn | RecordedWrite] = []
         self._calls: dict[str, RecordedCall] = {}
         self._turns: list[RecordedTurn] = []
         self._is_open = False
@@ -106,11 +106,13 @@ class Reader:
     def read(self, version: int) -> Recording:
         log, memory, doc = self._head.log, self._memory, self._head.doc
         settings = {key: doc[key] for key in SETTINGS if key in doc}
-        self._script.append(Write(1, settings=settings, added=self._first.added))
+        self._script.append(RecordedWrite(1, settings=settings, added=self._first.added))
         for entry in log.scan(1, version):
             self._read(entry)
         if self._is_open:
-            self._turns[-1].writes.append(Write(version, ends="cancelled", progress=self._turns[-1].progress))
+            self._turns[-1].writes.append(
+                RecordedWrite(version, ends="cancelled", progress=self._turns[-1].progress)
+            )
         return Recording(log.branch, memory, doc["type"], self._script, self._calls)
 
     def _read(self, entry: Entry) -> None:
@@ -118,7 +120,7 @@ class Reader:
         if turn and not self._is_open:
             self._resume(turn)
         if entry.note.get("saw") and "shared" in self._head.doc:
-            self._add(Write(entry.version, self._shared_news(entry.note["saw"])))
+            self._add(RecordedWrite(entry.version, self._shared_news(entry.note["saw"])))
         before, self._head = Work(self._head.doc), self._head.after([entry])
         write = self._write(entry, before)
         if "queued" in entry.note:
@@ -144,7 +146,7 @@ class Reader:
         self._memory = self._versions.memory(replace(self._head, doc=doc | {"shared": shared}, checked=None))
         return before, self._memory
 
-    def _write(self, entry: Entry, before: Work) -> Write:
+    def _write(self, entry: Entry, before: Work) -> RecordedWrite:
         old, doc = self._memory, self._head.doc
         if any(path[0] in _SHAPES_MEMORY for _, path, _ in entry.changes):
             self._memory = self._versions.memory(self._head)
@@ -153,7 +155,7 @@ class Reader:
             key: results.get(key) for key in before.calls if key not in doc["calls"] and key in self._calls
         }
         values = {key: doc.get(key, MISSING) for key in SETTINGS}
-        return Write(
+        return RecordedWrite(
             entry.version,
             None if old is self._memory else (old, self._memory),
             {key: value for key, value in values.items() if not same(value, before.doc.get(key, MISSING))},
@@ -162,7 +164,7 @@ class Reader:
             [message for slot, message in entry.edits if slot < entry.first_slot],
         )
 
-    def _add(self, write: Write) -> None:
+    def _add(self, write: RecordedWrite) -> None:
         if not self._is_open:
             self._script.append(write)
             return
@@ -177,7 +179,7 @@ class Reader:
             self._is_imported and bool(entry.turn) and entry.author == "user" and "refused" not in entry.note
         )
 
-    def _begin(self, entry: Entry, write: Write) -> RecordedTurn:
+    def _begin(self, entry: Entry, write: RecordedWrite) -> RecordedTurn:
         accepted, then = self._accepted.pop(entry.turn, (entry, -1))
         record = self._head.doc.get("turn", {})
         purpose = Purpose.from_json({key: record[key] for key in _PURPOSE if key in record})
@@ -187,7 +189,7 @@ class Reader:
         if decision and then >= 0:  # The turn before this one saw the call as decided.
             last = self._turns[-1]
             then = then if accepted.version > last.change.version else 0
-            _insert(last, Write(accepted.version, decided=(decision, input.id), progress=then))
+            _insert(last, RecordedWrite(accepted.version, decided=(decision, input.id), progress=then))
         change = replace(write, added=())
         turn = RecordedTurn(input, entry.time, change, decision, not record, len(self._turns) + 1)
         self._script.append(turn)
@@ -203,10 +205,10 @@ class Reader:
         self._is_open, index = True, next(n for n, item in enumerate(self._script) if item is turn) + 1
         between, self._script[index:] = self._script[index:], []
         for item in between:
-            assert isinstance(item, Write)
+            assert isinstance(item, RecordedWrite)
             self._add(item)
 
-    def _outside(self, entry: Entry, write: Write, turn: RecordedTurn | None) -> Write:
+    def _outside(self, entry: Entry, write: RecordedWrite, turn: RecordedTurn | None) -> RecordedWrite:
         note, last = entry.note, self._last_step
         if "rewound" in note:
             write.kept = [message.id for message in self._head.messages()]
@@ -215,7 +217,9 @@ class Reader:
         if turn and "decision" in note:
             write.early_answer = _decision(note["decision"])
         if turn and "joined" in note:
-            steer = Write(entry.version, steer=Input(new_id(), Update(messages=write.added), entry.author))
+            steer = RecordedWrite(
+                entry.version, steer=Input(new_id(), Update(messages=write.added), entry.author)
+            )
             if last and last.author == "model" and progress(last) == len(last.added) and not _has_calls(last):
                 # That reply would have ended the turn, had this input not been waiting already.
                 steer.progress, steer.is_late = -progress(last), True
@@ -223,7 +227,7 @@ class Reader:
             write.added = ()
         return write
 
-    def _step(self, turn: RecordedTurn, entry: Entry, before: Work, write: Write) -> None:
+    def _step(self, turn: RecordedTurn, entry: Entry, before: Work, write: RecordedWrite) -> None:
         """Read a commit that the turn's own worker made."""
         for waiting in turn.writes:
             if waiting.progress == turn.progress and not waiting.steer:
@@ -247,17 +251,17 @@ class Reader:
         message = next((message for message in entry.added if message.role == "assistant"), None)
         verdicts = entry.note.get("guardrails", ())
         if entry.note.get("ended") == "blocked" and verdicts and verdicts[-1]["kind"] == "output":
-            turn.replies.append(Reply(None, True, message.text if message else ""))
+            turn.replies.append(RecordedReply(None, True, message.text if message else ""))
         elif entry.author == "model":
             last = turn.replies[-1].message if turn.is_imported and turn.replies else None
             # An import may have several replies in a row. Join them, since the first would end the turn.
             if message and last and not last.tool_calls:
                 text = "\n\n".join(filter(None, [last.text, message.text]))
-                turn.replies[-1] = Reply(replace(message, content=text))
+                turn.replies[-1] = RecordedReply(replace(message, content=text))
             else:
-                turn.replies.append(Reply(message, bool(verdicts)))
+                turn.replies.append(RecordedReply(message, bool(verdicts)))
 
-    def _note_runs(self, entry: Entry, before: Work, write: Write) -> None:
+    def _note_runs(self, entry: Entry, before: Work, write: RecordedWrite) -> None:
         """Keep each result and question. The commit's change belongs to the call whose tool was running."""
         after, outputs = Work(self._head.doc), dict[str, ToolOutput]()
         for message in entry.added:
@@ -271,12 +275,12 @@ class Reader:
                 Result("ok", ""), question=Question(*about, None, asked.relayed, asked.below)
             )
         for key, output in outputs.items():
-            call, change = before.calls.get(key), Write(entry.version)
+            call, change = before.calls.get(key), RecordedWrite(entry.version)
             if isinstance(call, Running) and after.turn and before.turn:
                 ends_turn = after.turn.response != before.turn.response
                 output = output._replace(ends_turn=ends_turn, blocked=after.turn.blocked)
                 change = replace(write, closed={})
-            self._calls[key].runs[call.questions if call else 0] = Run(
+            self._calls[key].runs[call.questions if call else 0] = RecordedRun(
                 output, change, "guardrails" in entry.note
             )
 
@@ -288,11 +292,11 @@ class Reader:
         last = entry.added[-1] if turn.is_imported and entry.added else None
         is_unanswered = last and status == "done" and last.role in ("user", "tool")
         if is_unanswered or status == "token_limit":
-            self._add(Write(entry.version, ends=status))
+            self._add(RecordedWrite(entry.version, ends=status))
         self._is_open = status == "running"
 
 
-def _insert(turn: RecordedTurn, write: Write) -> None:
+def _insert(turn: RecordedTurn, write: RecordedWrite) -> None:
     bisect.insort(turn.writes, write, key=lambda each: (each.progress, each.version))
 
 
@@ -304,7 +308,7 @@ def _is_from_outside(entry: Entry) -> bool:
     return is_takeover or is_input or note.get("ended") in _CUT_SHORT or entry.author == "import"
 
 
-def _came_during(write: Write, step: Entry) -> bool:
+def _came_during(write: RecordedWrite, step: Entry) -> bool:
     """Whether a write came after this step had begun. It matters only where the step could see the write."""
     if write.closed or write.ends:
         return False

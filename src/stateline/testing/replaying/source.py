@@ -15,7 +15,7 @@ from stateline.state.errors import StatelineError
 from stateline.state.scopes import scope_of
 from stateline.stores import Row, SQLiteStore, Store, StoreLike, open_store
 from stateline.stores.encryption import encrypted, encrypted_like, unwrapped
-from stateline.testing.replaying.recording import Reader, Recording
+from stateline.testing.replaying.recording import Recording, RecordingReader
 
 
 @contextlib.asynccontextmanager
@@ -49,7 +49,7 @@ async def find(agent: Agent[Any], store: Store, id: str, branch: str) -> Row:
 async def read(agent: Agent[Any], store: Store, row: Row) -> Recording:
     ledger = agent.sessions.ledger
     return await asyncio.to_thread(
-        lambda: Reader(Log.of(store, row.branch), ledger.versions, ledger.initial).read(row.version)
+        lambda: RecordingReader(Log.of(store, row.branch), ledger.versions, ledger.initial).read(row.version)
     )
 
 

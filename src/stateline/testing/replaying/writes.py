@@ -42,7 +42,7 @@ class Ids(dict[str, str]):
 
 
 @dataclass
-class Write:
+class RecordedWrite:
     """What one commit changed: an outside write, a tool's change, or what came along with an input."""
 
     version: int

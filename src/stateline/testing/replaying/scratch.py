@@ -10,18 +10,18 @@ from stateline.log.head import Head
 from stateline.log.ledger import Ref
 from stateline.log.transaction import Transaction
 from stateline.state.errors import StateValidationError
-from stateline.testing.replaying.outcomes import Made, Tracker, progress
+from stateline.testing.replaying.outcomes import CallTracker, TrackedCall, progress
 from stateline.testing.replaying.recording import RecordedCall, RecordedTurn, Recording
-from stateline.testing.replaying.writes import Ids, Write, decide
+from stateline.testing.replaying.writes import Ids, RecordedWrite, decide
 from stateline.turns.steps import Rules
 from stateline.turns.work import Transition
 
 
-class Stage:
+class ScratchSession:
     turn: RecordedTurn
 
     def __init__(self, ref: Ref, rules: Rules, recording: Recording) -> None:
-        self.ref, self._rules, self.ids, self.tracker = ref, rules, Ids(), Tracker()
+        self.ref, self._rules, self.ids, self.tracker = ref, rules, Ids(), CallTracker()
         self.recorded_calls = recording.calls
         self.matches: dict[str, RecordedCall] = {}
         """The recorded call that each of the replay's calls stands for, by key."""
@@ -31,7 +31,7 @@ class Stage:
         self._candidates = defaultdict[str, list[RecordedCall]](list)
         for call in recording.calls.values():
             self._candidates[call.made.signature].append(call)
-        self._writes, self._reply_ids = deque[Write](), deque[str]()
+        self._writes, self._reply_ids = deque[RecordedWrite](), deque[str]()
         self._progress, self._lock = 0, asyncio.Lock()
 
     def begin(self, turn: RecordedTurn) -> None:
@@ -55,13 +55,13 @@ class Stage:
     async def catch_up_late(self) -> None:
         await self.catch_up(lambda write: write.progress <= self._progress)
 
-    async def catch_up(self, is_due: Callable[[Write], bool]) -> None:
+    async def catch_up(self, is_due: Callable[[RecordedWrite], bool]) -> None:
         """Make the turn's next outside writes, as long as they are due."""
         async with self._lock:
             while self._writes and is_due(self._writes[0]):
                 await self.write(self._writes.popleft())
 
-    async def write(self, write: Write) -> None:
+    async def write(self, write: RecordedWrite) -> None:
         def intent(tx: Transaction) -> None:
             tx.author = "replay"
             self.change_memory(tx, write)
@@ -73,14 +73,13 @@ class Stage:
             self.was_cut = self.was_cut or "ended" in entry.note
             self._note(entry)
 
-    def change_memory(self, tx: Transaction, write: Write) -> None:
+    def change_memory(self, tx: Transaction, write: RecordedWrite) -> None:
         try:
             write.apply_memory(tx)
         except StateValidationError as error:
-            if (
-                text := f"The change of version {write.version} no longer fits. {error.redacted}"
-            ) not in self.errors:
-                self.errors.append(text)  # A write may be prepared more than once.
+            text = f"The change of version {write.version} no longer fits. {error.redacted}"
+            if text not in self.errors:  # A write may be prepared more than once.
+                self.errors.append(text)
 
     def is_first_match(self, key: str) -> bool:
         return self.ids[self.matches[key].made.key] == key
@@ -89,7 +88,7 @@ class Stage:
         self.tracker.read(entry)
         self.status = entry.note.get("ended", self.status)
 
-    def _match(self, made: Made) -> None:
+    def _match(self, made: TrackedCall) -> None:
         """Prefer a recorded call that nothing has matched yet, and then the one in the nearest turn."""
         if candidates := self._candidates.get(made.signature):
             best = min(candidates, key=lambda c: (c.made.key in self.ids, abs(c.turn - self.turn.number)))

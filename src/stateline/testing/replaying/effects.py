@@ -17,9 +17,9 @@ from stateline.runtime.tool_steps import ToolSteps
 from stateline.state.messages import keyed_calls
 from stateline.state.results import CALL_BLOCKED, Result
 from stateline.state.values import new_id
-from stateline.testing.replaying.recording import RecordedCall, Run
-from stateline.testing.replaying.stage import Stage
-from stateline.testing.replaying.writes import Write
+from stateline.testing.replaying.recording import RecordedCall, RecordedRun
+from stateline.testing.replaying.scratch import ScratchSession
+from stateline.testing.replaying.writes import RecordedWrite
 from stateline.turns.outcomes import ToolReturned
 from stateline.turns.results import ToolOutput
 from stateline.turns.steps import AskModel, Effect, Outcome, Rules
@@ -32,30 +32,30 @@ NO_MATCH = "Error: the tool is not available for these arguments, and was not ru
 
 
 class ReplayEffects(Effects):
-    def __init__(self, stage: Stage, live: Live, turn: RunningTurn) -> None:
-        self._stage, self._recorded = stage, None if live == "model" else _RecordedModel(turn, stage)
-        super().__init__(turn, self._recorded, _RecordedTools(turn, stage, live))
+    def __init__(self, scratch: ScratchSession, live: Live, turn: RunningTurn) -> None:
+        self._scratch, self._recorded = scratch, None if live == "model" else _RecordedModel(turn, scratch)
+        super().__init__(turn, self._recorded, _RecordedTools(turn, scratch, live))
 
     async def perform(self, effect: Effect) -> Outcome:
         if self._recorded and isinstance(effect, ChooseEdge | PrepareCall):
             self._recorded.reach(effect)
         outcome = await super().perform(effect)
         if isinstance(effect, AskModel):
-            await self._stage.catch_up_late()
+            await self._scratch.catch_up_late()
         return outcome
 
 
 class _RecordedModel(ModelStep):
-    def __init__(self, turn: RunningTurn, stage: Stage) -> None:
+    def __init__(self, turn: RunningTurn, scratch: ScratchSession) -> None:
         super().__init__(turn)
-        self._stage = stage
+        self._scratch = scratch
         self._edge: str | None = None
         self._arguments: str | None = None
 
     async def reply(self, asked: AskModel, prompt: str, role: str | None, screen: Screen) -> Answer:
         """Give the turn's next reply. Once there is none left, the model says nothing."""
         answer = Answer(new_id(), "recorded", role=self.calls.speaker, reply=Reply())
-        replies = self._stage.turn.replies
+        replies = self._scratch.turn.replies
         message, was_screened, blocked = replies.pop(0) if replies else (None, False, None)
         if blocked is not None:
             raise Blocked(reply=blocked)
@@ -63,7 +63,7 @@ class _RecordedModel(ModelStep):
             answer.pieces = [message.text]
             answer.reply = Reply(message.tool_calls, truncated=message.interrupted)
             for index, key in enumerate(keyed_calls(message)):
-                if refusal := _blocked(self._stage.recorded_calls.get(key)):
+                if refusal := _blocked(self._scratch.recorded_calls.get(key)):
                     answer.blocked[index] = refusal
         if self._spec.guardrails and not was_screened:
             await screen_answer(answer, screen)
@@ -71,7 +71,7 @@ class _RecordedModel(ModelStep):
 
     def reach(self, effect: ChooseEdge | PrepareCall) -> None:
         """Take what the flow did at this visit to the node, in case it asks the model about it."""
-        turn, node = self._stage.turn, effect.node.name
+        turn, node = self._scratch.turn, effect.node.name
         if isinstance(effect, ChooseEdge):
             self._edge, self._arguments = turn.edges[node].pop(0) if turn.edges[node] else None, None
         else:
@@ -85,14 +85,14 @@ class _RecordedModel(ModelStep):
 
 
 class _RecordedTools(ToolSteps):
-    def __init__(self, turn: RunningTurn, stage: Stage, live: Live) -> None:
+    def __init__(self, turn: RunningTurn, scratch: ScratchSession, live: Live) -> None:
         super().__init__(turn)
-        self._stage, self._live = stage, live
+        self._scratch, self._live = scratch, live
         self._running: dict[asyncio.Task[Any], int] = {}
         """The task of each call that has a recorded result, and that result's version."""
 
     async def run(self, key: str) -> Outcome:
-        (call, tool), recorded = self._call(key), self._stage.matches.get(key)
+        (call, tool), recorded = self._call(key), self._scratch.matches.get(key)
         run = recorded.runs.get(call.questions) if recorded else None
         if run and (task := asyncio.current_task()):
             self._running[task] = run.change.version
@@ -107,11 +107,11 @@ class _RecordedTools(ToolSteps):
             await asyncio.sleep(0)
             if earlier := [task for task, own in self._running.items() if own < version and not task.done()]:
                 await asyncio.wait(earlier)
-            if recorded and recorded.turn <= self._stage.turn.number:
-                await self._stage.catch_up(lambda write: write.is_late and write.version <= version)
+            if recorded and recorded.turn <= self._scratch.turn.number:
+                await self._scratch.catch_up(lambda write: write.is_late and write.version <= version)
         return outcome
 
-    async def _recorded(self, key: str, run: Run | None) -> Outcome:
+    async def _recorded(self, key: str, run: RecordedRun | None) -> Outcome:
         call = self._turn.work.calls[key]
         if not run:
             return ToolReturned(key, ToolOutput(Result("not_run", NO_MATCH)), call.questions)
@@ -119,26 +119,24 @@ class _RecordedTools(ToolSteps):
         if self._turn.spec.guardrails and not run.was_screened:
             output = await self._turn.screen().tool_output(call.tool, output)
         # A call that is repeated gets the result again, but the recorded change is made once.
-        change = run.change if self._stage.is_first_match(key) else Write(0)
-        return _RecordedResult(key, output, call.questions, stage=self._stage, change=change)
+        change = run.change if self._scratch.is_first_match(key) else RecordedWrite(0)
+        return _RecordedResult(key, output, call.questions, scratch=self._scratch, change=change)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _RecordedResult(ToolReturned):
-    stage: Stage
-    change: Write
+    scratch: ScratchSession
+    change: RecordedWrite
 
     def apply(self, t: Transition, rules: Rules) -> None:
         super().apply(t, rules)
-        self.stage.change_memory(t.tx, self.change)
-        self.change.apply(t, self.stage.ids)
+        self.scratch.change_memory(t.tx, self.change)
+        self.change.apply(t, self.scratch.ids)
 
 
 def _blocked(call: RecordedCall | None) -> str | None:
     """The result of a call that a guardrail blocked. Its arguments were not kept, so it must never run."""
     result = call.made.result if call else None
-    return (
-        result.text
-        if result and result.status == "not_run" and result.text.startswith(CALL_BLOCKED)
-        else None
-    )
+    if result and result.status == "not_run" and result.text.startswith(CALL_BLOCKED):
+        return result.text
+    return None
