@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from stateline import Agent, ModelError, TextDelta, tool
 from stateline.agent.entry import spec_of
 from stateline.models import Request, adapter
-from stateline.models.wire import once
+from stateline.models.wire import cached_per_message
 from stateline.state.errors import ContextOverflowError
 from stateline.state.messages import Message
 from tests.models.helpers import FORMATS, HI, ask, play
@@ -289,7 +289,7 @@ async def test_a_connection_is_reused_and_closes_with_an_abandoned_stream(serve,
 
 
 def test_a_message_is_rendered_once_and_its_rendering_dies_with_it():
-    render, message = once(lambda message: {message.text}), Message("user", "Hi")
+    render, message = cached_per_message(lambda message: {message.text}), Message("user", "Hi")
     rendering = weakref.ref(render(message))
     assert render(message) is rendering() == {"Hi"}
     del message

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from stateline import Agent
-from stateline.models import Azure, Groq, Ollama, OpenAIChat, Request, adapter, open_model
+from stateline.models import Azure, Groq, Ollama, OpenAIChat, Request, open_model
 from stateline.models.ollama import ollama_url
 from stateline.models.providers import PROVIDERS
 from stateline.state.errors import ModelError
@@ -147,8 +147,11 @@ async def test_a_provider_gets_its_own_key_and_settings_and_none_of_openais(serv
     assert open_model(f"{provider}:m")._url() == url
 
 
-def test_each_provider_may_have_settings_of_its_own():
-    assert set(adapter._PROVIDERS) == set(PROVIDERS)
+async def test_each_provider_may_have_settings_of_its_own(server):
+    settings = {provider: {"user": provider} for provider in PROVIDERS}
+    await ask(OpenAIChat("m", base_url=server.url), Request(HI.messages, settings=settings))
+    [request] = server.requests
+    assert request["user"] == "openai" and request.keys().isdisjoint(PROVIDERS)
 
 
 @pytest.mark.parametrize(

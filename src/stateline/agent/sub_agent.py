@@ -30,7 +30,7 @@ def as_tool(agent: AgentSettings[Any], name: str, description: str, output: Any,
 
 
 class _SubAgent:
-    """It implements the runtime's `SubAgent`."""
+    """The agent behind a tool. This implements the runtime's `SubAgent` protocol."""
 
     def __init__(self, agent: AgentSettings[Any], name: str, output: Any) -> None:
         self.agent, self._name, self._output = agent, name, as_output(output)

@@ -50,13 +50,20 @@ class Server:
         from_user: bool = True,
         answer_timeout: float | timedelta = 3600,
     ) -> list[Tool]:
-        """The tools that the server has now. At module level, use `run_sync(server.tools())`.
+        """Return the tools that the server has now. At module level, use `run_sync(server.tools())`.
 
-        The options of `@tool` take one value for all tools, a list of names, or a dict by name.
+        The options that `@tool` has too take one value for all tools, a list of names, or a dict by name.
         Names are the server's own, without the prefix.
 
         Args:
-            prefix: Goes before each name that the model and the session's config see.
+            prefix: Text to put before each name that the model and the session's config see.
+            include: The names of the tools to take. By default, all.
+            exclude: The names of the tools to leave out.
+            approval: Which calls wait for approval, as for `tool`.
+            approval_ttl: How long a call may wait for approval, as for `tool`.
+            idempotent: Which tools may run again after a crash, as for `tool`.
+            timeout: How long a call may run, as for `tool`. By default, five minutes.
+            allow_execution_requests: Which tools a `ToolExecutor` may run.
             trust_hints: A tool that the server calls read-only or idempotent may run again after a crash.
             images: Show the model the images in a result, and not just a note of them.
             from_user: The server's questions are put to the user. Otherwise only the app can answer them.

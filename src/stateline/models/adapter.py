@@ -26,6 +26,7 @@ from stateline.models.base import Reasoning, Reply, Request
 from stateline.models.clients import client_for, close_client
 from stateline.models.dialects import Dialect, DialectSearch, dialect_of
 from stateline.models.failures import Advice, ReplyError, explain, setup_error
+from stateline.models.providers import PROVIDERS
 from stateline.models.retry_after import refuse_long_waits
 from stateline.models.wire import Body, logger, with_fewer_attachments
 from stateline.state.errors import missing_extra
@@ -37,10 +38,6 @@ if TYPE_CHECKING:
 
 C = TypeVar("C")
 
-_PROVIDERS = (
-    *("openai", "openai-responses", "anthropic", "ollama"),
-    *("gemini", "groq", "mistral", "deepseek", "openrouter", "azure"),
-)
 _SDK_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _FIRST_WAIT = 0.5
 
@@ -142,8 +139,8 @@ class Adapter(ABC, Generic[C]):
                     request, search = fewer, DialectSearch(known, self._learned)
                     continue
                 sdk, advice = self._sdk(), self._advice()
-                passing = failures.model_slipped(error) or (begun and failures.is_transient(error, sdk))
-                if not (repeatable and passing and retries < client.max_retries):
+                is_temporary = failures.model_slipped(error) or (begun and failures.is_transient(error, sdk))
+                if not (repeatable and is_temporary and retries < client.max_retries):
                     raise explain(error, self.name, client, sdk=sdk, api=self._api, advice=advice) from error
             logger.info("%s failed before it said anything, and is asked again.", self.name)
             await asyncio.sleep(min(_FIRST_WAIT * 2**retries, 8) * random.uniform(0.75, 1))
@@ -178,7 +175,7 @@ class Adapter(ABC, Generic[C]):
 
     def _settings(self, given: Mapping[str, Any]) -> tuple[Body, Body]:
         """Split the settings into the fields of the body and the SDK's request options."""
-        settings = {key: value for key, value in given.items() if key not in _PROVIDERS}
+        settings = {key: value for key, value in given.items() if key not in PROVIDERS}
         try:
             settings |= given.get(self._provider) or {}
             settings |= settings.pop("extra_body", None) or {}

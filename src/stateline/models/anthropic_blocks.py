@@ -5,7 +5,7 @@ import mimetypes
 
 from stateline.models.base import EMPTY
 from stateline.models.layout import arranged
-from stateline.models.wire import Body, as_object, left_out, once, parts, safe_name
+from stateline.models.wire import Body, as_object, cached_per_message, left_out, parts, safe_name
 from stateline.state.messages import Message, ToolCall
 from stateline.state.results import Result
 
@@ -18,7 +18,7 @@ def text(content: str) -> Body:
     return {"type": "text", "text": content}
 
 
-@once
+@cached_per_message
 def turn(message: Message) -> Body:
     if message.role == "assistant":
         return {"role": "assistant", "content": [_output(piece) for piece, _ in arranged(message)]}

@@ -11,7 +11,7 @@ from itertools import takewhile
 from stateline.models.base import CONTINUE, EMPTY, OPENING
 from stateline.models.chat_reply import REASONING_KEYS
 from stateline.models.dialects import Dialect
-from stateline.models.wire import Body, object_arguments, once, plain_text, safe_name
+from stateline.models.wire import Body, cached_per_message, object_arguments, plain_text, safe_name
 from stateline.state.messages import Message, ToolCall
 from stateline.state.values import clean_text
 
@@ -93,7 +93,7 @@ def _with_media_after_results(messages: Sequence[Message]) -> Iterator[Body]:
         yield {"role": "user", "content": media}
 
 
-@once
+@cached_per_message
 def _chat_message(message: Message) -> tuple[Body, Sequence[Body]]:
     """Return the chat message, and any attachments that must be moved to a user message after it."""
     chat: Body = {"role": message.role, "content": message.content}

@@ -13,9 +13,9 @@ from stateline.models.responses_reply import ResponsesParser
 from stateline.models.tool_schemas import openai_function
 from stateline.models.wire import (
     Body,
+    cached_per_message,
     left_out,
     object_arguments,
-    once,
     parts,
     plain_text,
     safe_name,
@@ -75,7 +75,7 @@ def _without_reasoning(body: Body) -> Body:
     return body | {"include": [name for name in body["include"] or () if name != _ENCRYPTED] or None}
 
 
-@once
+@cached_per_message
 def _items(message: Message) -> list[Body]:
     if message.role == "assistant":
         return [_output(piece, fields) for piece, fields in arranged(message)]

@@ -20,7 +20,7 @@ T = TypeVar("T")
 logger = logging.getLogger("stateline")
 
 
-def once(render: Callable[[Message], T]) -> Callable[[Message], T]:
+def cached_per_message(render: Callable[[Message], T]) -> Callable[[Message], T]:
     """Cache a message's rendering for as long as the message lives, since each step sends all history.
 
     Requests share the cached value, so copy it before you change it.

@@ -35,7 +35,7 @@ class _NothingToDecide(Exception):
 
 
 class _AlwaysAnnounce(Handlers):
-    """It has no handlers, but counts as having some, so that `ScratchSession` hears each commit."""
+    """An empty set of handlers that counts as not empty, so that `ScratchSession` hears each commit."""
 
     def __bool__(self) -> bool:
         return True

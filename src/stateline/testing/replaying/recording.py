@@ -83,7 +83,7 @@ class Recording(NamedTuple):
 
 
 class RecordingReader:
-    """It reads every memory with today's schema and migrations. Its methods block."""
+    """Makes a `Recording`, reading every memory with today's schema and migrations. Its methods block."""
 
     def __init__(self, log: Log, versions: Versions, initial: object) -> None:
         self._versions, self._tracker = versions, CallTracker()
