@@ -71,7 +71,7 @@ class Plan:
     """The first key switches encryption on halfway through the run. Each further one is a rotation."""
     unfenced: bool = False
     scanning: bool = False
-    """Use a store that has only the first release's methods. It cannot be rekeyed or redacted."""
+    """Use a store that has only the first release's methods. It cannot claim, redact or rekey."""
     deploy: bool = False
     """Replace the workers one by one with code whose schema has more fields, and then roll them back."""
     forgetful: bool = False

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from stateline import ConflictError, SessionBusyError, SessionNotFoundError, Sessions, StoreError
 from stateline.state.unknown import Split
-from stateline.stores import Rewritable
+from stateline.stores import Claimable, Rewritable
 from tests.agent.helpers import with_clock
 from tests.durability import faults
 from tests.durability.shop import FRAUD, LATER_TOOLS, SECRET, TOOLS, note, shop, summaries
@@ -109,8 +109,9 @@ class Client:
             await self.attempt(self.send(sent["session"], sent["key"], sent["text"]))
         actions = {self.say: 10, self.update: 6, self.decide: 4, self.cancel: 1, self.recover: 1}
         actions |= {self.schedule: 2, self.deliver: 1, self.reward: 1}
-        can_redact = isinstance(self.agent.sessions.store, Rewritable)
-        actions |= {self.claim: 0.3, self.redact: 0.3 * can_redact, self.forget: 0.2}
+        store = self.agent.sessions.store  # A store of the first release can neither claim nor redact.
+        actions |= {self.claim: 0.3 * isinstance(store, Claimable), self.forget: 0.2}
+        actions |= {self.redact: 0.3 * isinstance(store, Rewritable)}
         for number in itertools.count():
             [action] = self.rng.choices(list(actions), list(actions.values()))
             await self.attempt(action(f"s{self.rng.choice(self.job.sessions)}", f"{self.name}-{number}"))
