@@ -210,8 +210,8 @@ def tool(
             `(ctx, arguments)` decides that for each call.
         approval_ttl: How long a call may wait for approval before it is denied, in seconds or as a
             `timedelta`. By default, for ever.
-        timeout: How long a call may run before the model is told that it failed, in seconds or as a
-            `timedelta`. By default, for ever.
+        timeout: How long a call may run, in seconds or as a `timedelta`. The model then reads that the call
+            timed out and may have taken effect. By default there is no limit.
         allow_execution_requests: Let a `ToolExecutor` run the tool, without a model.
         answer: The type of the answer, for a tool that may return a `Wait`.
     """
