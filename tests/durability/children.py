@@ -11,7 +11,8 @@ _context.set_forkserver_preload(
         *("pytest", "tests.durability.world", "tests.durability.traffic"),
         # These load on first use, which would cost each child several times what its work does.
         *(f"stateline.stores.postgres{part}" for part in ("", ".notify", ".pool", ".url")),
-        "stateline.temporal",
+        *("stateline.temporal", "stateline.sessions.redaction", "snowballstemmer"),
+        *(f"cryptography.hazmat.primitives.{part}" for part in ("ciphers.aead", "kdf.hkdf")),
     ]
 )
 

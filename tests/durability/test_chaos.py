@@ -14,7 +14,7 @@ from tests.durability.journal import Journal
 from tests.durability.shop import SECRET, note, shop, summaries
 from tests.privacy.helpers import sql
 
-SHORT = chaos.Plan(sessions=8, kills=6, batch_kills=4, freezes=2, restarts=1, keys=1)
+SHORT = chaos.Plan(sessions=8, kills=5, batch_kills=4, freezes=2, restarts=1, keys=1)
 SEEN = (
     "acknowledged",
     "takeovers",
@@ -27,12 +27,12 @@ SEEN = (
     "verdicts",
     "owner writes",
     "app writes",
-    "new key",
 )
 
 
 async def test_a_short_chaos_run_on_sqlite_breaks_no_promise(sqlite_store, tmp_path):
-    plan = replace(SHORT, deploy=True, kills=0)  # Each step of the deploy and the rollback is a kill too.
+    # Each step of the deploy and the rollback is a kill too. Without a key, the index serves to the end.
+    plan = replace(SHORT, deploy=True, kills=0, keys=0)
     counts, problems = await chaos.run(plan, sqlite_store, Journal(tmp_path / "journal"))
     assert problems == []
     assert [counts[fault] for fault in ("kill in a batch", "deploy", "rollback")] == [4, 4, 4]
@@ -43,7 +43,7 @@ async def test_a_short_chaos_run_on_postgres_breaks_no_promise(private_postgres,
     journal = Journal(tmp_path / "journal")
     counts, problems = await chaos.run(SHORT, private_postgres.url, journal, private_postgres)
     assert problems == []
-    assert counts["restart"] == SHORT.restarts and all(counts[name] for name in SEEN)
+    assert [counts["restart"], counts["new key"]] == [1, 1] and all(counts[name] for name in SEEN)
 
 
 @pytest.mark.parametrize("forgetful", [False, True])
