@@ -1,3 +1,4 @@
+import io
 import json
 import tracemalloc
 
@@ -66,13 +67,16 @@ def test_a_pipe_is_checked_whole_too(folder):
     assert not (folder / "stateline.db").exists()
 
 
-def test_a_file_that_changes_between_the_readings_is_reported_truly(small_blocks, cli, folder, monkeypatch):
+def test_a_file_that_changes_between_the_readings_is_reported_truly(cli, folder, monkeypatch):
+    text = "x" * (io.DEFAULT_BUFFER_SIZE + 1000)  # The last line must not have been read ahead.
+
     def add(sessions, conversation, add=archive.add):
-        (folder / "in.jsonl").write_text(lines(2, "x" * 9000) + "?" * 9999)
+        (folder / "in.jsonl").write_text(lines(2, text) + "?" * 2 * len(text))
         return add(sessions, conversation)
 
     monkeypatch.setattr(archive, "add", add)
-    (folder / "in.jsonl").write_text(lines(3, "x" * 9000))
+    monkeypatch.setattr(json_file, "BLOCK_BYTES", 500)
+    (folder / "in.jsonl").write_text(lines(3, text))
     assert "has changed since it was checked" in cli("import", "in.jsonl").error
 
 

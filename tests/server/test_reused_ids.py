@@ -47,10 +47,12 @@ async def test_ag_ui_does_not_show_the_new_session(ann, taken):
 
 
 async def test_a_cancel_does_not_deny_the_new_sessions_call(agent, ann, monkeypatch):
-    async def require(target, *_):
+    async def find_and_lose(session, caller, find=Target.find):
+        target = await find(session, caller)
         await agent.sessions.delete("s")
         await agent.run("/refund pen", session_id="s", owner="bob")
+        return target
 
-    monkeypatch.setattr(Target, "check_if_match", require)
+    monkeypatch.setattr(Target, "find", find_and_lose)
     problem(await ann.post("/sessions/s/cancel"), 404)
     assert (await agent.get_state("s")).status == "waiting"

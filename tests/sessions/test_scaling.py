@@ -159,7 +159,7 @@ async def test_a_turn_with_compaction_costs_the_same_at_any_length(monkeypatch):
 
 @pytest.mark.parametrize(
     "value",
-    [[{"id": n, "tags": []} for n in range(90)], [{}] * 300, list(range(300, 800)), "x" * 6000 + "🙂"],
+    [[{"id": n, "tags": []} for n in range(90)], [{}] * 300, list(range(3000, 3500)), "x" * 6000 + "🙂"],
     ids=["objects", "empty objects", "numbers", "wide text"],
 )
 @pytest.mark.parametrize("cache", ["written", "read"])
