@@ -422,6 +422,15 @@ async def test_a_tool_signs_its_guest_in_during_the_turn(store):
         assert (await memory(agent.sessions.owner("ann"))).points == 12
 
 
+async def test_a_turn_for_a_guests_session_says_to_claim_it_and_a_read_says_nothing():
+    async with shop(":memory:") as agent:
+        await agent.sessions.create("g")
+        with pytest.raises(SessionNotFoundError, match="`claim` it"):
+            await agent.run("earn", session_id="g", owner="ann")
+        with pytest.raises(SessionNotFoundError, match="'g'$"):
+            await agent.invoke("paid", session_id="g", owner="ann", create=False)
+
+
 async def test_a_late_webhook_revives_no_one():
     agent = shop(":memory:")
     with pytest.raises(SessionNotFoundError):

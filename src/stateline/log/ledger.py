@@ -213,13 +213,14 @@ class Ref:
 
     # The methods below block.
 
-    def find_row(self) -> Row | None:
+    def find_row(self, hint: str = "") -> Row | None:
+        """Return the row, or None if there is none. `hint` ends the error for another owner's session."""
         ledger = self.ledger
         ledger.require_keys()
         row = ledger.leases.note_outage(ledger.store.row, ledger.namespace, self.session, self.name)
         is_anothers = row and self.owner not in (None, row.branch.owner)
         if is_anothers or (self.pinned and self.pinned.id != (row and row.branch.id)):
-            raise not_found(self.session, self.name)
+            raise not_found(self.session, self.name, hint if is_anothers else "")
         if row and row.lapsed and ledger.leases.may_be_alive(row, ledger.clock.outage_grace):
             return row._replace(lapsed=False)
         return row

@@ -44,6 +44,8 @@ class Turn(Generic[M, O]):
     """The tokens and requests that the turn used, including those of its sub-agents."""
     output: O
     """The validated answer, if the call named an `output` type and the turn is done. Otherwise `None`."""
+    trigger: str | None = None
+    """The name of the trigger or timer that started the turn, or `None` if something else did."""
 
     @property
     def response(self) -> str:
@@ -62,6 +64,7 @@ class Turn(Generic[M, O]):
             "session_id": self.state.session_id,
             "version": self.state.version,
             "status": self.status,
+            "trigger": self.trigger,
             "response": self.response,
             "output": plain(self.output, ("output",)),
             "messages": [message.to_json() for message in self.messages],
@@ -78,6 +81,7 @@ def assemble(id: str, entries: Iterable[Entry], state: State[M]) -> Turn[M, Any]
         if entry.turn == id:
             messages |= {message.id: message for _, message in entry.edits}
             turn.status = entry.note.get("ended", turn.status)
+            turn.trigger = entry.note.get("trigger", turn.trigger)
             if usage := noted_usage(entry.note):
                 turn.usage += usage
             if "usage_below" in entry.note:

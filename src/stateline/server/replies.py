@@ -131,6 +131,7 @@ class Turn(BaseModel):
     session_id: str
     version: int
     status: TurnStatus
+    trigger: str | None
     response: str
     output: Any
     messages: list[Message]
