@@ -2,14 +2,16 @@ import shlex
 import socket
 import sys
 
+import httpx2 as httpx
 import pytest
 from fastapi.testclient import TestClient
 
 from tests.support.anthropic_server import AnthropicServer
 from tests.support.openai_server import OpenAIServer, calls
+from tests.support.serving import served
 
 
-def test_the_scripted_demo_shows_it_all_and_its_commands_work(cli):
+def test_the_scripted_demo_shows_it_all_and_its_commands_work(cli, folder):
     result = cli("demo", "--store", "my shop.db", "--name", "shop")
     assert (result.status, result.err) == (0, "")
     for phrase in (
@@ -27,8 +29,11 @@ def test_the_scripted_demo_shows_it_all_and_its_commands_work(cli):
         'customer.name "Jane" customer.tier "gold" orders_seen [] orders_refunded ["1017"] refunded 0'
         in later
     )
-    commands = [shlex.split(line) for line in result.out.splitlines() if "--store" in line]
-    assert [cli(*words[words.index("stateline") + 1 :]).status for words in commands] == [0] * 7
+    lines = [shlex.split(line) for line in result.out.splitlines() if "--store" in line]
+    *commands, inspect = [words[words.index("stateline") + 1 :] for words in lines]
+    assert [cli(*words).status for words in commands] == [0] * 7
+    with served(*inspect, "--store", str(folder / "my shop.db"), env={"BROWSER": "true"}) as server:
+        assert "demo-1" in httpx.get(f"{server.url}/sessions", trust_env=False).text
 
 
 def test_the_demo_runs_twice_and_touches_no_other_session(cli):

@@ -15,7 +15,7 @@ from stateline.runtime.client import Client
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.stream import Channel
 from stateline.runtime.turn import Turn
-from stateline.sessions.sessions import check_owner
+from stateline.sessions.listing import check_owner
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id
 from stateline.state.values import new_id

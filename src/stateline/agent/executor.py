@@ -23,8 +23,8 @@ from stateline.runtime.guardrails import Blocked, Screen
 from stateline.runtime.secrets import learn_secrets
 from stateline.runtime.spec import Spec
 from stateline.runtime.tool_steps import run_tool
+from stateline.sessions.listing import check_owner
 from stateline.sessions.rewind import NO_RESULT
-from stateline.sessions.sessions import check_owner
 from stateline.sessions.state import CDP, snapshot
 from stateline.state.errors import SchemaError, StatelineError, StoreError, suggest
 from stateline.state.limits import check_id

@@ -19,8 +19,8 @@ from stateline.log.update import Update
 from stateline.runtime.guardrails import Blocked
 from stateline.runtime.turn import Progress, Turn
 from stateline.sessions.history import started_calls
+from stateline.sessions.listing import check_owner
 from stateline.sessions.session import Messages
-from stateline.sessions.sessions import check_owner
 from stateline.sessions.state import M, State, snapshot
 from stateline.state.errors import StateValidationError
 from stateline.state.limits import check_id

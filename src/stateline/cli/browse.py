@@ -9,7 +9,7 @@ import typer
 from rich.cells import cell_len, set_cell_size
 
 from stateline.blocking import iter_sync, run_sync
-from stateline.cli import find, output, render, shared
+from stateline.cli import find, hints, output, render, shared
 from stateline.cli.options import (
     AsJson,
     At,
@@ -21,26 +21,34 @@ from stateline.cli.options import (
     as_typed,
     no_sessions,
     open_sessions,
+    other_namespaces,
 )
 from stateline.cli.output import Part
 from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log.commit import Commit
 from stateline.log.masks import masked_commit
+from stateline.log.reader import Log
 from stateline.log.scopes import is_sub_session
 from stateline.log.update import MAIN
-from stateline.sessions import subsessions
+from stateline.sessions import history, subsessions
 from stateline.sessions.check import parents_first
+from stateline.sessions.listing import Page, SessionSummary
 from stateline.sessions.masked import masked_pending, masked_state
 from stateline.sessions.session import Session
-from stateline.sessions.sessions import Page, Sessions, SessionSummary
+from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import State
-from stateline.state.messages import Message
+from stateline.state.messages import Message, keyed_calls
 from stateline.stores import Query
 
 T = TypeVar("T")
 
 _SCREENFUL = 50
+_BOOKKEEPING = {
+    "resumed": "takes over the unfinished turn",
+    "queued": "queues input for a later turn",
+    "cancelled": "asks the turn to stop",
+}
 
 Child = Annotated[
     str | None,
@@ -90,6 +98,7 @@ def approvals(
             masker(masked_pending, sessions.open(call.session_id, call.branch).ref, reveal)(call)
             for call in _all_pages(sessions.approvals, owner=owner)
         ]
+        others = "" if calls or as_json else other_namespaces(sessions)
     if as_json:
         output.json_array(call.to_json() for call in calls)
         return
@@ -99,9 +108,16 @@ def approvals(
         for line in render.pending(call):
             output.row(["  "], *line)
     if calls:
-        output.note("To decide or answer, open the session with: chat AGENT --session ID [--branch NAME]")
+        first = calls[0]
+        words = ["chat", "AGENT", "--session", first.session_id]
+        words += ["--branch", first.branch] if first.branch != "main" else []
+        output.note(
+            f"To decide or answer, with your agent as AGENT: {hints.command(*words, store=store, name=name)}"
+        )
     else:
-        output.say(f"Nothing awaits approval or an answer in the namespace {sessions.name!r}.")
+        output.say(
+            f"Nothing awaits approval or an answer in the namespace {sessions.name!r}. {others}".rstrip()
+        )
 
 
 def show(
@@ -162,14 +178,22 @@ def log(
     with open_sessions(store, name) as sessions:
         source = shared.stored(sessions, owner) if id is None else _open(sessions, id, branch, child)
         # The commits that are made meanwhile are left out, since the mask may not know their secrets.
-        count = max(source.ref.load_row().version - after, 0)
+        row = source.ref.load_row()
         masked = masker(masked_commit, source.ref, reveal)
-        commits = map(masked, islice(iter_sync(source.history(after=after)), count))
+        entries = iter_sync(
+            history.entries(sessions.ledger, Log.of(sessions.store, row.branch), after, row.version)
+        )
         if as_json:
-            output.json_array(commit.to_json() for commit in commits)
+            output.json_array(masked(entry.commit()).to_json() for entry in entries)
             return
-        for commit in commits:
-            _print_commit(commit, full)
+        tools: dict[str, str] = {}
+        for entry in entries:
+            commit = masked(entry.commit())
+            for message in commit.messages:
+                if isinstance(message, Message):
+                    tools |= {key: call.name for key, call in keyed_calls(message).items()}
+            started = [tools.get(key, "a tool") for key in sorted(history.started_calls([entry]))]
+            _print_commit(commit, started, full)
 
 
 def _require_one(id: str | None, owner: str | None, app: bool, branch: str, child: str | None) -> None:
@@ -249,13 +273,19 @@ def _print_branches(sessions: Sessions, id: str, current: str) -> None:
         output.say("* " if name == current else "  ", (set_cell_size(name, width), "cyan"), (about, "dim"))
 
 
-def _print_commit(commit: Commit, full: bool) -> None:
+def _print_commit(commit: Commit, started: Sequence[str], full: bool) -> None:
     ended = f"  turn {commit.note['ended']}" if "ended" in commit.note else ""
     ended += f"  session {commit.session_id}" if commit.session_id else ""
     author = render.label(commit.author, 24)
     output.say((f"v{commit.version:<4} ", "bold"), *author, (render.when(commit.time) + ended, "dim"))
-    for line in _commit_lines(commit, full):
+    for line in list(_commit_lines(commit, full)) or _bookkeeping(commit, started):
         output.row([" " * 6], *line)
+
+
+def _bookkeeping(commit: Commit, started: Sequence[str]) -> list[list[Part]]:
+    """Describe a commit that changed nothing visible. `started` names the tools that it lets run."""
+    texts = [text for key, text in _BOOKKEEPING.items() if key in commit.note]
+    return [[(text, "dim")] for text in [*texts, *(f"starts {render.one_line(tool)}" for tool in started)]]
 
 
 def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:

@@ -216,5 +216,5 @@ def _suggest(id: str, store: str, name: str | None) -> None:
     }.items():
         output.say((f"# {purpose}", "dim"))
         output.say((hints.command(*words, store=store, name=name), "cyan"))
-    output.say(("# This tour again, and then its session in your browser. It needs the server extra", "dim"))
-    output.say((hints.command("demo", "--inspect", extra="server"), "cyan"))
+    output.say(("# The same in your browser. It needs the server extra", "dim"))
+    output.say((hints.command("inspect", "--open", store=store, name=name, extra="server"), "cyan"))

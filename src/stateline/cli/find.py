@@ -23,7 +23,7 @@ from stateline.cli.options import (
     open_sessions,
 )
 from stateline.finding import words
-from stateline.finding.indexing import Progress, index_of, throttled
+from stateline.finding.indexing import OnProgress, index_of, throttled
 from stateline.finding.search import Hit
 from stateline.finding.usage import By, PricedUsage
 from stateline.sessions.sessions import Sessions
@@ -151,7 +151,7 @@ def filters(conditions: list[str]) -> dict[str, Any]:
     return wanted
 
 
-def _progress() -> Progress:
+def _progress() -> OnProgress:
     return throttled(
         lambda done, total: output.note(f"Indexed {done:,} of {total:,} branches…"), _PROGRESS_SECONDS
     )

@@ -1,6 +1,6 @@
 """The commands that explain the memory: `diff` and `blame`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Annotated, Any, NamedTuple
 
@@ -13,9 +13,11 @@ from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log import scopes
 from stateline.log.commit import Commit
+from stateline.log.head import Head
 from stateline.log.masks import masked_change
 from stateline.log.sharing import joined
 from stateline.sessions import history
+from stateline.sessions.history import TurnSummary
 from stateline.sessions.session import Session
 from stateline.sessions.shared import SharedMemory
 from stateline.state.changes import Change
@@ -24,6 +26,7 @@ from stateline.state.mask import Mask
 from stateline.state.messages import Content, Message
 from stateline.state.scopes import titled
 from stateline.state.values import MISSING, Json
+from stateline.turns.work import Work
 
 
 class Blame(NamedTuple):
@@ -32,7 +35,9 @@ class Blame(NamedTuple):
     before: Json
     commit: Commit
     input: Content
-    """What started the commit's turn."""
+    """What started the commit's turn, or the turn whose call it went on with after a decision."""
+    decided_by: str | None = None
+    """Who approved or answered that call."""
 
     def to_json(self) -> dict[str, Json]:
         """A value that did not exist is left out, since null is a value."""
@@ -40,6 +45,8 @@ class Blame(NamedTuple):
         values = {"path": self.path, "value": self.value, "before": self.before}
         facts = {"version": commit.version, "time": commit.time.isoformat(), "author": commit.author}
         facts |= {"turn": commit.turn, "input": self.input}
+        if self.decided_by:
+            facts["decided_by"] = self.decided_by
         if commit.scope:
             facts |= {"scope": commit.scope, "session_id": commit.session_id}
         return {key: value for key, value in values.items() if value is not MISSING} | facts
@@ -134,7 +141,9 @@ def _masked_blame(mask: Mask, found: Blame) -> Blame:
         return value
 
     said = mask.message(Message("user", found.input)).content
-    return Blame(mask.text(found.path), masked(found.value), masked(found.before), found.commit, said)
+    return found._replace(
+        path=mask.text(found.path), value=masked(found.value), before=masked(found.before), input=said
+    )
 
 
 def _readings(path: str) -> Iterator[Sequence[str]]:
@@ -152,20 +161,28 @@ def blames(session: Session[Any] | SharedMemory, paths: Sequence[str], at: int |
     head = session.ref.load_head(at)
     found = history.last_changes(head, paths)
     in_turns = any(change.commit.turn for change in found.values())
-    inputs = (
-        {turn.id: turn.input for turn in iter_sync(history.turns(session.ref.ledger, head))}
-        if in_turns
-        else {}
-    )
+    turns = {turn.id: turn for turn in iter_sync(history.turns(session.ref.ledger, head))} if in_turns else {}
+    causes = {id: _cause(head, turns, id) for id in {change.commit.turn for change in found.values()}}
     memory = joined(head.doc, scopes.of_head(head)) if "shared" in head.doc else head.doc["memory"]
     return [
-        Blame(path, read(memory, path), before, commit, inputs.get(commit.turn or ""))
+        Blame(path, read(memory, path), before, commit, *causes[commit.turn])
         for path, (commit, before, read) in found.items()
     ]
 
 
+def _cause(head: Head, turns: Mapping[str, TurnSummary], id: str | None) -> tuple[Content, str | None]:
+    """Return a turn's input. For a turn that a decision began, return the call's input and who decided."""
+    turn, by = turns.get(id or ""), None
+    while turn and not turn.input and (decision := head.log.entry(turn.first_version).note.get("decision")):
+        by, before = by or decision["by"], turn.first_version - 1
+        work = Work(head.at(before).doc)
+        wait = work.waits.get(decision["call"])
+        turn = turns.get(work.calls[wait.key].turn or "") if wait else None
+    return turn.input if turn else None, by
+
+
 def print_blame(found: Sequence[Blame], *, full: bool = False) -> None:
-    for path, value, before, commit, input in found:
+    for path, value, before, commit, input, decided_by in found:
         now = " removed" if value is MISSING else f" = {render.value(value, full=full)}"
         was = "new" if before is MISSING else f"was {render.value(before, full=full)}"
         output.row([], (render.one_line(path) or "memory", "magenta"), now, (f"  ({was})", "dim"))
@@ -178,3 +195,5 @@ def print_blame(found: Sequence[Blame], *, full: bool = False) -> None:
             said = render.content(Message("user", input))
             quoted = f": {said if full else render.brief(said)}" if said else ""
             output.row([" " * 8], (f"turn {commit.turn}{quoted}", "dim"))
+        if decided_by:
+            output.row([" " * 8], (f"decided by {decided_by}", "dim"))

@@ -54,6 +54,11 @@ def open_sessions(
 ) -> Iterator[Sessions]:
     """Open without a schema, so that no user code is needed. Most commands read once and need no cache."""
     opened = open_store(DEFAULT_STORE if store is None else store, create=create)
+    if store is None and not (create or os.path.exists(DEFAULT_STORE)):
+        raise StatelineError(
+            f"There is no database at {os.path.abspath(DEFAULT_STORE)}."
+            " Name yours with --store or STATELINE_STORE."
+        )
     name = "default" if name is None else name
     sessions: Sessions = Sessions(store=opened, name=name, cache_bytes=cache_bytes)
     try:

@@ -18,7 +18,7 @@ from stateline.threads import shared_lock
 logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
-Progress = Callable[[int, int], object]
+OnProgress = Callable[[int, int], object]
 """It is called with the number of branches that are done, and the number that were behind."""
 
 _BRANCHES_AT_ONCE = 250
@@ -46,12 +46,12 @@ class Index:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    async def update(self, *, owner: str | None = None, progress: Progress | None = None) -> int:
+    async def update(self, *, owner: str | None = None, progress: OnProgress | None = None) -> int:
         """Index what has been written, as each search does first. Return the number of branches."""
         ledger, owner = self._ledger, None if owner is None else check_id(owner, "owner")
         return (await _catch_up(ledger, index, owner, progress))[1] if (index := index_of(ledger)) else 0
 
-    async def rebuild(self, *, progress: Progress | None = None) -> int:
+    async def rebuild(self, *, progress: OnProgress | None = None) -> int:
         """Drop the index and build it again from the sessions. Return the number of branches."""
         await self.drop()
         return await self.update(progress=progress)
@@ -92,7 +92,7 @@ async def purge(ledger: Ledger) -> None:
 
 
 async def _catch_up(
-    ledger: Ledger, index: SearchIndex, owner: str | None, progress: Progress | None = None
+    ledger: Ledger, index: SearchIndex, owner: str | None, progress: OnProgress | None = None
 ) -> tuple[IndexState, int]:
     """Index each commit that was made before this call: the owner's, or with no owner all."""
     namespace, read, progress = ledger.namespace, ledger.readers.run, progress or _logged_progress()
@@ -146,11 +146,11 @@ def _changes(ledger: Ledger, lags: Sequence[tuple[Row, int]]) -> list[IndexChang
     return changes
 
 
-def _logged_progress() -> Progress:
+def _logged_progress() -> OnProgress:
     return throttled(lambda done, total: logger.info("Indexed %d of %d branches.", done, total), _LOG_SECONDS)
 
 
-def throttled(progress: Progress, seconds: float) -> Progress:
+def throttled(progress: OnProgress, seconds: float) -> OnProgress:
     """Report only once in so many seconds, so that a short build is silent."""
     last = time.monotonic()
 

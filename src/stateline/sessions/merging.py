@@ -21,7 +21,7 @@ from stateline.state.unknown import Split, UnknownMerge
 from stateline.state.values import Json, Path, dotted, new_id, same
 from stateline.stores import Query
 
-Clock = dict[str, int]
+VectorClock = dict[str, int]
 """A vector clock: the newest version of each branch, by id, that a version has through forks and merges."""
 
 _UNKNOWN = new_id()
@@ -93,7 +93,7 @@ def _base_first(base: Json, edit: Json) -> Json:
 
 
 class _Point(NamedTuple):
-    clock: Clock
+    clock: VectorClock
     head: Head
 
 
@@ -106,12 +106,12 @@ class _Bases:
         self._rows = {row.branch.id: row for row in rows}
         self._known: dict[frozenset[tuple[str, int]], Split] = {}
 
-    def memory(self, clock: Clock) -> Split:
+    def memory(self, clock: VectorClock) -> Split:
         if (key := frozenset(clock.items())) not in self._known:
             self._known[key] = self._merged(clock)
         return self._known[key]
 
-    def _merged(self, clock: Clock) -> Split:
+    def _merged(self, clock: VectorClock) -> Split:
         points = self._points(clock)
         if not points or _join(point.clock for point in points) != clock:
             return Split.of(_UNKNOWN)
@@ -127,9 +127,9 @@ class _Bases:
                 seen = _join([seen, other.clock])
         return memory
 
-    def _points(self, clock: Clock) -> list[_Point]:
+    def _points(self, clock: VectorClock) -> list[_Point]:
         points: list[_Point] = []
-        seen: Clock = {}
+        seen: VectorClock = {}
         for id, version in sorted(clock.items(), key=lambda item: (-item[1], item[0])):
             if (row := self._rows.get(int(id))) and seen.get(id, 0) < version:
                 head = Head.load(Log.of(self._store, row.branch, self._rows), version)
@@ -154,21 +154,21 @@ class _Bases:
         return points
 
 
-def _clock(head: Head) -> Clock:
+def _clock(head: Head) -> VectorClock:
     ancestors = {str(branch.id): version for branch, version in head.log.segments(head.version)}
     return _join([ancestors, head.doc.get("merged", {})])
 
 
-def _join(clocks: Iterable[Clock]) -> Clock:
-    joined: Clock = {}
+def _join(clocks: Iterable[VectorClock]) -> VectorClock:
+    joined: VectorClock = {}
     for clock in clocks:
         joined |= {id: version for id, version in clock.items() if version > joined.get(id, 0)}
     return joined
 
 
-def _meet(a: Clock, b: Clock) -> Clock:
+def _meet(a: VectorClock, b: VectorClock) -> VectorClock:
     return {id: min(version, b[id]) for id, version in a.items() if id in b}
 
 
-def _covers(a: Clock, b: Clock) -> bool:
+def _covers(a: VectorClock, b: VectorClock) -> bool:
     return all(a.get(id, 0) >= version for id, version in b.items())

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from stateline.finding.indexing import Progress
+from stateline.finding.indexing import OnProgress
 from stateline.log.commit import Entry, unpack
 from stateline.log.ledger import Ledger
 from stateline.state.errors import ConflictError, DamageError, EncryptionKeyError
@@ -19,7 +19,7 @@ _COMMITS_AT_ONCE = 256
 _RACE_SECONDS = 60
 
 
-async def rekey(ledger: Ledger, progress: Progress | None) -> int:
+async def rekey(ledger: Ledger, progress: OnProgress | None) -> int:
     store, run = ledger.store, ledger.appender.workers.run
     if not isinstance(store, EncryptedStore):
         raise EncryptionKeyError(

@@ -1,86 +1,38 @@
 """The state layer: the sessions of one namespace, with no model."""
 
 import builtins
-import logging
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
-from typing import Any, Generic, Self, TypeVar, get_args
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, Generic, Self
 
 from stateline.finding import values
-from stateline.finding.indexing import Index, Progress, erasing_many
+from stateline.finding.indexing import Index, OnProgress, erasing_many
 from stateline.finding.search import Hit, search
 from stateline.finding.usage import By, PricedUsage, usage
 from stateline.log import writer
 from stateline.log.ledger import Ledger, Ref
-from stateline.log.scopes import is_sub_session
 from stateline.log.sharing import SessionVersions
 from stateline.log.transaction import Transaction
 from stateline.log.update import Patch, Update, initial_memory
 from stateline.sessions import owners, pruning, rekeying
 from stateline.sessions.deliveries import Deliveries
+from stateline.sessions.listing import Page, SessionSummary, check_owner, listing, waiting_calls
 from stateline.sessions.session import Messages, Session
 from stateline.sessions.shared import SharedMemory
 from stateline.sessions.state import M
 from stateline.state.errors import (
-    DamageError,
     SessionExistsError,
-    SessionNotFoundError,
-    StateValidationError,
-    suggest,
 )
 from stateline.state.limits import check_count, check_id, seconds
 from stateline.state.schema import Migration, Schema
 from stateline.state.scopes import PerApp, PerOwner
 from stateline.state.values import new_id
-from stateline.stores import Query, Row, StoreLike, open_store
+from stateline.stores import Query, StoreLike, open_store
 from stateline.stores.base import Status
 from stateline.stores.encryption import KeysLike, encrypted, encrypted_like
-from stateline.turns.work import OpenWorkRules, Pending, Work
-
-logger = logging.getLogger("stateline")
-T = TypeVar("T")
+from stateline.turns.work import OpenWorkRules, Pending
 
 CACHE_BYTES = 128 * 2**20
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    """One page of a listing. Iterating over it gives its items."""
-
-    items: list[T]
-    """The items on this page."""
-    next: str | None
-    """The value to pass as `after` for the next page, or `None` on the last page."""
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self.items)
-
-
-@dataclass(frozen=True)
-class SessionSummary:
-    """A session, as `Sessions.list` describes it."""
-
-    id: str
-    """The session's id."""
-    owner: str | None
-    """The user that the session belongs to, if any."""
-    status: Status
-    """Whether its `main` branch is `"idle"`, `"running"` or `"waiting"`."""
-    version: int
-    """The newest version of its `main` branch."""
-    updated: datetime
-    """The time of the latest activity on its `main` branch, in UTC."""
-
-    @property
-    def session_id(self) -> str:
-        """The same as `id`."""
-        return self.id
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the fields as JSON."""
-        return vars(self) | {"updated": self.updated.isoformat()}
 
 
 class Sessions(Generic[M]):
@@ -236,35 +188,7 @@ class Sessions(Generic[M]):
             limit: The most items to return.
             after: The `next` of the previous page.
         """
-        query = Query(self.name, owner=check_owner(owner), waiting=True)
-        check_count(limit, "limit", least=1)
-
-        def waiting() -> Iterator[tuple[Pending, str]]:
-            updated, id, skip = _position(after) if after else (math.inf, 0, 0)
-            # A page may end within a branch's calls, so the next one starts at that same branch.
-            position = (updated, id + 1) if after else None
-            while rows := self.store.rows(_paged(query, limit, position)):
-                for row in rows:
-                    for number, call in enumerate(self._pending(row), 1):
-                        if row.branch.id != id or number > skip:
-                            yield call, _cursor(row, number)
-                position = rows[-1].updated, rows[-1].branch.id
-
-        found = await self.ledger.readers.run(
-            lambda: [pair for _, pair in zip(range(limit + 1), waiting(), strict=False)]
-        )
-        return Page([call for call, _ in found[:limit]], found[limit - 1][1] if len(found) > limit else None)
-
-    def _pending(self, row: Row) -> builtins.list[Pending]:
-        if is_sub_session(row.branch):  # Its parent lists its calls.
-            return []
-        try:
-            return Work(self.ledger.cache.current(row).doc).pending(row.branch.session, row.branch.name)
-        except SessionNotFoundError:  # It was erased after it was listed.
-            return []
-        except DamageError as error:  # One damaged session must not hide the approvals of the others.
-            logger.warning("The approvals of one session cannot be listed: %s", error)
-            return []
+        return await waiting_calls(self.ledger, owner, limit, after)
 
     async def delete(self, id: str) -> bool:
         """Erase a session with all its branches and history, and return whether it existed.
@@ -291,7 +215,7 @@ class Sessions(Generic[M]):
         async with erasing_many(self.ledger):
             return await pruning.prune(self.ledger)
 
-    async def rekey(self, *, progress: Progress | None = None) -> int:
+    async def rekey(self, *, progress: OnProgress | None = None) -> int:
         """Encrypt every namespace of the store with the first key. Return how many commits needed that.
 
         Args:
@@ -344,54 +268,8 @@ async def create(
     )
 
 
-async def listing(
-    ledger: Ledger,
-    owner: str | None,
-    status: Status | None,
-    limit: int,
-    after: str | None,
-    wanted: values.Filter,
-    may_build: bool = True,
-) -> Page[SessionSummary]:
-    if status not in (None, *get_args(Status)):
-        hint = suggest(status, get_args(Status))
-        raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
-    query = Query(ledger.namespace, name="main", owner=check_owner(owner), status=status)
-    query = _paged(query, limit, _position(after)[:2] if after else None)
-    rows = await (values.rows(ledger, query, wanted, may_build) if wanted else ledger.rows(query))
-    items = [
-        SessionSummary(
-            r.branch.session, r.branch.owner, r.status, r.version, datetime.fromtimestamp(r.updated, UTC)
-        )
-        for r in rows[:limit]
-    ]
-    return Page(items, _cursor(rows[limit - 1]) if len(rows) > limit else None)
-
-
 def move(sessions: Sessions[Any], store: StoreLike, name: str) -> None:
     """Point unused sessions at another store and namespace. Handles that were already taken follow."""
     sessions.name, sessions.store = check_id(name, "name"), encrypted_like(open_store(store), sessions.store)
     sessions.ledger.namespace, sessions.ledger.store = sessions.name, sessions.store
     sessions.ledger.reset()
-
-
-def check_owner(owner: object) -> str | None:
-    return None if owner is None else check_id(owner, "owner")
-
-
-def _paged(query: Query, limit: int, before: tuple[float, int] | None) -> Query:
-    return replace(query, before=before, limit=check_count(limit, "limit", least=1) + 1)
-
-
-def _cursor(row: Row, calls: int = 0) -> str:
-    return f"{row.updated!r}_{row.branch.id}_{calls}"
-
-
-def _position(cursor: str) -> tuple[float, int, int]:
-    try:
-        updated, id, calls = cursor.split("_")
-        if math.isfinite(float(updated)) and 0 <= int(id) < 2**63 - 1:
-            return float(updated), int(id), int(calls)
-    except (ValueError, AttributeError):
-        pass
-    raise StateValidationError.at("after", "must be the `next` of an earlier page")

@@ -10,8 +10,8 @@ from stateline.log.ledger import Ref
 from stateline.server.deps import ServiceDep
 from stateline.server.replies import page
 from stateline.server.routes.finding import FilterDep
+from stateline.sessions.listing import SessionSummary, listing
 from stateline.sessions.masked import mask_for
-from stateline.sessions.sessions import SessionSummary, listing
 from stateline.state.errors import StatelineError
 from stateline.state.values import Json
 from stateline.stores.base import Status

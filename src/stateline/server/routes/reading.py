@@ -22,8 +22,8 @@ from stateline.server.replies import Page, page, reply
 from stateline.server.routes.finding import FilterDep
 from stateline.server.sse import EventStream
 from stateline.sessions.history import json_patch
+from stateline.sessions.listing import SessionSummary, listing
 from stateline.sessions.session import Session
-from stateline.sessions.sessions import SessionSummary, listing
 from stateline.sessions.shared import SharedMemory
 from stateline.state.errors import StateValidationError
 from stateline.stores.base import Status

@@ -17,6 +17,7 @@ from stateline.server.deps import AgentDep, CallerDep, IfMatch, Key, Last, Name,
 from stateline.server.guarded import GuardedSession
 from stateline.server.target import Target, stale_as_412
 from stateline.sessions import sessions
+from stateline.sessions.listing import check_owner
 from stateline.sessions.session import Session
 from stateline.sessions.state import State
 from stateline.state.errors import ModelError, StateValidationError
@@ -55,7 +56,7 @@ async def create(
 ) -> Session[Any]:
     caller.require_unset(body, "messages", "metadata", "ttl")
     check_patches(agent, caller, body)
-    owner = sessions.check_owner(caller.owner_for(body.owner))
+    owner = check_owner(caller.owner_for(body.owner))
     # An idempotency key is stored in its session's log, so derive the id from it for a repeat to find.
     unnamed = new_id() if key is None else digest(owner, check_id(key, "key"))
     session = agent.session(unnamed if body.id is None else body.id)
