@@ -266,6 +266,16 @@ async def test_the_operators_transcript_without_metadata_is_known_only_by_a_repl
     assert said(await agent.get_state("u")) == [("user", "Hi"), ("assistant", "You said Hi")]
 
 
+async def test_the_operators_ai_sdk_transcript_without_metadata_is_known_by_a_call(agent, connect):
+    page = AiSdk(await connect(create_app(agent), headers=OPERATOR))
+    [key] = {chunk["toolCallId"] for chunk in await page.send("/add pen") if "toolCallId" in chunk}
+    page.messages[-1]["parts"] = [{"type": "tool-add", "toolCallId": key, "state": "output-available"}]
+    page.thread, page.messages = "t", without_metadata(page.messages)
+    await page.send("Thanks")
+    state = await agent.get_state("t")
+    assert (results(state), state.memory.cart) == (["added pen"], [])
+
+
 @pytest.mark.parametrize(
     ("id", "text", "owner"),
     [("m1", "Hi", "ann"), ("a-long-message-id", "Bye", "ann"), (new_id(), "Hi", "bob")],

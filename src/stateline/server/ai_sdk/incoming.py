@@ -58,8 +58,8 @@ class ChatRequest(BaseModel):
 
     def transcript(self) -> list[Sent]:
         return [
-            Sent(message.id, message.role, message.metadata, partial(_message, message, message.id, index))
-            for index, message in enumerate(self.messages)
+            Sent(m.id, m.role, m.metadata, partial(_message, m, m.id, index), list(m.calls))
+            for index, m in enumerate(self.messages)
         ]
 
 

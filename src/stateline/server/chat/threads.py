@@ -13,6 +13,7 @@ from stateline.server.target import Target
 from stateline.state.errors import DamageError, SessionExistsError, SessionNotFoundError, StateValidationError
 from stateline.state.messages import Message
 from stateline.stores import Query
+from stateline.turns.records import reply_of
 
 _RECENT_SESSIONS = 20
 _NEWEST_MESSAGES = 8
@@ -46,7 +47,8 @@ async def _thread_that_ran(agent: Agent[Any], caller: Caller, sent: Sequence[Sen
     The operator may speak for many people, so there only a reply counts, since the server made its id.
     """
     roles = ("assistant",) if caller.is_operator else ("assistant", "user")
-    clues = [each for each in sent if each.role in roles and len(each.id) >= _RANDOM_ID_LENGTH]
+    named = (each._replace(id=id) for each in sent for id in (*map(reply_of, each.calls), each.id))
+    clues = [each for each in named if each.role in roles and len(each.id) >= _RANDOM_ID_LENGTH]
     if not (clues := clues[-_NEWEST_MESSAGES:]):
         return None
     ledger = agent.sessions.ledger

@@ -9,7 +9,7 @@ from stateline.log.head import Head
 from stateline.log.update import Update
 from stateline.runtime.model_calls import may_be_reply_of
 from stateline.state.errors import StateValidationError
-from stateline.state.messages import Message, ToolCall
+from stateline.state.messages import Message, ToolCall, keyed_calls
 from stateline.state.results import Result
 from stateline.turns.calls import fingerprint
 from stateline.turns.work import Work
@@ -26,6 +26,8 @@ class Sent(NamedTuple):
     metadata: object
     read: Callable[[], Message]
     """Converts a user's message, or raises `StateValidationError`."""
+    calls: Sequence[str] = ()
+    """The keys of a reply's calls, if the client's id for the reply is not the server's."""
 
     @property
     def thread(self) -> str | None:
@@ -100,7 +102,7 @@ def effective_calls(messages: Sequence[Message]) -> Iterator[ToolCall]:
     """The calls that have had their effect, may have had it, or still wait."""
     refused = {m.id for m in messages if m.role == "tool" and Result.of(m).status == "not_run"}
     for message in messages:
-        yield from (call for at, call in enumerate(message.tool_calls) if f"{message.id}.{at}" not in refused)
+        yield from (call for key, call in keyed_calls(message).items() if key not in refused)
 
 
 def slot_after(head: Head, id: str) -> int:
