@@ -422,13 +422,13 @@ async def test_a_tool_signs_its_guest_in_during_the_turn(store):
         assert (await memory(agent.sessions.owner("ann"))).points == 12
 
 
-async def test_a_turn_for_a_guests_session_says_to_claim_it_and_a_read_says_nothing():
+async def test_an_owners_turn_in_a_guests_session_advises_a_claim_only_in_its_traceback():
     async with shop(":memory:") as agent:
         await agent.sessions.create("g")
-        with pytest.raises(SessionNotFoundError, match="`claim` it"):
+        with pytest.raises(SessionNotFoundError) as raised:
             await agent.run("earn", session_id="g", owner="ann")
-        with pytest.raises(SessionNotFoundError, match="'g'$"):
-            await agent.invoke("paid", session_id="g", owner="ann", create=False)
+        assert str(raised.value) == "Session not found: 'g'"
+        assert "`claim` it" in raised.value.__notes__[0]
 
 
 async def test_a_late_webhook_revives_no_one():

@@ -213,14 +213,17 @@ class Ref:
 
     # The methods below block.
 
-    def find_row(self, hint: str = "") -> Row | None:
-        """Return the row, or None if there is none. `hint` ends the error for another owner's session."""
+    def find_row(self) -> Row | None:
         ledger = self.ledger
         ledger.require_keys()
         row = ledger.leases.note_outage(ledger.store.row, ledger.namespace, self.session, self.name)
         is_anothers = row and self.owner not in (None, row.branch.owner)
         if is_anothers or (self.pinned and self.pinned.id != (row and row.branch.id)):
-            raise not_found(self.session, self.name, hint if is_anothers else "")
+            error = not_found(self.session, self.name)
+            if row and is_anothers and row.branch.owner is None:
+                # A note shows in a traceback, and never in the reply to an end user.
+                error.add_note("The session exists but has no owner. To give it one, `claim` it.")
+            raise error
         if row and row.lapsed and ledger.leases.may_be_alive(row, ledger.clock.outage_grace):
             return row._replace(lapsed=False)
         return row

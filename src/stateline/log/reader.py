@@ -145,4 +145,4 @@ def not_found(session: str, branch: str = "main", hint: str = "") -> SessionNotF
     name = described(session).removeprefix("session ")
     is_fork = branch != "main" and name == repr(session)
     part = f"sub-session {branch[1:]!r}" if branch.startswith(HIDDEN) else f"branch {branch!r}"
-    return SessionNotFoundError(name + (f", {part}" if is_fork else "") + hint)
+    return SessionNotFoundError(name + (f", {part}{hint}" if is_fork else ""))

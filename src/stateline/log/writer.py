@@ -34,8 +34,6 @@ Intent = Callable[[Transaction], T]
 
 _RACE_SECONDS = 60
 _SLOW_INTENT_SECONDS = 1
-# A write that would create the session reveals that its id is taken anyway, so it may say why it failed.
-_ID_TAKEN = ". This id is in use for another owner or a guest. To give a guest's session an owner, `claim` it"
 _entries = attrgetter("entries")
 
 
@@ -221,7 +219,7 @@ def _prepare(
     txs, missing = [], []
     for target in targets:
         ledger = target.ref.ledger
-        if row := target.ref.find_row(_ID_TAKEN if target.new else ""):
+        if row := target.ref.find_row():
             if (cached := ledger.cache.get(row.branch.id)) and cached.version != row.version:
                 ledger.distrust_cache()
             head = ledger.cache.current(row)
