@@ -231,7 +231,7 @@ def require_shared_with(parent: Schema, schema: Schema, who: str) -> None:
             if name not in (known := parent.shared.get(kind, ())):
                 raise SchemaError(
                     f"{marks}, and its parent does not{suggest(name, known)}."
-                    " Give the parent's schema the same field, or take the mark off."
+                    " To share it, give the field the same name and mark in both schemas."
                 )
             assert isinstance(parent, ModelSchema) and isinstance(schema, ModelSchema)
             if parent.model.model_fields[name].annotation != schema.model.model_fields[name].annotation:
