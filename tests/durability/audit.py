@@ -92,7 +92,9 @@ def _team(members):
         if handoffs and not handoffs[-1].text.endswith(f" {state.role}."):
             yield f"lost write: the role is {state.role}"
         for key, tool, _, text in _calls(state):
-            if tool in SUB_AGENTS and "its worker stopped" in (text or ""):
+            # A new message closes a dead worker's unstarted calls, and those have no sub-session.
+            never_began = (text or "").startswith("The call was not run") and key not in by_call
+            if tool in SUB_AGENTS and "its worker stopped" in (text or "") and not never_began:
                 yield f"untrue result: the sub-agent of {key} was not resumed"
             if (
                 tool in SUB_AGENTS
