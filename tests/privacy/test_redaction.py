@@ -404,6 +404,7 @@ def test_the_command_takes_a_replaced_card_number_out_of_the_log(cli, folder):
     assert "stdin" in cli("redact", "s").error and "not found" in cli("redact", "t", stdin=CARD).error
     assert cli("redact", "s", stdin=CARD + "\r\n").out == "Redacted 1 place in s.\n"
     assert CARD not in cli("log", "s", "--reveal", "--full").out
+    assert "AGENT is module:attribute" in cli("redact", "s", "--agent", "").error
     assert "no database" in cli("redact", "s", "--agent", "shop.py:agent", "--store", "typo.db").error
     assert "--agent" in cli("redact", "s", "--pattern", stdin=r"55\d+").error
     assert (

@@ -36,7 +36,7 @@ def redact(
     as_json: AsJson = False,
 ) -> None:
     """Replace the text on stdin with [redacted] in all of a session's history, for good."""
-    with agents_sessions(agent, store, name) if agent else open_sessions(store, name) as sessions:
+    with open_sessions(store, name) if agent is None else agents_sessions(agent, store, name) as sessions:
         session = sessions.open(id)
         run_sync(session.ref.row())  # Fail before the text is typed.
         text = _read_text()
