@@ -1,5 +1,6 @@
 """What a turn asks of the database, counted in statements, rows and bytes."""
 
+import gc
 import sqlite3
 import threading
 
@@ -61,3 +62,25 @@ async def test_a_turn_with_a_tool_costs_four_commits_at_any_length(store, statem
     assert counting.written - written < 10 * 1300
     # Nothing is read. A commit is one call on Postgres, and on SQLite one statement in a transaction.
     assert sent == 10 * 4 * (1 if postgres else 3)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_turn_is_freed_as_it_ends_and_leaves_no_cycle_for_the_collector(store, streamed):
+    async def turn():
+        if streamed:
+            return [event async for event in agent.stream("Count", session_id="s")]
+        return await agent.run("Count", session_id="s")
+
+    async with Agent(Memory, model=FunctionModel(reply), tools=[count], store=store) as agent:
+        await turn()
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            await turn()
+            await turn()
+            gc.collect()
+            left = {type(each) for each in gc.garbage}
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+    assert not {kind for kind in left if kind.__module__.startswith("stateline")}

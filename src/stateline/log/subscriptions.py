@@ -33,7 +33,7 @@ class Subscription:
         self.head, self.erased = head, False
         self.recent: deque[Entry] = deque(maxlen=_RECENT)
         """The commits that lead up to `head`, as far as this process made them. They need not be read."""
-        self._matters, self._loop = matters, asyncio.get_running_loop()
+        self.matters, self._loop = matters, asyncio.get_running_loop()
         self._moved = self._loop.create_future()
 
     async def wait(self, seconds: float | None = None) -> None:
@@ -70,7 +70,7 @@ class Subscription:
                 self.recent.clear()
             self.head = head
             self.recent += entries
-            if not self._matters or self._matters(head):
+            if not self.matters or self.matters(head):
                 self.wake()
 
 
@@ -109,6 +109,8 @@ class Subscriptions(Chore):
                 followed.subscribers.remove(subscription)
                 if not followed.subscribers:
                     del self.followed[branch.id]
+            # `matters` may lead back to the subscriber, and a cycle would keep it until a collection.
+            subscription.matters = None
 
     def publish(
         self, branch: int, head: Head | None, entries: Sequence[Entry] = (), loop: object = None

@@ -71,10 +71,9 @@ class Driver:
 
     async def run(self, cancelled: BaseException | None = None) -> None:
         """Run the turn to its end. If the caller was `cancelled` as it took the lease, only close it."""
-        turn = self._turn
-        with Masking(
-            lambda mask: secrets.learn_secrets(mask, self._spec, turn.head, turn.job.deps, self.entries)
-        ):
+        # The function must not refer to `self`, whose context holds it. That cycle would outlive the turn.
+        turn, entries = self._turn, self.entries
+        with Masking(lambda mask: secrets.learn_secrets(mask, turn.spec, turn.head, turn.job.deps, entries)):
             await self._run(cancelled)
 
     async def _run(self, cancelled: BaseException | None) -> None:
