@@ -41,7 +41,7 @@ class Precondition(NamedTuple):
     version: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Wiring:
     """The parts of an agent that are not settings. Stateline's own integrations attach here."""
 

@@ -23,8 +23,10 @@ _ROWS_AT_ONCE = 200
 _MOST_TERMS, _MOST_FIELDS = 64, 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Filter:
+    """The values that a listed session must have."""
+
     memory: dict[str, Json]
     metadata: dict[str, Json]
     shown: Callable[[Json], Json] | None = None

@@ -38,8 +38,8 @@ _UNSPACED = (
 )
 _ACCENTS = "[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\xad\u200c\u200d]"
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
-_ASCII_TOKEN = re.compile(r"[a-z0-9]+(?:(?:-|_+)[a-z0-9]+)*")
-_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrtbf"\\/])+')
+_ASCII_TOKEN = r"[a-z0-9]+(?:(?:-|_+)[a-z0-9]+)*"
+_JSON_ESCAPES = r'(?:\\u[0-9a-fA-F]{4}|\\[nrtbf"\\/])+'
 
 
 def of_message(message: Message) -> Counter[str]:
@@ -81,13 +81,13 @@ def _unescaped(text: str) -> str:
     r"""In JSON, `\u00e9` is a letter, and the `n` of `\n` is not."""
     if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
         with contextlib.suppress(ValueError):
-            return _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
+            return re.sub(_JSON_ESCAPES, lambda escapes: json.loads(f'"{escapes[0]}"'), text)
     return text
 
 
 def _tokens(text: str) -> list[str]:
     if text.isascii():
-        return _ASCII_TOKEN.findall(text.lower())
+        return re.findall(_ASCII_TOKEN, text.lower())
     text = unicodedata.normalize("NFKD", text.replace("™", " ")).casefold()
     text = unicodedata.normalize("NFC", re.sub(_ACCENTS, "", text)).translate(_PLAIN_LETTERS)
     return _any_token().findall(text)

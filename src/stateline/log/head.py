@@ -24,8 +24,10 @@ _SNAPSHOT_AFTER = 4 * 1024
 _size, _changes = attrgetter("size"), attrgetter("changes")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Head:
+    """A branch's state after one commit."""
+
     log: Log
     version: int = 0
     doc: Doc = field(default_factory=dict)

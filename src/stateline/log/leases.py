@@ -17,8 +17,10 @@ _RELEASE_TRIES = 120
 _STALL_SECONDS = 1
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Held:
+    """A lease that this process renews."""
+
     seconds: float
     renew_at: float
     users: int = 0

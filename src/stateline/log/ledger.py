@@ -189,6 +189,8 @@ class Ledger:
 
 @dataclass(frozen=True, slots=True)
 class Ref:
+    """Names one branch of a ledger. The branch need not exist."""
+
     ledger: Ledger
     session: str
     name: str = "main"

@@ -18,6 +18,8 @@ from stateline.stores.base import Write, WriteAfterTip
 
 @dataclass(slots=True, eq=False, repr=False)
 class Prepared:
+    """One branch's encoded commits, and what is needed to publish them once they are stored."""
+
     base: Head
     entries: list[Entry]
     write: Write

@@ -12,8 +12,10 @@ from stateline.stores import Branch, Query, Row, Store
 PAGE = 256
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Log:
+    """Reads a branch's commits, including those that it inherited."""
+
     store: Store
     lineage: Sequence[Branch]
     """The branch, its parent, and so on."""

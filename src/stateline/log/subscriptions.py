@@ -74,8 +74,10 @@ class Subscription:
                 self.wake()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Followed:
+    """A branch that has subscribers."""
+
     branch: Branch
     version: int
     """The newest version that was published."""

@@ -29,6 +29,8 @@ Patch = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Update:
+    """What a caller asks to change in one commit. A field that is None stays as it is."""
+
     memory: Patch | None = None
     messages: Sequence[Message | RemoveMessage] = ()
     goto: object = None

@@ -25,7 +25,7 @@ class TokenLimit(Exception):
     """The turn has used up its tokens, so no model may be asked."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Answer:
     """A reply as far as it has come."""
 

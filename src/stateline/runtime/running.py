@@ -19,6 +19,8 @@ from stateline.turns.work import Work
 
 @dataclass(eq=False, repr=False)
 class RunningTurn:
+    """The part of the driver that its effects may use."""
+
     spec: Spec
     job: Job
     id: str

@@ -61,7 +61,7 @@ def merge(tx: Transaction, source: Head) -> None:
     tx.note["_source"] = {"clock": clock, "changes": list(diff(tx.split().whole, after.whole))}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _BranchMerge(ThreeWay):
     """A merge that leaves `_UNKNOWN` where the sides clash, so that its result can serve as a base."""
 

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import compress, count, filterfalse, islice, repeat, takewhile
-from operator import is_, is_not
+from operator import eq, is_, is_not, not_
 from typing import Literal, NamedTuple
 
 from pydantic_core import to_json
@@ -75,9 +75,10 @@ def changed_indexes(old: list[Json], new: list[Json]) -> list[int]:
 
 def _unequal(old: dict[str, Json], new: dict[str, Json], suspects: list[str]) -> Iterable[str]:
     """Drop the keys whose values are the same. Comparing their JSON shows that the types match too."""
-    equal = {key: new[key] for key in suspects if old.get(key, MISSING) == new[key]}
-    if equal and to_json(equal) == to_json({key: old[key] for key in equal}):
-        return [key for key in suspects if key not in equal]
+    before, after = list(map(old.get, suspects, repeat(MISSING))), list(map(new.get, suspects))
+    equal = list(map(eq, before, after))
+    if to_json(list(compress(before, equal))) == to_json(list(compress(after, equal))):
+        return compress(suspects, map(not_, equal))
     return suspects
 
 

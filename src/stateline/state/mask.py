@@ -17,17 +17,17 @@ _SHORTEST = 4
 """A shorter secret would match all kinds of text, so it is hidden only at its place or by itself."""
 
 # Libraries quote URLs and headers in their exceptions, and nothing has declared the keys in those.
-_CREDENTIAL = re.compile(
-    r"""((?:api[-_ ]?key|token|secret|password|passwd|signature)["']?(?:=["']?|:[ ]?(?:["']|(?=\S{0,99}\d)))
-         |[?&]key=|\b(?:Bearer|Basic)[ ](?=\S{0,99}\d))[^\s&"',;)}\]\\]{6,}
-        |(://[^/\s:@]{0,100}:)[^/\s@]{1,200}(?=@)
-        |\b(?:[spr]k[-_]|gh[pousr]_|xox[abp]-|AKIA|AIza)(?=[\w-]{0,200}\d)[\w-]{8,}""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_CREDENTIAL = r"""(?ix)
+    ((?:api[-_ ]?key|token|secret|password|passwd|signature)["']?(?:=["']?|:[ ]?(?:["']|(?=\S{0,99}\d)))
+     |[?&]key=|\b(?:Bearer|Basic)[ ](?=\S{0,99}\d))[^\s&"',;)}\]\\]{6,}
+    |(://[^/\s:@]{0,100}:)[^/\s@]{1,200}(?=@)
+    |\b(?:[spr]k[-_]|gh[pousr]_|xox[abp]-|AKIA|AIza)(?=[\w-]{0,200}\d)[\w-]{8,}"""
 
 
-@dataclass
+@dataclass(repr=False)
 class Mask:
+    """The secrets to hide, by their places and by their texts."""
+
     places: set[Place] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
     """The secrets that have been seen, each also as it looks in JSON, in a URL and in a `repr`."""
@@ -148,4 +148,4 @@ def _loaded(arguments: str) -> Json:
 
 
 def _without_credentials(text: str) -> str:
-    return _CREDENTIAL.sub(lambda found: (found[1] or found[2] or "") + MASK, text)
+    return re.sub(_CREDENTIAL, lambda found: (found[1] or found[2] or "") + MASK, text)

@@ -129,7 +129,7 @@ def _number(value: object, path: Path, shape: Shape) -> Any:
     return number
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ThreeWay:
     """Carries the edit from `base` to `edit` over to `head`. Where they clash, the head's value stays.
 

@@ -35,6 +35,8 @@ _OPENINGS: dict[str, Status] = {
 
 @dataclass(frozen=True)
 class Result:
+    """A tool call's result: how the call ended, and what the model is told."""
+
     status: Status
     text: str
     """What the tool or the runtime said, without the two remarks below."""

@@ -4,11 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, create_model, field_serializer, field_validator
+from pydantic import BaseModel
 
 
 @dataclass(frozen=True, repr=False)
 class Scope:
+    """The type of `PerOwner` and `PerApp`."""
+
     kind: str
 
     def __repr__(self) -> str:
@@ -53,6 +55,8 @@ def titled(session: str) -> str:
 
 def part_of(model: type[BaseModel], names: Collection[str], kind: str) -> type[BaseModel]:
     """A model that has only these fields, with their validators and serialisers."""
+    from pydantic import create_model, field_serializer, field_validator  # These are slow to import.
+
     declared, methods = model.__pydantic_decorators__, dict[str, Any]()
     for name, validator in declared.field_validators.items():
         if fields := [field for field in validator.info.fields if field in names or field == "*"]:

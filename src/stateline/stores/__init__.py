@@ -2,13 +2,19 @@
 
 import os
 import re
+from typing import TYPE_CHECKING
 
 from stateline.state.errors import StoreError
+from stateline.state.lazy import lazily
 from stateline.stores.backlog import Backlog, Lag
 from stateline.stores.base import Branch, Claimable, Lease, Query, Record, Row, Store, Write
-from stateline.stores.postgres import PostgresStore
 from stateline.stores.rewriting import Rewritable, Rewrite
 from stateline.stores.sqlite import SQLiteStore
+
+if TYPE_CHECKING:
+    from stateline.stores.postgres import PostgresStore
+else:
+    __getattr__ = lazily(__name__, PostgresStore="postgres")
 
 __all__ = [
     "Backlog",
@@ -39,6 +45,8 @@ def open_store(store: StoreLike, *, create: bool = True) -> Store:
         return store
     location = os.fspath(store).removeprefix("sqlite:///")
     if location.startswith(("postgresql://", "postgres://")):
+        from stateline.stores.postgres import PostgresStore
+
         return PostgresStore(location, create=create)
     # Refuse a mistyped Postgres URL. As a path, it would create a local file with a password in its name.
     if re.search(r"postgres(ql)?:/|^\w+=\S* +\w+=", location, re.IGNORECASE):

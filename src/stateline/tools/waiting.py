@@ -68,8 +68,10 @@ class RelayedAnswer(NamedTuple):
     """The answer in a list, which is empty if the question was declined."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AnswerType:
+    """The schema and the validation of the answer to a question."""
+
     schema: Mapping[str, Any]
     _validate: Callable[[Json], Any]
 

@@ -30,7 +30,8 @@ _CLIENT_RESULT = Question("", {}, own_schema=True, timeout=24 * 3600)
 def new_calls(message: Message, role: str | None = None) -> Iterator[tuple[str, New]]:
     """The calls that an assistant message makes, each with its key."""
     for key, made in keyed_calls(message).items():
-        yield key, New(tool=made.name, provider_id=made.id, arguments=made.arguments, role=role)
+        call = New.from_json({"tool": made.name, "id": made.id, "arguments": made.arguments})
+        yield key, replace(call, role=role) if role else call
 
 
 def due(work: Work, rules: Rules) -> Iterator[tuple[str, Call]]:

@@ -24,6 +24,8 @@ _ANSWER = "\0answer:"
 
 @dataclass(frozen=True)
 class Request:
+    """A call that the tool executor was asked to make."""
+
     id: str
     tool: str
     arguments: Json

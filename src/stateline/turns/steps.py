@@ -35,6 +35,8 @@ class Effect(Step):
 
 @dataclass(frozen=True)
 class AskModel(Effect):
+    """Ask the model for a reply."""
+
     counts = True
     node: str | None = None
     """The flow's prompt node that asks, if any."""
@@ -46,6 +48,8 @@ class AskModel(Effect):
 
 @dataclass(frozen=True)
 class RunTool(Effect):
+    """Run the tool of a call that is committed as running."""
+
     key: str
 
 
@@ -124,7 +128,7 @@ class Planner(Protocol):
         """The result of a call that the plan no longer wants, or None if it may run."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rules:
     """The agent's settings that steer a turn."""
 

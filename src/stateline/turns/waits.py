@@ -22,6 +22,8 @@ from stateline.turns.work import OpenWait, Transition, Work
 
 @dataclass(frozen=True)
 class Decision:
+    """An approval, a denial or an answer, for one wait."""
+
     call: str
     """The id of the wait."""
     approved: bool

@@ -296,7 +296,7 @@ class Transition(Work):
         self.doc["turn"] = turn | {"steps": turn.get("steps", 0) + 1}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class OpenWorkRules:
     """Implements the log's `WorkRules`."""
 
