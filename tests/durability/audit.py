@@ -43,8 +43,13 @@ async def audit(agent, journal):
             found += _torn(entries)
             called |= {tag for _, _, tag, _ in _calls(each)}
             found += [*_untrue(each, runs), *_unstamped(each), *_disorder(each, own), *_answers(each, own)]
+        for name in await fork_names(agent.session(id)):
+            # A rewind has taken some calls out of the messages, so read them from the log.
+            async for commit in agent.session(id, name).history(after=await _base(agent.session(id, name))):
+                called |= {_tag(call) for m in commit.messages for call in getattr(m, "tool_calls", ())}
         found += unheard(log[1:], "noted", heard[id]) if is_followed else ()
         problems += [f"{problem} (session {id})" for problem in found]
+    problems += await _forks(agent, journal)
     called |= {f"{tag}.answered" for tag in called}
     problems += [f"lost write: {tag} ran, and no call is stored" for tag in runs.keys() - called]
     return [*problems, *_repeats(runs)]
@@ -55,6 +60,14 @@ async def session_ids(sessions):
     while pages[-1].next:
         pages.append(await sessions.list(limit=1000, after=pages[-1].next))
     return [summary.id for page in pages for summary in page]
+
+
+async def fork_names(session):
+    return (await session.branches())[1:]
+
+
+async def _base(fork):
+    return (await fork.ref.row()).branch.base
 
 
 def documents(entries):
@@ -80,6 +93,26 @@ async def family(session):
     for child in await session.children():
         found += await family(child)
     return found
+
+
+async def _forks(agent, journal):
+    """A fork is whole and has no open call, and a rewind has restored exactly the earlier state."""
+    problems = []
+    for made in journal["forked"]:
+        try:
+            state = await agent.get_state(made["session"], branch=made["branch"])
+        except (StatelineError, ValidationError) as error:
+            problems.append(f"lost fork: {made['branch']}: {error}")
+            continue
+        found = [f"stuck: {key} has no result" for key, _, _, text in _calls(state) if text is None]
+        found += [f"stuck: it is {state.status}"] * (state.status != "idle")
+        problems += [f"{problem} (fork {made['branch']})" for problem in found]
+    for rewind in journal["rewound"]:
+        fork = agent.session(rewind["session"], rewind["branch"])
+        then, after = [await fork.get(at=rewind[name]) for name in ("to", "version")]
+        if (then.messages, then.memory.done, then.role) != (after.messages, after.memory.done, after.role):
+            problems.append(f"untrue rewind: version {after.version} of fork {fork.branch}")
+    return problems
 
 
 def _team(members):

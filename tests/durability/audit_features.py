@@ -6,7 +6,7 @@ from stateline.sessions import check
 from stateline.stores import Query
 from stateline.stores.encryption import EncryptedStore
 from stateline.stores.encryption.keys import key_id
-from tests.durability.audit import documents, family, session_ids, unheard
+from tests.durability.audit import documents, family, fork_names, session_ids, unheard
 from tests.durability.shop import is_sale
 
 _ALL = 10**6
@@ -28,6 +28,8 @@ async def audit_features(agent, journal):
         traces[state.owner].update(own)
         sales[id] = sum(map(is_sale, own))
         stored = str([entry.to_json() for entry in entries])
+        for name in await fork_names(sessions.open(id)):
+            stored += str((await sessions.open(id, name).get(last=0)).metadata)
         found = [f"unredacted text: {text}" for text in redacted[id] if text in stored]
         found += _unsummarised(state, entries, summaries)
         problems += [f"{problem} (session {id})" for problem in found]

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import itertools
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -21,7 +22,7 @@ from pathlib import Path
 from stateline import Sessions
 from stateline.sessions import subsessions
 from stateline.stores.encryption.keys import new_key
-from tests.durability.audit import audit, family, session_ids
+from tests.durability.audit import audit, family, fork_names, session_ids
 from tests.durability.audit_features import audit_features, unsearchable
 from tests.durability.children import Child
 from tests.durability.journal import Journal
@@ -46,6 +47,7 @@ TABLE = {
     "Events, and repeated deliveries": ("events", "repeated events"),
     "Handoffs": ("handoffs",),
     "Sub-sessions, and those resumed": ("sub-sessions", "sub-sessions resumed"),
+    "Forks, rewinds": ("forks", "rewinds"),
     "Blocked turns": ("blocked turns",),
     "Writes to owners' memory, and to the app's": ("owner writes", "app writes"),
     "Summaries": ("summaries",),
@@ -192,6 +194,7 @@ class _Storm:
                 for problem in await unsearchable(sessions):
                     self.journal.add("problem", text=problem)
         self.keys = [new_key(), *self.keys]
+        self.journal.add("key", key=self.keys[0])  # Whoever looks into a failed run needs it.
         for slot in self.workers:
             self.hire(slot)
         self.rekey = Child(rekey, self.store, self.keys)
@@ -236,10 +239,14 @@ async def _settle(numbers, agent, journal):
 
 
 async def _recover(agent):
-    """Recover until no session is running or has a timer."""
+    """Recover until no branch is running or has a timer."""
     while True:
         await agent.recover()
-        states = [await agent.get_state(id, last=0) for id in await session_ids(agent.sessions)]
+        states = [
+            await agent.get_state(id, branch=name, last=0)
+            for id in await session_ids(agent.sessions)
+            for name in ("main", *await fork_names(agent.session(id)))
+        ]
         if not any(state.status == "running" or state.timers for state in states):
             return
         await asyncio.sleep(0.05)
@@ -255,6 +262,7 @@ async def _counts(plan, agent, journal):
     counts["all kills"] = sum(counts[fault] for fault in ("kill", "kill in a batch", "deploy", "rollback"))
     counts.update("indexed searches" if search["is_indexed"] else "scans" for search in journal["search"])
     counts["claims"], counts["redactions"] = len(journal["claim"]), len(journal["redacted"])
+    counts["forks"], counts["rewinds"] = len(journal["forked"]), len(journal["rewound"])
     counts["forgotten owners"], owners = len(journal["forgotten"]), set()
     for id in await session_ids(agent.sessions):
         asked, members = set(), await family(agent.session(id))
@@ -299,6 +307,16 @@ def report(counts, problems):
     return "\n".join([*problems, *others, "", *rows])
 
 
+def _keep(folder, cluster):
+    kept = tempfile.mkdtemp(prefix="stateline-chaos-")
+    shutil.copytree(folder, kept, dirs_exist_ok=True)
+    if cluster:
+        cluster.stop()
+        shutil.copytree(cluster.folder, Path(kept, "postgres"))
+        cluster.start()
+    return kept
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("database", choices=["sqlite", "postgres"])
@@ -314,7 +332,9 @@ def main():
             cluster = stack.enter_context(Cluster(fsync="on"))
         store = cluster.url if cluster else str(folder / "chaos.db")
         counts, problems = asyncio.run(run(Plan(**options), store, Journal(folder / "journal"), cluster))
-    print(report(counts, problems))
+        print(report(counts, problems))
+        if problems:
+            _say(f"The journal and the database are kept in {_keep(folder, cluster)}")
     return bool(problems)
 
 

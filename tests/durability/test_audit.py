@@ -25,3 +25,19 @@ def test_only_a_sub_agent_that_never_began_may_be_closed_after_a_crash(result, h
     states = [SimpleNamespace(branch="main", messages=messages)]
     states += [SimpleNamespace(branch=f"{tool}:m.0", messages=[])] * has_sub_session
     assert len(list(_team([(state, [], []) for state in states]))) == problems
+
+
+@pytest.mark.parametrize("store_kind", ["sqlite"])
+async def test_the_checker_sees_a_lost_fork_and_an_untrue_rewind(world):
+    await world.agent.run("a: book", session_id="s")
+    fork = await world.agent.session("s").fork("f")
+    start = (await fork.get()).version
+    turn = await world.agent.run("b: mail", session_id="s", branch="f")
+    rewound = await fork.rewind(start)
+    world.journal.add("forked", session="s", branch="f")
+    world.journal.add("rewound", session="s", branch="f", to=start, version=rewound.version)
+    assert await world.problems() == []
+
+    world.journal.add("forked", session="s", branch="gone")
+    world.journal.add("rewound", session="s", branch="f", to=start, version=turn.state.version)
+    assert [problem.partition(":")[0] for problem in await world.problems()] == ["lost fork", "untrue rewind"]

@@ -108,7 +108,7 @@ class Client:
         for sent in orphans:
             await self.attempt(self.send(sent["session"], sent["key"], sent["text"]))
         actions = {self.say: 10, self.update: 6, self.decide: 4, self.cancel: 1, self.recover: 1}
-        actions |= {self.schedule: 2, self.deliver: 1, self.reward: 1}
+        actions |= {self.schedule: 2, self.deliver: 1, self.reward: 1, self.explore: 0.6}
         store = self.agent.sessions.store  # A store of the first release can neither claim nor redact.
         actions |= {self.claim: 0.3 * isinstance(store, Claimable), self.forget: 0.2}
         actions |= {self.redact: 0.3 * isinstance(store, Rewritable)}
@@ -164,6 +164,20 @@ class Client:
         owner, reward = owner_of(session), f"reward {key}"
         await self.agent.sessions.owner(owner).update(memory={"seen": reward, "points": 1})
         self.journal.add("rewarded", owner=owner, reward=reward)
+
+    async def explore(self, session, key):
+        """Fork a session in the middle of whatever it is doing, and rewind the fork during a turn."""
+        fork = await self.agent.session(session).fork(key)
+        start = (await fork.get(last=0)).version
+        self.journal.add("forked", session=session, branch=key)
+
+        async def rewind():
+            await asyncio.sleep(self.rng.uniform(0, 0.2))
+            version = (await fork.rewind(start)).version
+            self.journal.add("rewound", session=session, branch=key, to=start, version=version)
+
+        turn = self.agent.run(f"{key}: mail", session_id=session, branch=key)
+        await asyncio.gather(self.attempt(turn), self.attempt(rewind()))
 
     async def claim(self, session, key):
         """A guest signs in. The end of the run repeats each claim, as the manual asks after a crash."""
