@@ -241,13 +241,14 @@ async def _settle(numbers, agent, journal):
 async def _recover(agent):
     """Recover until no branch is running or has a timer."""
     while True:
-        await agent.recover()
-        states = [
-            await agent.get_state(id, branch=name, last=0)
-            for id in await session_ids(agent.sessions)
-            for name in ("main", *await fork_names(agent.session(id)))
+        sessions = [agent.session(id) for id in await session_ids(agent.sessions)]
+        states = [await each.get(last=0) for each in sessions]
+        states += [
+            await agent.get_state(s.id, branch=b, last=0) for s in sessions for b in await fork_names(s)
         ]
-        if not any(state.status == "running" or state.timers for state in states):
+        for branch in (unfinished := {s.branch for s in states if s.status == "running" or s.timers}):
+            await agent.recover(branch)
+        if not unfinished:
             return
         await asyncio.sleep(0.05)
 
