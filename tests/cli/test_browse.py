@@ -38,6 +38,12 @@ def test_the_store_and_name_are_taken_before_or_after_the_command(cli, monkeypat
     assert "z.db" in cli("--store", "y.db", "export", "--store", "z.db").error
 
 
+def test_a_missing_database_gets_a_hint_only_if_none_was_named(cli, folder):
+    missing = f"There is no database at {folder / 'stateline.db'}."
+    assert cli("sessions").error.endswith(f"{missing} Name yours with --store or STATELINE_STORE.")
+    assert cli("sessions", "--store", "stateline.db").error.endswith(missing)
+
+
 @pytest.mark.parametrize("command", READERS, ids=lambda words: words[0])
 def test_reading_creates_no_database_and_changes_no_other_file(cli, folder, command):
     assert "There is no database" in cli(*command).error

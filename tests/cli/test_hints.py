@@ -62,3 +62,5 @@ def test_a_missing_extra_is_installed_with_the_tool_in_use(cli, started, folder,
     monkeypatch.delitem(sys.modules, "stateline.server", raising=False)
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert cli("inspect").error.endswith(f"run: {advice}")
+    (folder / "needs_server.py").write_text("import stateline.server")
+    assert f"run: {advice} (" in cli("chat", "needs_server.py:agent").error

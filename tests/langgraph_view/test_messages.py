@@ -88,4 +88,6 @@ agent.compiled_graph
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "Hi\n"
-    assert "StatelineError: `compiled_graph` or `StatelineSaver` needs the 'langgraph' extra" in done.stderr
+    assert (
+        "MissingExtraError: `compiled_graph` or `StatelineSaver` needs the 'langgraph' extra" in done.stderr
+    )

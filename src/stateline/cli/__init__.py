@@ -24,7 +24,7 @@ def main(args: Sequence[str] | None = None) -> int:
         output.error(f"{error.format_message().rstrip('.')} (see --help)")
         return error.exit_code
     except StatelineError as error:
-        output.error(hints.with_installer(str(error)))
+        output.error(hints.with_installer(error))
     except OSError as error:
         _discard_stdout()
         if not isinstance(error, BrokenPipeError):

@@ -64,7 +64,7 @@ def _model_by_key() -> str | None:
     """Choose a live model by the API keys that are set. Fall back to the script if its extra is missing."""
     model = next((live for key, live in _MODELS.items() if os.environ.get(key, "").strip()), None)
     if model == _MODELS["ANTHROPIC_API_KEY"] and not find_spec("anthropic"):
-        output.note(hints.with_installer(str(missing_extra("Chatting with ANTHROPIC_API_KEY", "anthropic"))))
+        output.note(hints.with_installer(missing_extra("Chatting with ANTHROPIC_API_KEY", "anthropic")))
         return None
     return model
 

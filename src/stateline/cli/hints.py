@@ -1,7 +1,6 @@
 """Spells the commands that we suggest, so that they work when pasted into the user's shell."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -9,8 +8,7 @@ import sys
 from pathlib import Path
 
 from stateline.cli.output import without_password
-
-_PIP_INSTALL = re.compile(r"pip install '\.\[(\w+)\]'")
+from stateline.state.errors import MissingExtraError
 
 
 def command(*words: str, store: str | None = None, name: str | None = None, extra: str | None = None) -> str:
@@ -23,13 +21,15 @@ def command(*words: str, store: str | None = None, name: str | None = None, extr
     return _join(line)
 
 
-def with_installer(message: str) -> str:
-    """Reword an error's advice to install an extra. The environment that uv makes for a clone has no pip."""
-    if not _uv_runs_clone():
-        return message
-    return _PIP_INSTALL.sub(
-        lambda found: _join([_uv(), "sync", "--inexact", "--no-dev", "--extra", found[1]]), message
-    )
+def with_installer(error: Exception) -> str:
+    """Return an error's text. In a clone that uv runs there is no pip, so advise uv for a missing extra."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, MissingExtraError):  # A failure to load an agent quotes its cause.
+        cause = cause.__cause__
+    if not (isinstance(cause, MissingExtraError) and _uv_runs_clone()):
+        return str(error)
+    install = _join([_uv(), "sync", "--inexact", "--no-dev", "--extra", cause.extra])
+    return str(error).replace(cause.command, install)
 
 
 def _program(extra: str | None) -> list[str]:

@@ -10,7 +10,7 @@ import typer
 from stateline.blocking import run_sync
 from stateline.cli import output
 from stateline.sessions.sessions import Sessions
-from stateline.state.errors import SessionNotFoundError, StatelineError
+from stateline.state.errors import NoDatabaseError, SessionNotFoundError, StatelineError
 from stateline.stores import Query, open_store
 
 DEFAULT_STORE = "stateline.db"
@@ -54,16 +54,15 @@ def open_sessions(
 ) -> Iterator[Sessions]:
     """Open without a schema, so that no user code is needed. Most commands read once and need no cache."""
     opened = open_store(DEFAULT_STORE if store is None else store, create=create)
-    if store is None and not (create or os.path.exists(DEFAULT_STORE)):
-        raise StatelineError(
-            f"There is no database at {os.path.abspath(DEFAULT_STORE)}."
-            " Name yours with --store or STATELINE_STORE."
-        )
     name = "default" if name is None else name
     sessions: Sessions = Sessions(store=opened, name=name, cache_bytes=cache_bytes)
     try:
         sessions.ledger.require_keys()
         yield sessions
+    except NoDatabaseError as error:
+        if store is None:
+            raise StatelineError(f"{error} Name yours with --store or STATELINE_STORE.") from error
+        raise
     except SessionNotFoundError as error:
         if store is None and os.path.exists(DEMO_STORE):
             raise StatelineError(f"{error}. For the demo's sessions, add --store {DEMO_STORE}") from error

@@ -114,6 +114,10 @@ class StoreError(StatelineError):
     """The database failed, and retrying did not help. A write may or may not have been stored."""
 
 
+class NoDatabaseError(StoreError):
+    """The database's file does not exist, and the store was told not to create it."""
+
+
 class EncryptionKeyError(StoreError):
     """The store needs a key that this process lacks, or a key is malformed. Nothing was written."""
 
@@ -136,6 +140,16 @@ class TemporalError(StatelineError):
     """Temporal did not answer in time, or refused."""
 
 
+class MissingExtraError(StatelineError):
+    """A feature needs an extra that is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        self.extra, self.command = extra, f"pip install '.[{extra}]'"
+        super().__init__(
+            f"{feature} needs the {extra!r} extra. In your copy of Stateline, run: {self.command}"
+        )
+
+
 def suggest(word: object, known: Iterable[str], *, cutoff: float = 0.6) -> str:
     """A hint to append to an error about a misspelt name, or nothing."""
     by_lower = {name.lower(): name for name in known}
@@ -143,10 +157,8 @@ def suggest(word: object, known: Iterable[str], *, cutoff: float = 0.6) -> str:
     return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
 
 
-def missing_extra(feature: str, extra: str) -> StatelineError:
-    return StatelineError(
-        f"{feature} needs the {extra!r} extra. In your copy of Stateline, run: pip install '.[{extra}]'"
-    )
+def missing_extra(feature: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(feature, extra)
 
 
 def _explain(problems: Sequence[Problem]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stateline.state.errors import EncryptionKeyError, StoreError
+from stateline.state.errors import EncryptionKeyError, NoDatabaseError, StoreError
 from stateline.stores.base import Row, Write
 from stateline.stores.rewriting import Rewrite
 from stateline.stores.sql import INDEXES, UNSEALED, SQLStore, batches, pending_migrations
@@ -175,7 +175,7 @@ class SQLiteStore(SQLStore):
             if os.path.isdir(self.path):
                 raise StoreError(f"{self.path} is a folder, not a database file.")
             if not self._create and not os.path.exists(self.path):
-                raise StoreError(f"There is no database at {self.path}.")
+                raise NoDatabaseError(f"There is no database at {self.path}.")
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(self.path, timeout=self._timeout, isolation_level=None, check_same_thread=False)
         try:
@@ -251,7 +251,6 @@ _ADVICE = {
 }
 
 
-@functools.lru_cache(256)
 @functools.lru_cache(512)
 def _dialect(sql: str) -> str:
     return sql.format(s="", now="now()", skip_locked="")
