@@ -197,3 +197,13 @@ async def test_a_turns_input_is_found_however_long_the_turn_is(client, agent, mo
     version = (await agent.run("Check them all", session_id="s")).state.version
     said = await client.get(f"/inspector/sessions/s/input?at={version - 1}", headers=OPERATOR)
     assert version > 70 and said.json()["content"] == "Check them all"
+
+
+async def test_the_input_of_an_approved_call_is_the_message_that_asked_for_it(client, agent):
+    request = 'call refund {"amount": 5}'
+    [call] = (await agent.run(request, session_id="s")).state.pending
+    await agent.run("Is it done yet?", session_id="s")
+    await agent.approve("s", call.id)
+    paid = await agent.sessions.open("s").blame("refunded")
+    said = await client.get(f"/inspector/sessions/s/input?at={paid.version}", headers=OPERATOR)
+    assert said.json()["content"] == request

@@ -1,6 +1,6 @@
 """The commands that explain the memory: `diff` and `blame`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Annotated, Any, NamedTuple
 
@@ -13,11 +13,9 @@ from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log import scopes
 from stateline.log.commit import Commit
-from stateline.log.head import Head
 from stateline.log.masks import masked_change
 from stateline.log.sharing import joined
 from stateline.sessions import history
-from stateline.sessions.history import TurnSummary
 from stateline.sessions.session import Session
 from stateline.sessions.shared import SharedMemory
 from stateline.state.changes import Change
@@ -26,7 +24,6 @@ from stateline.state.mask import Mask
 from stateline.state.messages import Content, Message
 from stateline.state.scopes import titled
 from stateline.state.values import MISSING, Json
-from stateline.turns.work import Work
 
 
 class Blame(NamedTuple):
@@ -162,23 +159,14 @@ def blames(session: Session[Any] | SharedMemory, paths: Sequence[str], at: int |
     found = history.last_changes(head, paths)
     in_turns = any(change.commit.turn for change in found.values())
     turns = {turn.id: turn for turn in iter_sync(history.turns(session.ref.ledger, head))} if in_turns else {}
-    causes = {id: _cause(head, turns, id) for id in {change.commit.turn for change in found.values()}}
+    causes = {
+        id: history.cause_of(head, turns, id) for id in {change.commit.turn for change in found.values()}
+    }
     memory = joined(head.doc, scopes.of_head(head)) if "shared" in head.doc else head.doc["memory"]
     return [
         Blame(path, read(memory, path), before, commit, *causes[commit.turn])
         for path, (commit, before, read) in found.items()
     ]
-
-
-def _cause(head: Head, turns: Mapping[str, TurnSummary], id: str | None) -> tuple[Content, str | None]:
-    """Return a turn's input. For a turn that a decision began, return the call's input and who decided."""
-    turn, by = turns.get(id or ""), None
-    while turn and not turn.input and (decision := head.log.entry(turn.first_version).note.get("decision")):
-        by, before = by or decision["by"], turn.first_version - 1
-        work = Work(head.at(before).doc)
-        wait = work.waits.get(decision["call"])
-        turn = turns.get(work.calls[wait.key].turn or "") if wait else None
-    return turn.input if turn else None, by
 
 
 def print_blame(found: Sequence[Blame], *, full: bool = False) -> None:

@@ -3,7 +3,16 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -76,6 +85,24 @@ def wait_named(head: Head, id: str) -> OpenWait | None:
         if decided and (wait := Work(head.at(decided.version - 1).doc).waits.get(id)):
             return wait
     return None
+
+
+def asking_turn(head: Head, entry: Entry) -> str | None:
+    """If this commit decides a wait, return the id of the turn in which the call began to wait."""
+    if not (decision := entry.note.get("decision")):
+        return None
+    work = Work(head.at(entry.version - 1).doc)
+    wait = work.waits.get(decision["call"])
+    return work.calls[wait.key].turn if wait else None
+
+
+def cause_of(head: Head, turns: Mapping[str, TurnSummary], id: str | None) -> tuple[Content, str | None]:
+    """Return a turn's input. For a turn that a decision began, return the call's input and who decided."""
+    turn, by = turns.get(id or ""), None
+    while turn and not turn.input and "decision" in (first := head.log.entry(turn.first_version)).note:
+        by = by or first.note["decision"]["by"]
+        turn = turns.get(asking_turn(head, first) or "")
+    return turn.input if turn else None, by
 
 
 def _last_turn(log: Log, upto: int) -> str | None:

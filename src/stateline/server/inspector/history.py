@@ -1,6 +1,6 @@
 """What the page asks of a branch's past, beyond what a commit says by itself."""
 
-from itertools import islice
+from itertools import groupby, islice
 
 from fastapi import APIRouter, Response
 
@@ -8,6 +8,7 @@ from stateline.log.commit import Entry
 from stateline.log.head import Head
 from stateline.server.deps import CallerDep, Limit, TargetDep, Version
 from stateline.server.replies import page, reply
+from stateline.sessions.history import asking_turn
 from stateline.state.messages import Message
 from stateline.state.values import Json
 
@@ -38,16 +39,23 @@ async def list_commits(
 
 @router.get("/input")
 async def turn_input(target: TargetDep, caller: CallerDep, at: Version = None) -> Response:
-    """The user's last message in the turn of the commit `at`, or null."""
+    """The user's last message in the turn of the commit `at`, or null.
+
+    A turn that a decision began has no message, so the turn that made the call is searched instead.
+    """
 
     def read(head: Head) -> Response:
-        turn = head.log.entry(head.version).turn
-        for entry in head.log.scan_back(head.version) if turn else ():
-            if entry.turn not in (None, turn):
+        wanted = head.log.entry(head.version).turn
+        in_turns = (entry for entry in head.log.scan_back(head.version) if entry.turn) if wanted else ()
+        for turn, entries in groupby(in_turns, lambda entry: entry.turn):
+            if turn != wanted:
+                continue
+            for entry in entries:
+                said = [edit for _, edit in entry.edits if isinstance(edit, Message) and edit.role == "user"]
+                if said and (shown := caller.view.message(said[-1])):
+                    return reply(shown.to_json())
+            if not (wanted := asking_turn(head, entry)):  # The loop has ended at the turn's first commit.
                 break
-            said = [edit for _, edit in entry.edits if isinstance(edit, Message) and edit.role == "user"]
-            if entry.turn and said and (shown := caller.view.message(said[-1])):
-                return reply(shown.to_json())
         return reply(None)
 
     return await target.session.ref.read(read, at)
