@@ -52,3 +52,9 @@ def test_approvals_in_the_wrong_namespace_name_the_right_one(cli, shop):
 
 def test_a_missing_default_store_says_how_to_name_another(cli, folder):
     assert "--store or STATELINE_STORE" in cli("approvals").error
+
+
+def test_the_log_names_a_started_tool_whose_call_is_before_the_commits_shown(cli, shop):
+    asked = run_sync(shop.get_state("s")).version
+    approve(shop, "ann")
+    assert "starts pay" in cli("log", "s", "--name", "shop", "--after", str(asked)).out

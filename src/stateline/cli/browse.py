@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -38,7 +38,7 @@ from stateline.sessions.masked import masked_pending, masked_state
 from stateline.sessions.session import Session
 from stateline.sessions.sessions import Sessions
 from stateline.sessions.state import State
-from stateline.state.messages import Message, keyed_calls
+from stateline.state.messages import Message
 from stateline.stores import Query
 
 T = TypeVar("T")
@@ -179,21 +179,16 @@ def log(
         source = shared.stored(sessions, owner) if id is None else _open(sessions, id, branch, child)
         # The commits that are made meanwhile are left out, since the mask may not know their secrets.
         row = source.ref.load_row()
-        masked = masker(masked_commit, source.ref, reveal)
-        entries = iter_sync(
-            history.entries(sessions.ledger, Log.of(sessions.store, row.branch), after, row.version)
+        stored = takewhile(
+            lambda commit: commit.version <= row.version, iter_sync(source.history(after=after))
         )
+        commits = map(masker(masked_commit, source.ref, reveal), stored)
         if as_json:
-            output.json_array(masked(entry.commit()).to_json() for entry in entries)
+            output.json_array(commit.to_json() for commit in commits)
             return
-        tools: dict[str, str] = {}
-        for entry in entries:
-            commit = masked(entry.commit())
-            for message in commit.messages:
-                if isinstance(message, Message):
-                    tools |= {key: call.name for key, call in keyed_calls(message).items()}
-            started = [tools.get(key, "a tool") for key in sorted(history.started_calls([entry]))]
-            _print_commit(commit, started, full)
+        branch_log = Log.of(sessions.store, row.branch)
+        for commit in commits:
+            _print_commit(commit, branch_log, full)
 
 
 def _require_one(id: str | None, owner: str | None, app: bool, branch: str, child: str | None) -> None:
@@ -273,17 +268,18 @@ def _print_branches(sessions: Sessions, id: str, current: str) -> None:
         output.say("* " if name == current else "  ", (set_cell_size(name, width), "cyan"), (about, "dim"))
 
 
-def _print_commit(commit: Commit, started: Sequence[str], full: bool) -> None:
+def _print_commit(commit: Commit, log: Log, full: bool) -> None:
     ended = f"  turn {commit.note['ended']}" if "ended" in commit.note else ""
     ended += f"  session {commit.session_id}" if commit.session_id else ""
     author = render.label(commit.author, 24)
     output.say((f"v{commit.version:<4} ", "bold"), *author, (render.when(commit.time) + ended, "dim"))
-    for line in list(_commit_lines(commit, full)) or _bookkeeping(commit, started):
+    for line in list(_commit_lines(commit, full)) or _bookkeeping(commit, log):
         output.row([" " * 6], *line)
 
 
-def _bookkeeping(commit: Commit, started: Sequence[str]) -> list[list[Part]]:
-    """Describe a commit that changed nothing visible. `started` names the tools that it lets run."""
+def _bookkeeping(commit: Commit, log: Log) -> list[list[Part]]:
+    """Describe a commit that changed nothing visible."""
+    started = history.started_tools(log, commit.version)
     texts = [text for key, text in _BOOKKEEPING.items() if key in commit.note]
     return [[(text, "dim")] for text in [*texts, *(f"starts {render.one_line(tool)}" for tool in started)]]
 

@@ -144,6 +144,13 @@ def started_calls(entries: Iterable[Entry]) -> set[str]:
     }
 
 
+def started_tools(log: Log, version: int) -> list[str]:
+    """The names of the tools that a commit marked as running."""
+    keys = sorted(started_calls([log.entry(version)]))
+    calls = Work(Head.load(log, version).doc).calls if keys else {}
+    return [calls[key].tool for key in keys]
+
+
 def changes_with_old_values(old: Json, new: Json) -> Iterator[tuple[Change, Json]]:
     """Each change from `old` to `new`, with the value that it finds at its path, or MISSING."""
     removed = Counter[Path]()  # A removal from a list shifts the indexes in the changes that follow it.
