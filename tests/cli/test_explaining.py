@@ -1,6 +1,8 @@
 """The commands help an operator to follow an approved call, and to find a store that they missed."""
 
 import itertools
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -58,3 +60,11 @@ def test_the_log_names_a_started_tool_whose_call_is_before_the_commits_shown(cli
     asked = run_sync(shop.get_state("s")).version
     approve(shop, "ann")
     assert "starts pay" in cli("log", "s", "--name", "shop", "--after", str(asked)).out
+
+
+def test_the_log_goes_on_past_a_started_tool_when_the_snapshot_is_damaged(cli, shop):
+    approve(shop, "ann")
+    with closing(sqlite3.connect("stateline.db")) as db, db:
+        db.execute("UPDATE commits SET snapshot = x'00'")
+    shown = cli("log", "s", "--name", "shop").out
+    assert "starts a tool" in shown and "Paid." in shown

@@ -24,7 +24,7 @@ from stateline.log.ledger import Ledger
 from stateline.log.migrations import Versions
 from stateline.log.reader import PAGE, Log
 from stateline.state.changes import Change, apply, diff
-from stateline.state.errors import VersionConflictError
+from stateline.state.errors import DamageError, VersionConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
 from stateline.turns.records import Running
@@ -147,7 +147,10 @@ def started_calls(entries: Iterable[Entry]) -> set[str]:
 def started_tools(log: Log, version: int) -> list[str]:
     """The names of the tools that a commit marked as running."""
     keys = sorted(started_calls([log.entry(version)]))
-    calls = Work(Head.load(log, version).doc).calls if keys else {}
+    try:
+        calls = Work(Head.load(log, version).doc).calls if keys else {}
+    except DamageError:  # A damaged snapshot must not stop a listing of commits that are intact.
+        return ["a tool"] * len(keys)
     return [calls[key].tool for key in keys]
 
 
