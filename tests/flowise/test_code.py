@@ -120,3 +120,8 @@ def test_without_quickjs_the_error_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(StatelineError, match="'js' extra"):
         state_from_code("{}")
+
+
+def test_a_line_of_slashes_after_a_statement_does_not_hang_the_loading():
+    code = "{ n: { value: (a, b) => { const sum = (a + b);\n" + "/" * 80 + "\nreturn sum } } }; // The end."
+    assert list(state_from_code(code).keys) == ["n"]

@@ -25,7 +25,8 @@ def state_from_code(
         raise SchemaError(f"The state's code must be the text of a JavaScript object, not {source!r:.60}.")
     names = {"$vars": _object(variables, "variables"), "$flow": _FLOW | _object(flow, "flow")}
     # Strip a final semicolon, because the source is evaluated inside parentheses.
-    script = Script(re.sub(r"(?<=[})])[ \t]*;(\s*//.*)*\s*\Z", "", source), names)
+    # The possessive `.*+` keeps a comment of many slashes from taking exponential time.
+    script = Script(re.sub(r"(?<=[})])[ \t]*;(\s*//.*+)*\s*\Z", "", source), names)
     try:
         entries = script.run("describe")
     except ScriptError as error:
