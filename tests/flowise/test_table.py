@@ -159,3 +159,10 @@ def test_a_bad_file_is_named_with_the_place(saved, name):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SchemaError, match="Cannot read .*gone.csv"):
         state_from_table(tmp_path / "gone.csv")
+
+
+def test_a_list_of_rows_may_end_with_a_column_of_notes_as_a_file_may():
+    header = ["Key", "Operation", "Default", "Notes"]
+    assert defaults(state_from_table([header, ["city", "Replace", "Rome", "Where"]])) == {"city": "Rome"}
+    with pytest.raises(SchemaError, match="row 2 has more cells"):
+        state_from_table([header, ["city", "Replace", "Rome", "Where", "Italy"]])

@@ -35,7 +35,7 @@ def listed_rows(rows: object, source: str) -> Iterator[Row]:
     """Yield rows from dicts, or from lists of cells in the order key, operation, default."""
     if not isinstance(rows, Iterable) or isinstance(rows, str | bytes | Mapping):
         raise SchemaError(f"{source} must be a list of rows, not {type(rows).__name__}.")
-    columns = {"key": 0, "operation": 1, "default": 2}
+    columns, width = {"key": 0, "operation": 1, "default": 2}, 3
     for number, row in enumerate(rows, 1):
         where = f"{source}, row {number}"
         if isinstance(row, Mapping):
@@ -43,9 +43,9 @@ def listed_rows(rows: object, source: str) -> Iterator[Row]:
                 yield _named_row(row, where)
         elif isinstance(row, list | tuple):
             if _is_header(row):
-                columns = _columns(row, where)
+                columns, width = _columns(row, where), _width(row)
             elif not all(map(blank, row)):
-                _check_width(row, max(columns.values()) + 1, where)
+                _check_width(row, width, where)
                 yield _row(row, columns, where)
         elif not blank(row):
             raise SchemaError(f"{where}: a row has a key, an operation and a default; got {row!r:.60}.")
@@ -65,7 +65,7 @@ def csv_rows(text: str, source: str) -> Iterator[Row]:
             where = f"{source}, row {number}"
             if delimiter == "|":  # Tables with pipes are typed by hand, and padded to line up.
                 cells = [cell.rstrip(" ") for cell in cells]
-            _check_width(cells, max(i for i, cell in enumerate(header, 1) if not blank(cell)), where)
+            _check_width(cells, _width(header), where)
             row = _row(cells + [""] * len(header), columns, where)
             if blank(row.operation):  # The row may be a note under the table, which must not become a key.
                 raise SchemaError(f"{where}: {row.key!r:.60} has no operation. Use Replace or Append.")
@@ -105,6 +105,10 @@ def _columns(headings: Sequence[object], where: str) -> dict[str, int]:
         if close := get_close_matches(_normalised(heading), missing, n=1, cutoff=0.7):
             raise SchemaError(f"{where}: unknown column {heading!r} (did you mean {_HEADINGS[close[0]]!r}?).")
     return columns
+
+
+def _width(header: Sequence[object]) -> int:
+    return max(number for number, heading in enumerate(header, 1) if not blank(heading))
 
 
 def _check_width(cells: Sequence[object], width: int, where: str) -> None:
