@@ -350,3 +350,10 @@ def test_a_path_in_place_of_yaml_is_explained(tmp_path):
     for path in (tmp_path / "refunds.yaml", "flows/refunds.yml"):
         with pytest.raises(SchemaError, match=r"use Flow\.load"):
             Flow.from_yaml(path)
+
+
+def test_yaml_in_bytes_is_read_and_refused_as_text_is():
+    assert Flow.from_yaml("nodes: [{name: Zoë, type: trigger}]".encode()).start.name == "Zoë"
+    for data, problem in (b"nodes:\n\t- x", "line 2.*not tabs"), (b"name: a\nnodes: \x01", "line 2.*control"):
+        with pytest.raises(SchemaError, match=problem):
+            Flow.from_yaml(data)

@@ -10,6 +10,7 @@ from stateline.flows.mappings import read_edge, read_flow, read_node
 from stateline.flows.parts import Edge, Node, check_name, refuse
 from stateline.flows.place import NOWHERE, Place
 from stateline.state.errors import SchemaError, suggest
+from stateline.state.text import decode_declaration
 
 
 class Flow:
@@ -52,6 +53,8 @@ class Flow:
         if not isinstance(text, str | bytes) or re.fullmatch(r"(?i)\S+\.ya?ml", str(text)):
             raise SchemaError(f"`from_yaml` takes YAML text, not {text!r:.200}. For a file, use Flow.load.")
         files.check_size(len(text), "The flow's YAML")
+        if isinstance(text, bytes):
+            text = decode_declaration(text, "The flow's YAML", stacklevel=2)
         return cls._parse(text, "<yaml>", "flow")
 
     @classmethod
