@@ -68,7 +68,7 @@ class Graph:
         return name if name in self.nodes else self._starts[name]
 
     def warn_of_unhandled_failures(self) -> None:
-        """A tool node's edges are followed after an error or a denial too, as if the flow had paid."""
+        """Warn of a tool node that takes the same edge after an error or a denial as after a success."""
         for node in self.nodes.values():
             edges = self.edges(node.name) if node.type == "tool" else []
             if edges and edges[-1].condition is None and not any(map(_tests_result, edges)):

@@ -93,7 +93,7 @@ def take(token: str) -> tuple[OpenCall, Asked] | None:
 
 
 class Router:
-    """Finds the call that a question belongs to. Sessions share a connection, and it names no call."""
+    """Finds the call that a question belongs to. Calls share a connection, and a question names none."""
 
     def __init__(self) -> None:
         self._calls: set[OpenCall] = set()
@@ -131,7 +131,7 @@ class Router:
         return types.ErrorData(code=types.INVALID_REQUEST, message=text)
 
     async def _only_call(self) -> OpenCall | None:
-        """The call that asked cannot end before its answer, so wait for the others to."""
+        """Wait until one call is left. It must be the one that asked, which cannot end unanswered."""
         calls = [call for call in self._calls if not call.is_asking]
 
         def running() -> dict[asyncio.Task[Any], OpenCall]:

@@ -27,7 +27,7 @@ Outcome = ToolResult | Relayed
 @dataclass(frozen=True)
 class RemoteTool:
     server: object
-    """The connection closes once nothing refers to its server."""
+    """This is never read. It keeps the server alive, since collecting a server closes its connection."""
     endpoint: Endpoint
     remote_name: str
     name: str

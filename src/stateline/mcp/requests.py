@@ -99,7 +99,8 @@ async def _call(
                     return Round([(str(n), questions.stored(it)) for n, it in enumerate(pages)], refused=True)
             if error.code != types.HEADER_MISMATCH or number:
                 raise
-            await _all_tools(endpoint, client)  # A new connection learns from it which arguments are headers.
+            # A new connection learns from the list of tools which arguments to send as headers too.
+            await _all_tools(endpoint, client)
             continue
         if isinstance(result, types.CallToolResult):
             return result

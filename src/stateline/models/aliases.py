@@ -19,7 +19,7 @@ from stateline.state.messages import ToolCall
 _SAFE_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 _Renamed = dict[str, tuple[str, Mapping[str, str]]]
-"""By a tool's name, its other name and those of its parameters."""
+"""Maps a tool's name to its new name, and to the new name of each parameter that has one."""
 
 
 class Aliases:

@@ -56,7 +56,8 @@ def _input(part: Body) -> Body:
             block = _inline(url, "")
         case {"type": "file", "file": {"file_data": str(data)} as file}:
             block = _inline(data, str(file.get("filename") or ""))
-        case {"type": "file", "file": {"file_id": str(id)}} if id.startswith("file_"):  # Not OpenAI's.
+        # Anthropic's ids start with "file_". Any other is OpenAI's, which Anthropic cannot read.
+        case {"type": "file", "file": {"file_id": str(id)}} if id.startswith("file_"):
             block = {"type": "document", "source": {"type": "file", "file_id": id}}
     return block or text(left_out(part))
 

@@ -79,7 +79,7 @@ def _nine_characters(id: str) -> str:
 
 
 def _with_reasoning(chat: Body) -> Body:
-    # Some of DeepSeek's models take empty reasoning for none.
+    # Send a space, because some of DeepSeek's models treat empty reasoning as missing.
     return (
         chat if chat.get("reasoning_content") else chat | {"reasoning_content": chat.get("reasoning") or " "}
     )

@@ -78,11 +78,12 @@ def dialect_of(provider: str, host: str, model: str) -> Dialect:
 
 
 class _Switch(NamedTuple):
-    """A refusal that mentions this selects that form."""
+    """If a refusal matches the pattern `mentions`, the dialect is given the fields in `form`."""
 
     mentions: str
     form: Mapping[str, Any]
     lasting: bool = True
+    """Whether later requests keep the change."""
 
 
 _OUTPUT = r"response.?(format|schema)|text\.format|json.?(schema|mode|object)|structured output"

@@ -56,6 +56,6 @@ class OpenAIChat(Adapter["AsyncOpenAI"]):
 
 
 def _numbers_its_calls(request: Request) -> bool:
-    """Whether this model's own past calls had Kimi's ids, which tells it even under another name."""
+    """Whether this model's past calls had Kimi's ids. If so, it is Kimi, whatever its name says."""
     kept = (message.opaque["data"] for message in request.messages if message.opaque)
     return any(isinstance(data, Mapping) and NUMBERED_IDS in data for data in kept)

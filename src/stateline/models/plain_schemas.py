@@ -20,7 +20,7 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(
 _MOST_REFERENCES = 200
 """Definitions that each use the next one twice would double the schema with every level."""
 _MOST_PARTS = 5000
-"""So would nested parts that each have properties beside two alternatives. A web page may send those."""
+"""Nested parts with properties beside two alternatives double it too, and a client may send those."""
 
 
 def plain_schema(schema: Body, root: Body) -> Body:
