@@ -3,7 +3,16 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -15,7 +24,7 @@ from stateline.log.ledger import Ledger
 from stateline.log.migrations import Versions
 from stateline.log.reader import PAGE, Log
 from stateline.state.changes import Change, apply, diff
-from stateline.state.errors import VersionConflictError
+from stateline.state.errors import DamageError, VersionConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
 from stateline.turns.records import Running
@@ -78,6 +87,24 @@ def wait_named(head: Head, id: str) -> OpenWait | None:
     return None
 
 
+def asking_turn(head: Head, entry: Entry) -> str | None:
+    """If this commit decides a wait, return the id of the turn in which the call began to wait."""
+    if not (decision := entry.note.get("decision")):
+        return None
+    work = Work(head.at(entry.version - 1).doc)
+    wait = work.waits.get(decision["call"])
+    return work.calls[wait.key].turn if wait else None
+
+
+def cause_of(head: Head, turns: Mapping[str, TurnSummary], id: str | None) -> tuple[Content, str | None]:
+    """Return a turn's input. For a turn that a decision began, return the call's input and who decided."""
+    turn, by = turns.get(id or ""), None
+    while turn and not turn.input and "decision" in (first := head.log.entry(turn.first_version)).note:
+        by = by or first.note["decision"]["by"]
+        turn = turns.get(asking_turn(head, first) or "")
+    return turn.input if turn else None, by
+
+
 def _last_turn(log: Log, upto: int) -> str | None:
     return next((entry.turn for entry in log.scan_back(upto) if entry.turn), None)
 
@@ -115,6 +142,16 @@ def started_calls(entries: Iterable[Entry]) -> set[str]:
         for _, path, value in entry.changes
         if path[0] == "calls" and Running.STATE in (value, isinstance(value, dict) and value.get("state"))
     }
+
+
+def started_tools(log: Log, version: int) -> list[str]:
+    """The names of the tools that a commit marked as running."""
+    keys = sorted(started_calls([log.entry(version)]))
+    try:
+        calls = Work(Head.load(log, version).doc).calls if keys else {}
+    except DamageError:  # A damaged snapshot must not stop a listing of commits that are intact.
+        return ["a tool"] * len(keys)
+    return [calls[key].tool for key in keys]
 
 
 def changes_with_old_values(old: Json, new: Json) -> Iterator[tuple[Change, Json]]:
