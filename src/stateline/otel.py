@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stateline.masking import current_mask
-from stateline.state.errors import missing_extra
+from stateline.state.errors import MissingExtraError
 from stateline.state.messages import Message
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def instrument(tracer_provider: "TracerProvider | None" = None, *, content: bool
     try:
         from opentelemetry import trace
     except ImportError as error:
-        raise missing_extra("Tracing", "otel") from error
+        raise MissingExtraError("Tracing", "otel") from error
     _tracer = trace.get_tracer("stateline", tracer_provider=tracer_provider) if tracer_provider else None
     _content = content
 

@@ -132,3 +132,10 @@ def test_store_and_name_override_the_agents_own(chat, cli, folder):
 def test_an_agent_that_cannot_be_loaded_is_one_line(chat, folder, spec, said):
     (folder / "broken.py").write_text("\n1 / 0")
     assert said in chat([], "", spec=spec).error
+
+
+def test_a_chat_as_an_owner_makes_their_session_and_opens_no_other(chat, cli):
+    assert chat(["Hello."], "Hi\n", "--owner", "jane").status == 0
+    assert state(cli)["owner"] == "jane"
+    assert "Session not found" in chat(["Hello."], "Hi\n", "--owner", "bob").err
+    assert len(state(cli)["messages"]) == 2

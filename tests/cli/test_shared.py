@@ -39,7 +39,7 @@ def test_show_log_and_blame_take_an_owner_or_the_app(cli, sessions):
     assert "session b" in cli("log", "--app", "--full").out
     [blame] = cli("blame", "--owner", "ann", "points", "--json").json
     assert (blame["value"], blame["before"], blame["session_id"]) == (2, 0, "b")
-    assert "in the app's memory, from session b" in cli("blame", "--app").out
+    assert " of the app's memory, from session b" in cli("blame", "--app").out
     assert "owner 'ann' has never held 'cart'" in cli("blame", "--owner", "ann", "cart").error
     assert "owner 'ann' has versions 1 to 3" in cli("show", "--owner", "ann", "--at", "9").error
     assert "owner 'cy' has never been written" in cli("log", "--owner", "cy").error
@@ -134,3 +134,14 @@ def test_deliveries_name_shared_memory_and_move_it_on(cli):
         "version 2 of the memory of owner 'ann'"
         in cli("deliveries", "crm", "--owner", "ann", "--skip", "2").out
     )
+
+
+def test_a_version_may_be_typed_as_the_log_prints_it(cli, sessions):
+    assert cli("diff", "a", "v1", "v2").out == cli("diff", "a", "1", "2").out != ""
+    assert cli("show", "a", "--at", "v1", "--json").json["version"] == 1
+    assert [commit["version"] for commit in cli("log", "a", "--after", "v1", "--json").json] == [2]
+    assert "a version is a number such as 7 or v7" in cli("rewind", "a", "last").err
+
+
+def test_timers_in_the_wrong_namespace_names_the_right_one(cli, sessions):
+    assert "This store also has 'default'" in cli("timers", "--name", "shop").out

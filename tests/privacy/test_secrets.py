@@ -158,7 +158,10 @@ class Deps:
     settings: dict
 
 
-def test_a_key_in_an_exception_is_not_shown(cli, caplog):
+@pytest.mark.parametrize("level", ["WARNING", "DEBUG"])
+def test_a_key_in_an_exception_is_not_shown(cli, caplog, level):
+    caplog.set_level(level, "stateline")  # At DEBUG the log has the traceback too.
+
     async def declared(ctx: Context[Memory]):
         ctx.memory.token = SecretStr(LATER)
         raise ValueError(f"{ctx.deps.settings['key'].get_secret_value()} and {LATER} were refused")

@@ -275,3 +275,13 @@ async def test_a_stuck_delivery_of_shared_memory_is_skipped_by_its_owner(agent, 
         problem(await http.post("/deliveries/crm/skip", json=body), 422)
     assert ok(await http.post("/deliveries/crm/retry", json={"app": True})) == {"retried": 0}
     assert ok(await http.post("/deliveries/crm/skip", json={"owner": "ann"})) == {"skipped": 2}
+
+
+async def test_only_the_operator_is_told_to_claim_a_guests_session(http, ann):
+    ok(await http.post("/sessions", json={"id": "guest"}), 201)
+    told = problem(await http.post("/sessions/guest/turns", json={"input": "earn", "owner": "ann"}), 404)
+    assert told["detail"].endswith(
+        "'guest'. The session exists but has no owner. To give it one, `claim` it."
+    )
+    hidden = problem(await ann.post("/sessions/guest/turns", json={"input": "earn"}), 404)
+    assert hidden["detail"] == "Session not found: 'guest'"

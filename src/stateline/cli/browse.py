@@ -19,6 +19,7 @@ from stateline.cli.options import (
     Owner,
     StoreOrDemo,
     as_typed,
+    as_version,
     no_sessions,
     open_sessions,
     other_namespaces,
@@ -162,7 +163,9 @@ def show(
 
 def log(
     id: MaybeId = None,
-    after: Annotated[int, typer.Option(min=0, metavar="V", help="Only commits after this version.")] = 0,
+    after: Annotated[
+        int, typer.Option(metavar="V", parser=as_version, help="Only commits after this version.")
+    ] = 0,
     full: Full = False,
     branch: Branch = "main",
     store: StoreOrDemo = None,

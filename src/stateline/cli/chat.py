@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, cast
 
@@ -22,6 +23,7 @@ from stateline.runtime import deliveries, recovery
 from stateline.runtime.decisions import tool_of
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import SubAgentEvent, TextDelta
+from stateline.sessions.listing import check_owner
 from stateline.sessions.masked import masked_pending
 from stateline.state.errors import (
     ConflictError,
@@ -45,6 +47,9 @@ def chat(
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="The session to continue or start.", callback=as_typed)
     ] = None,
+    owner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The user to chat as.", callback=as_typed)
+    ] = None,
     branch: Branch = "main",
     store: Store = None,
     name: Name = None,
@@ -54,7 +59,7 @@ def chat(
     agent = load_agent(spec, store, name)
     id = f"chat-{new_id()[:12]}" if session is None else session
     try:
-        conversation = Chat(agent, id, branch, reveal)
+        conversation = Chat(agent, id, branch, reveal, owner)
         leave = " Ctrl-D or /exit leaves." if conversation.keyboard.typed else ""
         output.note(f"Session {id}, with {agent.model.name}.{leave}")
         conversation.talk(conversation.keyboard.messages())
@@ -67,8 +72,10 @@ def chat(
 
 
 class Chat:
-    def __init__(self, agent: Agent[Any], id: str, branch: str = "main", reveal: bool = False) -> None:
-        self._reveal = reveal
+    def __init__(
+        self, agent: Agent[Any], id: str, branch: str = "main", reveal: bool = False, owner: str | None = None
+    ) -> None:
+        self._reveal, self._owner = reveal, check_owner(owner)
         self.agent, self.session, self.keyboard = agent, agent.session(id, branch), Keyboard(self._chore)
         self.failed = False
         """Whether a piped line got no answer. A script needs to learn that from the exit status."""
@@ -97,10 +104,11 @@ class Chat:
 
     def _look(self) -> tuple[int, Work]:
         try:
-            head = run_sync(self.session.ref.head())
+            head = run_sync(replace(self.session.ref, owner=self._owner).head())
             return head.version, Work(head.doc)
         except SessionNotFoundError:
-            if self.session.branch != "main":  # A turn creates a session, but not a branch.
+            # A turn creates a session, but not a branch, and not one whose id is another owner's.
+            if self.session.branch != "main" or (self._owner and self.session.ref.find_row()):
                 raise
             return 0, Work({"calls": {}})
 
@@ -122,7 +130,9 @@ class Chat:
             self._show(commit)
 
     def _turn(self, line: str) -> None:
-        stream = self.agent.stream(line, session_id=self.session.id, branch=self.session.branch)
+        stream = self.agent.stream(
+            line, session_id=self.session.id, branch=self.session.branch, owner=self._owner
+        )
         with contextlib.closing(cast(Generator[object], iter_sync(stream))) as events:
             for event in events:
                 if isinstance(event, TextDelta):

@@ -18,7 +18,7 @@ from stateline.cli.options import DEMO_STORE, Name, Store
 from stateline.cli.serve import Port, serve_inspector
 from stateline.models import Model
 from stateline.sessions.session import Session
-from stateline.state.errors import SessionExistsError, StateValidationError, missing_extra
+from stateline.state.errors import MissingExtraError, SessionExistsError, StateValidationError
 from stateline.state.messages import ToolCall
 
 _MODELS = {"OPENAI_API_KEY": "openai:gpt-5", "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5"}
@@ -64,7 +64,7 @@ def _model_by_key() -> str | None:
     """Choose a live model by the API keys that are set. Fall back to the script if its extra is missing."""
     model = next((live for key, live in _MODELS.items() if os.environ.get(key, "").strip()), None)
     if model == _MODELS["ANTHROPIC_API_KEY"] and not find_spec("anthropic"):
-        output.note(hints.with_installer(missing_extra("Chatting with ANTHROPIC_API_KEY", "anthropic")))
+        output.note(hints.with_installer(MissingExtraError("Chatting with ANTHROPIC_API_KEY", "anthropic")))
         return None
     return model
 

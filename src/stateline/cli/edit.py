@@ -8,7 +8,7 @@ import typer
 from stateline.blocking import run_sync
 from stateline.cli import output, render
 from stateline.cli.keyboard import Keyboard, is_yes
-from stateline.cli.options import AsJson, At, Branch, Id, Name, Store, as_typed, open_sessions
+from stateline.cli.options import AsJson, At, Branch, Id, Name, Store, as_typed, as_version, open_sessions
 from stateline.log.reader import not_found
 from stateline.state.errors import StatelineError
 
@@ -32,7 +32,9 @@ def fork(
 
 def rewind(
     id: Id,
-    version: Annotated[int, typer.Argument(metavar="V", help="The version to go back to.")],
+    version: Annotated[
+        int, typer.Argument(metavar="V", parser=as_version, help="The version to go back to.")
+    ],
     branch: Branch = "main",
     store: Store = None,
     name: Name = None,

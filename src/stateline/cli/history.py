@@ -8,7 +8,18 @@ import typer
 
 from stateline.blocking import iter_sync, run_sync
 from stateline.cli import output, render, shared
-from stateline.cli.options import AsJson, At, Branch, Full, Id, Name, StoreOrDemo, as_typed, open_sessions
+from stateline.cli.options import (
+    AsJson,
+    At,
+    Branch,
+    Full,
+    Id,
+    Name,
+    StoreOrDemo,
+    as_typed,
+    as_version,
+    open_sessions,
+)
 from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log import scopes
@@ -51,8 +62,8 @@ class Blame(NamedTuple):
 
 def diff(
     id: Id,
-    a: Annotated[int, typer.Argument(metavar="A", help="The version to compare from.")],
-    b: Annotated[int, typer.Argument(metavar="B", help="The version to compare to.")],
+    a: Annotated[int, typer.Argument(metavar="A", parser=as_version, help="The version to compare from.")],
+    b: Annotated[int, typer.Argument(metavar="B", parser=as_version, help="The version to compare to.")],
     full: Full = False,
     branch: Branch = "main",
     store: StoreOrDemo = None,
@@ -178,7 +189,7 @@ def print_blame(found: Sequence[Blame], *, full: bool = False) -> None:
         output.say((f"  v{commit.version:<4} ", "bold"), *who, (render.when(commit.time), "dim"))
         if commit.scope:
             source = f", from session {commit.session_id}" if commit.session_id else ""
-            output.row([" " * 8], (f"in the {commit.scope}'s memory{source}", "dim"))
+            output.row([" " * 8], (f"version {commit.version} of the {commit.scope}'s memory{source}", "dim"))
         if commit.turn:
             said = render.content(Message("user", input))
             quoted = f": {said if full else render.brief(said)}" if said else ""

@@ -25,6 +25,16 @@ def as_typed(value: str | None) -> str | None:
     return value
 
 
+def as_version(value: str | int) -> int:
+    """Take `v7` as well as `7`, since that is how `log` and `blame` print a version."""
+    try:
+        if (version := int(str(value).removeprefix("v"))) >= 0:
+            return version
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"a version is a number such as 7 or v7, not {value!r:.40}")
+
+
 def _or_demo(store: str | None) -> str | None:
     """Choose the demo's file if no store was named and it is the only one here."""
     if store is None and not os.path.exists(DEFAULT_STORE) and os.path.exists(DEMO_STORE):
@@ -42,7 +52,7 @@ Name = Annotated[
 ]
 Branch = Annotated[str, typer.Option(metavar="NAME", help="The session's branch.", callback=as_typed)]
 Id = Annotated[str, typer.Argument(metavar="ID", help="The session's id.", callback=as_typed)]
-At = Annotated[int | None, typer.Option(metavar="V", help="As it was at this version.")]
+At = Annotated[int | None, typer.Option(metavar="V", parser=as_version, help="As it was at this version.")]
 Full = Annotated[bool, typer.Option("--full", help="Shorten nothing.")]
 Owner = Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.", callback=as_typed)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

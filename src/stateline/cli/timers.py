@@ -8,7 +8,7 @@ import typer
 
 from stateline.blocking import run_sync
 from stateline.cli import output, render
-from stateline.cli.options import AsJson, Full, Name, Store, as_typed, open_sessions
+from stateline.cli.options import AsJson, Full, Name, Store, as_typed, open_sessions, other_namespaces
 from stateline.cli.secrets import Reveal, masker
 from stateline.log.ledger import Ref
 from stateline.sessions.masked import masked_timer
@@ -55,14 +55,17 @@ def timers(
         found = [
             (s, b, masker(masked_timer, Ref(sessions.ledger, s, b), reveal)(timer)) for s, b, timer in found
         ]
+        others = "" if found or as_json else other_namespaces(sessions)
     if as_json:
         output.json_array({"session_id": s, "branch": b} | timer.to_json() for s, b, timer in found)
         return
     for session_id, branch_name, timer in found:
         place = "" if branch_name == "main" else f" / {branch_name}"
         output.say((session_id, "cyan"), f"{place}  ", *render.timer(timer, full=full))
-    if not found:
-        output.say(f"No timers in the namespace {sessions.name!r}." if id is None else f"{id} has no timers.")
+    if not found and id is None:
+        output.say(f"No timers in the namespace {sessions.name!r}. {others}".rstrip())
+    elif not found:
+        output.say(f"{id} has no timers.")
 
 
 def _find(sessions: Sessions, id: str | None, branch: str | None) -> Iterator[tuple[str, str, Timer]]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from stateline.flows.scope import CONDITION_ROOTS, Scope, is_index, look_up
-from stateline.state.errors import SchemaError, missing_extra, suggest
+from stateline.state.errors import MissingExtraError, SchemaError, suggest
 from stateline.state.values import Json, Path
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def compiled(condition: str) -> "Program":
     try:
         import cel
     except ImportError as error:
-        raise missing_extra("A condition in a flow", "flows") from error
+        raise MissingExtraError("A condition in a flow", "flows") from error
     if len(condition) > MAX_LENGTH:
         raise _refusal(condition, f"is longer than {MAX_LENGTH} characters; use a function")
     try:

@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from stateline.state.errors import missing_extra
+from stateline.state.errors import MissingExtraError
 
 if not find_spec("mcp"):
-    raise missing_extra("An MCP server", "mcp")
+    raise MissingExtraError("An MCP server", "mcp")
 
 from stateline.mcp.faults import MCPServerError
 from stateline.mcp.http import HTTPServer

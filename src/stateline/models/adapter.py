@@ -29,7 +29,7 @@ from stateline.models.failures import Advice, ReplyError, explain, setup_error
 from stateline.models.providers import PROVIDERS
 from stateline.models.retry_after import refuse_long_waits
 from stateline.models.wire import Body, logger, with_fewer_attachments
-from stateline.state.errors import missing_extra
+from stateline.state.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -221,7 +221,7 @@ class Adapter(ABC, Generic[C]):
         try:
             return import_module(self._vendor.package)
         except ImportError as error:
-            raise missing_extra(self.name, self._vendor.package) from error
+            raise MissingExtraError(self.name, self._vendor.package) from error
 
     def _adopt_client(self, client: Any) -> Any:
         if not iscoroutinefunction(getattr(client, "post", None)):

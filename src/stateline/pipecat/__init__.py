@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from stateline.state.errors import missing_extra
+from stateline.state.errors import MissingExtraError
 
 if not find_spec("pipecat"):
-    raise missing_extra("A Pipecat pipeline", "pipecat")
+    raise MissingExtraError("A Pipecat pipeline", "pipecat")
 
 from stateline.pipecat.service import StatelineLLMService
 

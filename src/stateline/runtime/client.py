@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -20,7 +19,7 @@ from stateline.otel import Span
 from stateline.prompts.output import as_purpose
 from stateline.runtime import from_log, spans
 from stateline.runtime.driver import Driver, held_leases, log_warnings
-from stateline.runtime.handlers import reset_handler_guard
+from stateline.runtime.handlers import log_error, reset_handler_guard
 from stateline.runtime.running import SubAgent
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import Turn
@@ -38,7 +37,6 @@ from stateline.turns.records import Delegation, StopReason
 from stateline.turns.steps import Worker
 from stateline.turns.work import Transition, Work
 
-logger = logging.getLogger("stateline")
 T = TypeVar("T")
 
 Opening = Callable[[Transition, Worker | None], Ticket]
@@ -257,7 +255,7 @@ class Client:
         except StoreError:
             raise
         except Exception as error:  # The driver has told the handlers.
-            logger.warning("Session %r: %s: %s", self.job.ref.session, type(error).__name__, error)
+            log_error(self.job.ref.session, error)
 
     async def _wait_for(self, ticket: Ticket, head: Head) -> Turn[Any]:
         """Wait for the ticket's turn to end. Run it when it is next, and take over from dead workers."""

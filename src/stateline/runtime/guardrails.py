@@ -1,5 +1,6 @@
 """Guardrails may change or block a text before it is stored, streamed or acted on."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, get_args
@@ -31,10 +32,23 @@ class Blocked(Exception):
         self.reason, self.reply = clean_text(str(reason))[:2000], clean_text(str(reply))
 
 
+_PARAMETERS = {
+    "input": ("ctx", "text"),
+    "output": ("ctx", "text"),
+    "call": ("ctx", "name", "arguments"),
+    "result": ("ctx", "name", "text"),
+}
+
+
 class Guardrails(dict[Kind, list[Callable[..., Any]]]):
     def add(self, kind: Kind, guardrail: Callable[..., Any]) -> None:
         if not callable(guardrail):
             raise SchemaError(f"A guardrail is a function, not {guardrail!r:.80}.")
+        try:
+            inspect.signature(guardrail).bind(*_PARAMETERS[kind])
+        except TypeError:
+            parameters = ", ".join(_PARAMETERS[kind])
+            raise SchemaError(f"A guardrail of the kind {kind!r} must take ({parameters}).") from None
         self[kind] = [*self.get(kind, ()), guardrail]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from stateline.runtime.events import ErrorEvent, Event, SessionEvent, events_of
 from stateline.sessions import history
 from stateline.sessions.state import snapshot
 from stateline.state.changes import Change
-from stateline.state.errors import SchemaError, suggest
+from stateline.state.errors import SchemaError, StatelineError, suggest
 from stateline.state.limits import check_id
 from stateline.state.scopes import titled
 from stateline.state.shape import Shape
@@ -118,7 +119,7 @@ class Handlers:
 
     async def report(self, session: str, branch: str, error: Exception) -> None:
         """Log an error that the turn survives, and tell the handlers of it."""
-        logger.warning("%s: %s: %s", titled(session), type(error).__name__, error)
+        log_error(session, error)
         await self.fire(Event.ERROR, ErrorEvent(*public_name(session, branch), error))
 
     async def committed(self, head: Head, entries: Sequence[Entry]) -> None:
@@ -150,6 +151,18 @@ class Handlers:
             if changed:
                 found.append(listener)
         return found
+
+
+def log_error(session: str, error: Exception) -> None:
+    """Log one line, which says where the user's code raised. At the level DEBUG, add the traceback."""
+    frames = () if isinstance(error, StatelineError) else traceback.walk_tb(error.__traceback__)
+    places = (
+        f" (in {frame.f_code.co_name}, {frame.f_code.co_filename}:{line})"
+        for frame, line in frames
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("stateline", "asyncio")
+    )
+    about = titled(session), type(error).__name__, error, next(places, "")
+    logger.warning("%s: %s: %s%s", *about, exc_info=error if logger.isEnabledFor(logging.DEBUG) else None)
 
 
 def _check_path(path: object, shape: Shape) -> None:

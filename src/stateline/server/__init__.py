@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from stateline.state.errors import missing_extra
+from stateline.state.errors import MissingExtraError
 
 if not all(map(find_spec, ("ag_ui", "fastapi", "uvicorn", "websockets"))):
-    raise missing_extra("The server", "server")
+    raise MissingExtraError("The server", "server")
 
 from stateline.server.app import create_app, create_read_only_app
 

@@ -56,7 +56,8 @@ def problem(error: Exception, caller: Caller | None) -> dict[str, Json]:
             if status >= 500:
                 logger.warning("%s: %s", type(error).__name__, error)
             trusted = caller and caller.is_operator
-            document = _document(status, code, redacted if redacted and not trusted else str(error))
+            text = ". ".join([str(error), *getattr(error, "__notes__", ())]) if trusted else redacted
+            document = _document(status, code, text or str(error))
             if isinstance(error, errors.ConflictError):
                 document["paths"] = [path for path in error.paths if not user or user.may_see(path)]
             return document

@@ -157,10 +157,6 @@ def suggest(word: object, known: Iterable[str], *, cutoff: float = 0.6) -> str:
     return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
 
 
-def missing_extra(feature: str, extra: str) -> MissingExtraError:
-    return MissingExtraError(feature, extra)
-
-
 def _explain(problems: Sequence[Problem]) -> str:
     shown = [f"{p.path[:200]}: {p.text}" for p in problems[:20]]
     if len(problems) > len(shown):

@@ -1,11 +1,11 @@
 """Runs turns on Temporal workers. Temporal picks the worker for a branch, and the log holds all the state."""
 
-from stateline.state.errors import TemporalError, missing_extra
+from stateline.state.errors import MissingExtraError, TemporalError
 
 try:
     import temporalio  # noqa: F401
 except ImportError as error:
-    raise missing_extra("Running on Temporal", "temporal") from error
+    raise MissingExtraError("Running on Temporal", "temporal") from error
 
 from stateline.temporal.client import connect
 from stateline.temporal.worker import run_worker

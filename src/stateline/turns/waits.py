@@ -71,6 +71,8 @@ def awaited(t: Transition, decision: Decision) -> OpenWait:
     if not (wait := t.waits.get(id)):
         closed = t.tx.find([key])[key]
         why = f"is already decided: {closed[1].text:.200}" if closed else "does not await a decision."
+        if not closed and t.waits:
+            why += f" Pass the `id` of a pending call, such as {next(iter(t.waits))!r}."
         raise ConflictError(f"The call {id!r} {why}")
     if decision.approved and isinstance(wait.call, Asking) != bool(decision.answer):
         awaits = "an approval, so `approve`" if decision.answer else "an answer, so `answer`"

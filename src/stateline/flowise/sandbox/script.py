@@ -10,7 +10,7 @@ from pathlib import Path
 from stateline.flowise.sandbox.modules import Modules
 from stateline.flowise.sandbox.pool import POOL, Crashed
 from stateline.state import limits
-from stateline.state.errors import SchemaError, missing_extra
+from stateline.state.errors import MissingExtraError, SchemaError
 from stateline.state.values import Json
 
 MEMORY_BYTES = 256 * 2**20
@@ -27,7 +27,7 @@ class Script:
 
     def __init__(self, source: str, names: Mapping[str, Json]) -> None:
         if not importlib.util.find_spec("quickjs"):
-            raise missing_extra("State declared in JavaScript", "js")
+            raise MissingExtraError("State declared in JavaScript", "js")
         self._source, self._names, self._milliseconds = source, names, _timeout()
         lists = [os.environ.get(f"TOOL_FUNCTION_{kind}_DEP", "") for kind in ("BUILTIN", "EXTERNAL")]
         self._allowed = {name.strip().removeprefix("node:") for name in ",".join(lists).split(",")} - {""}

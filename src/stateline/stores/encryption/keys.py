@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 
-from stateline.state.errors import EncryptionKeyError, missing_extra
+from stateline.state.errors import EncryptionKeyError, MissingExtraError
 
 VARIABLE = "STATELINE_ENCRYPTION_KEYS"
 SEALED = b"\xe5"
@@ -51,7 +51,7 @@ class Key:
             from cryptography.hazmat.primitives.hashes import SHA256
             from cryptography.hazmat.primitives.kdf.hkdf import HKDF
         except ImportError as error:
-            raise missing_extra("Encryption", "encryption") from error
+            raise MissingExtraError("Encryption", "encryption") from error
         derived = HKDF(SHA256(), 68, salt=None, info=b"stateline 1").derive(secret)
         self._cipher, self._invalid = AESGCM(derived[:32]), InvalidTag
         self._mac = blake2b(key=derived[32:64], digest_size=8)

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from stateline.state.errors import StoreError, missing_extra
+from stateline.state.errors import MissingExtraError, StoreError
 from stateline.stores.base import Record, Row, Write
 from stateline.stores.postgres.index import PostgresIndex
 from stateline.stores.postgres.rewriting import accept_only
@@ -55,7 +55,7 @@ class PostgresStore(SQLStore):
             from stateline.stores.postgres.pool import Pool
             from stateline.stores.postgres.url import describe, parse
         except ImportError as error:
-            raise missing_extra("The Postgres store", "postgres") from error
+            raise MissingExtraError("The Postgres store", "postgres") from error
         if not (timeout > 0 and pool_size > 0):
             raise StoreError("A store's timeout and pool_size must be above zero.")
         self.checks_tips = True
