@@ -25,6 +25,9 @@ CLASSES: dict[str, type[lc.BaseMessage]] = {
     "tool": lc.ToolMessage,
 }
 
+_EMPTIES: dict[type, object] = {dict: {}, list: []}
+"""All of a copy's empty fields share these, since a comparison's cost is in the memory that it reads."""
+
 
 class Copy(NamedTuple):
     classes: list[type[lc.BaseMessage]]
@@ -37,13 +40,17 @@ class Copy(NamedTuple):
     """The packed list of the values of `nested`."""
 
     def extended(self, more: list[Fields]) -> "Copy":
+        """The copy takes these dicts over."""
         if not more:
             return self
         fields, empty, nested = self.fields + more, list[tuple[int, str]](), list[tuple[int, str]]()
         for index, each in enumerate(more, len(self.fields)):
             for name, value in each.items():
-                if not isinstance(value, str | None):
-                    (empty if value in ([], {}) else nested).append((index, name))
+                if not value and type(value) in _EMPTIES:
+                    each[name] = _EMPTIES[type(value)]
+                    empty.append((index, name))
+                elif value is not None and type(value) is not str:
+                    nested.append((index, name))
         values = ormsgpack.packb([fields[index][name] for index, name in nested])
         return Copy(
             self.classes + [CLASSES[each["type"]] for each in more],

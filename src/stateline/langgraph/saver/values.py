@@ -60,8 +60,17 @@ def packed(value: object) -> bytes | None:
 
 def encode(value: Any, serde: SerializerProtocol, set_aside: Callable[[Any], int] | None = None) -> Json:
     """`set_aside` takes each list of messages in the value, and returns a number that stands for it."""
+    try:
+        return _Encoder(serde, set_aside).walk(value, 0)
+    except _TooDeep:
+        return _serialized(*serde.dumps_typed(value))
 
-    def walk(value: Any, depth: int) -> Json:
+
+class _Encoder(NamedTuple):
+    serde: SerializerProtocol
+    set_aside: Callable[[Any], int] | None
+
+    def walk(self, value: Any, depth: int) -> Json:
         kind = type(value)
         if kind is str:
             is_clean = value.isascii() or clean_text(value) == value
@@ -77,46 +86,49 @@ def encode(value: Any, serde: SerializerProtocol, set_aside: Callable[[Any], int
         if depth > _DEPTH:
             raise _TooDeep
         if kind is list:
-            if set_aside and value and is_conversation(value):
-                return _tagged("messages", set_aside(value))
-            return [walk(item, depth + 1) for item in value]
+            if self.set_aside and value and is_conversation(value):
+                return _tagged("messages", self.set_aside(value))
+            return [self.walk(item, depth + 1) for item in value]
         if kind is dict:
             value = value.copy()  # The next node may be editing it on another thread.
             if TYPE not in value and VALUE not in value and all(map(_is_key, value)):
-                return {key: walk(item, depth + 1) for key, item in value.items()}
-            return _tagged("dict", [[walk(k, depth + 3), walk(v, depth + 3)] for k, v in value.items()])
+                return {key: self.walk(item, depth + 1) for key, item in value.items()}
+            return _tagged(
+                "dict", [[self.walk(k, depth + 3), self.walk(v, depth + 3)] for k, v in value.items()]
+            )
         if kind is tuple:
-            return _tagged("tuple", [walk(item, depth + 2) for item in value])
-        if kind is Send and set_aside and value.timeout is None:  # It may carry a whole state.
-            return _tagged("send", [value.node, walk(value.arg, depth + 2)])
+            return _tagged("tuple", [self.walk(item, depth + 2) for item in value])
+        if kind is Send and self.set_aside and value.timeout is None:  # It may carry a whole state.
+            return _tagged("send", [value.node, self.walk(value.arg, depth + 2)])
         if kind is _Extension:
             content = _unpack(value.data)
             if value.code not in _CLASS_CODES:
-                return _tagged([value.code], walk(content, depth + 1))
-            tag, fields = [value.code, *content[:2], *content[3:]], walk(content[2], depth + 1)
+                return _tagged([value.code], self.walk(content, depth + 1))
+            tag, fields = [value.code, *content[:2], *content[3:]], self.walk(content[2], depth + 1)
             # An object's fields stand beside its tag, so that a path such as `order.status` finds them.
             return (
                 {TYPE: tag, **fields} if type(fields) is dict and TYPE not in fields else _tagged(tag, fields)
             )
-        form, data = serde.dumps_typed(value)
-        return walk(_unpack(data), depth) if form == "msgpack" else _serialized(form, data)
-
-    try:
-        return walk(value, 0)
-    except _TooDeep:
-        return _serialized(*serde.dumps_typed(value))
+        form, data = self.serde.dumps_typed(value)
+        return self.walk(_unpack(data), depth) if form == "msgpack" else _serialized(form, data)
 
 
 def decode(stored: Json, serde: SerializerProtocol, lists: Sequence[Callable[[], Any]] = ()) -> Any:
     """`lists` makes each of the lists of messages that were set aside."""
+    return _Decoder(serde, lists).walk(stored, False)
 
-    def walk(stored: Json, in_object: bool) -> Any:
+
+class _Decoder(NamedTuple):
+    serde: SerializerProtocol
+    lists: Sequence[Callable[[], Any]]
+
+    def walk(self, stored: Json, in_object: bool) -> Any:
         if isinstance(stored, list):
-            return [walk(item, in_object) for item in stored]
+            return [self.walk(item, in_object) for item in stored]
         if not isinstance(stored, dict):
             return stored
         if TYPE not in stored:
-            return {key: walk(item, in_object) for key, item in stored.items()}
+            return {key: self.walk(item, in_object) for key, item in stored.items()}
         value: Json = stored[VALUE] if VALUE in stored else {k: v for k, v in stored.items() if k != TYPE}
         match stored[TYPE]:
             case "text":
@@ -128,21 +140,19 @@ def decode(stored: Json, serde: SerializerProtocol, lists: Sequence[Callable[[],
             case "bytes":
                 return b64decode(value)
             case "messages":
-                return lists[value]()
+                return self.lists[value]()
             case "dict":
-                return dict(walk(value, in_object))
+                return dict(self.walk(value, in_object))
             case "tuple":
-                return tuple(walk(value, in_object))
+                return tuple(self.walk(value, in_object))
             case "send":
-                return Send(*walk(value, in_object))
+                return Send(*self.walk(value, in_object))
             case "serialized":
-                return serde.loads_typed((value[0], b64decode(value[1])))
+                return self.serde.loads_typed((value[0], b64decode(value[1])))
         code, *names = stored[TYPE]
-        content = [*names[:2], walk(value, True), *names[2:]] if names else walk(value, True)
+        content = [*names[:2], self.walk(value, True), *names[2:]] if names else self.walk(value, True)
         extension = ormsgpack.Ext(code, ormsgpack.packb(content, option=_KEYS))
-        return extension if in_object else serde.loads_typed(("msgpack", ormsgpack.packb(extension)))
-
-    return walk(stored, False)
+        return extension if in_object else self.serde.loads_typed(("msgpack", ormsgpack.packb(extension)))
 
 
 def constructors(stored: Json) -> Iterator[bytes]:

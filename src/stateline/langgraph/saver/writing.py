@@ -163,11 +163,11 @@ class Writer:
         return {name: encode(value, self._serde) for name, value in values.items()}
 
     def _encode(self, value: Any) -> Json:
-        def set_aside(items: list[Any]) -> int:
-            self._lists.append(self._conversation.to_session(items, self._serde))
-            return len(self._lists) - 1
+        return encode(value, self._serde, self._set_aside)
 
-        return encode(value, self._serde, set_aside)
+    def _set_aside(self, items: list[Any]) -> int:
+        self._lists.append(self._conversation.to_session(items, self._serde))
+        return len(self._lists) - 1
 
     async def _stored_lists(self) -> list[Json]:
         """A subgraph's input and output hold the whole conversation, so refer to what is stored already."""
