@@ -259,3 +259,12 @@ async def test_a_database_keeps_its_first_format_until_something_follows_it(stor
         await agent.deliver()
         await connected.create("new")
         assert format(connected) == 2 and len(await connected.deliveries.list()) == 1
+
+
+async def test_a_cron_job_that_recovers_and_then_delivers_misses_not_even_its_first_timer(make):
+    agent, ended = make(), []
+    agent.on(Event.TURN_END, durable="sms")(lambda event: ended.append(event.turn.trigger))
+    await (await agent.sessions.create("s")).schedule("reminder", after=0)
+    await agent.recover()
+    await agent.deliver()
+    assert ended == ["reminder"]

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from stateline import Agent, ConflictError, Event, SchemaError, tool
+from stateline import Agent, ConflictError, Event, PerOwner, SchemaError, tool
 from stateline.testing import ScriptedModel, ToolCall
 
 
@@ -59,3 +59,8 @@ async def test_approving_by_the_tools_name_is_told_the_calls_id(store):
         [call] = (await agent.run("Hi", session_id="s")).pending
         with pytest.raises(ConflictError, match=f"such as '{call.id}'"):
             await agent.approve("s", "lend")
+
+
+def test_a_scope_used_as_a_generic_is_told_to_use_annotated():
+    with pytest.raises(TypeError, match=r"Annotated\[int, PerOwner\]"):
+        PerOwner[int]

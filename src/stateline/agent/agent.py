@@ -274,6 +274,7 @@ class Agent(AgentSettings[M]):
             branch: Look only at the branches of this name.
             deps: What tools get as `ctx.deps`, in place of the agent's `deps`.
         """
+        await deliveries.register(spec_of(self))  # A durable handler may be what sends a timer's reply.
         due = await recovery.due(self.sessions.ledger, branch)
 
         async def recover(row: Row) -> list[Turn[M]]:

@@ -144,7 +144,8 @@ def show(
         session = _open(sessions, id, branch, child)
         state = run_sync(session.get(at=at, last=last))
         branches = [] if child else run_sync(session.branches())
-        below = run_sync(subsessions.descendants(sessions.ledger, run_sync(session.ref.row()).branch))
+        row = run_sync(session.ref.row())
+        below = run_sync(subsessions.descendants(sessions.ledger, row.branch))
         children = subsessions.summaries(below)
         state = masker(masked_state, session.ref, reveal)(state)
         if as_json:
@@ -159,6 +160,9 @@ def show(
             output.note("To read one, pass its name as --child.")
         if len(branches) > 1:
             _print_branches(sessions, id, branch)
+        if row.lapsed and at is None:
+            finish = hints.command("worker", "AGENT", store=store, name=name)
+            output.note(f"No process is running its turn. To finish it, with your agent as AGENT: {finish}")
 
 
 def log(
@@ -311,6 +315,9 @@ def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:
             yield [("asked: " if text else "awaits an answer", "dim"), text if full else render.brief(text)]
         elif key == "decision" and "answer" in note and not full:
             yield [(f"answered by {note['by']}: ", "dim"), render.value(note["answer"], full=False)]
+        elif key == "usage" and full and commit.usage:
+            counts = (f"{name} {count:,}" for name, count in vars(commit.usage).items() if count)
+            yield [(f"usage: {', '.join(counts)}", "dim")]
         elif key == "redacted":
             yield [("redacted a text from the history", "dim")]
         elif key in ("error", "dropped", "decision") or (

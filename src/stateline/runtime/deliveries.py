@@ -30,15 +30,26 @@ DELIVERING_AT_ONCE = 32
 _LONGEST_PAUSE_SECONDS = 600
 
 
+async def register(spec: Spec) -> None:
+    """Have the store keep the commits from now on for each of this agent's durable names that is new."""
+    if spec.handlers.durable:
+        await spec.ledger.readers.run(_register, spec)
+
+
+def _register(spec: Spec) -> None:
+    backlog, namespace = spec.ledger.backlog, spec.ledger.namespace
+    spec.ledger.require_keys()
+    for name in set(spec.handlers.durable).difference(backlog.followers(namespace)):
+        backlog.follow(namespace, name)
+
+
 async def due(spec: Spec, limit: int | None = None) -> list[Lag]:
     """The branches that this agent's durable handlers are behind on. A new name is registered first."""
     ledger, names = spec.ledger, list(spec.handlers.durable)
 
     def find() -> list[Lag]:
+        _register(spec)
         backlog, namespace = ledger.backlog, ledger.namespace
-        ledger.require_keys()
-        for name in set(names).difference(backlog.followers(namespace)):
-            backlog.follow(namespace, name)
         return [lag for name in names for lag in backlog.lags(namespace, name, due=True, limit=limit)]
 
     return await ledger.readers.run(find) if names else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
@@ -15,6 +15,9 @@ class Scope:
 
     def __repr__(self) -> str:
         return f"Per{self.kind.title()}"
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise TypeError(f"{self} is a mark. Write `Annotated[int, {self}]`, with your own type for `int`.")
 
 
 PerOwner = Scope("owner")
