@@ -104,6 +104,55 @@ def test_results_without_ids_find_their_calls_by_name_and_order():
     assert [m.tool_call_id for m in answers] == [reply.tool_calls[index].id for index in (1, 0, 2)]
 
 
+@pytest.mark.parametrize("speaker", ["tool", "human", "ollama"])
+def test_a_result_that_names_its_tool_answers_that_call(speaker):
+    calls = "".join(f'<tool_call>{{"name": "{name}"}}</tool_call>' for name in "fgh")
+    tags = "".join(f'<tool_response>{{"name": "{name}"}}</tool_response>' for name in ("g", "Ann", "h"))
+    results = [{"from": speaker, "value": tags}]
+    if speaker == "ollama":
+        results = [{"role": "tool", "tool_name": name, "content": ""} for name in "gfh"]
+    reply, *answers = conversation([{"from": "gpt", "value": calls}, *results]).messages
+    assert [m.tool_call_id for m in answers] == [reply.tool_calls[index].id for index in (1, 0, 2)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"type": "custom", "custom": {"name": "sh", "input": "ls"}},
+        {"name": "sh", "arguments": {"input": "ls"}},
+        {"type": "tool_call", "name": "sh", "args": {"input": "ls"}},
+    ],
+)
+def test_a_chat_call_need_not_have_a_function(call):
+    [reply] = conversation([{"role": "assistant", "tool_calls": [call]}]).messages
+    assert [(c.name, c.arguments) for c in reply.tool_calls] == [("sh", '{"input": "ls"}')]
+
+
+@pytest.mark.parametrize("rows", [[], ["a", "b"], [{"flight": "A"}], [{"type": "file", "file": "a.txt"}]])
+def test_a_chat_result_may_be_any_list(rows):
+    assert said([{"role": "tool", "tool_call_id": "c", "content": rows}]) == [("tool", json.dumps(rows))]
+
+
+def test_a_chat_result_keeps_its_parts():
+    parts = [{"type": "file", "file": {"file_id": "f"}}]
+    assert conversation([{"role": "tool", "content": parts}]).messages[0].content == parts
+
+
+def test_a_responses_body_keeps_listed_instructions_and_a_patchs_operation():
+    patch = {"type": "apply_patch_call", "call_id": "c", "operation": {"path": "a"}}
+    body = {"instructions": [{"role": "developer", "content": "Be brief."}], "output": [patch]}
+    prompt, reply = conversation(body).messages
+    assert (prompt.text, reply.tool_calls[0].arguments) == ("Be brief.", '{"path": "a"}')
+
+
+def test_an_adk_image_keeps_its_url_if_any_model_can_fetch_it():
+    urls = ("https://example.com/a.png", "gs://bucket/a.png")
+    parts = [{"fileData": {"fileUri": url, "mimeType": "image/png"}} for url in urls]
+    [message] = conversation([shapes.event("user", *parts)]).messages
+    assert message.content == [{"type": "image_url", "image_url": {"url": urls[0]}}]
+    assert urls[1] in str(message.metadata)
+
+
 def test_a_call_that_is_not_json_stays_as_text():
     broken = "<tool_call>{'name': oops}</tool_call>"
     assert said([{"from": "gpt", "value": broken}]) == [("assistant", broken)]

@@ -69,6 +69,8 @@ def _body(item: Item, builder: Builder) -> None:
     elif isinstance(left.get("mapping"), dict):
         chatgpt.read(item, builder)
     elif _is_responses_body(left):
+        if isinstance(listed := left.get("instructions"), list) and any(map(is_message, listed)):
+            _messages(item.take("instructions"), (*item.path, "instructions"), builder)
         _system(item, "instructions", builder)
         if isinstance(left.get("input"), str):
             builder.add("user", item).say(item.text("input"))

@@ -47,3 +47,9 @@ def _part(part: Item, draft: Draft, builder: Builder) -> None:
     if (blob := part.child("inline_data", "inlineData")).left.get("data"):
         media_type, name = blob.text("mime_type", "mimeType"), blob.text("display_name", "displayName")
         draft.attach(media_type, blob.text("data"), name)
+    file = part.child("file_data", "fileData")
+    kind = file.left.get(file.key("mime_type", "mimeType"))
+    url = file.left.get(key := file.key("file_uri", "fileUri"))
+    # Only Google can fetch a `gs:` address, so that stays as metadata.
+    if str(kind).startswith("image/") and str(url).startswith(("https:", "http:")):
+        draft.image(file.text(key))

@@ -19,7 +19,7 @@ def types(value: dict[str, Json]) -> set[str]:
 def content(draft: Draft, item: Item, key: str) -> None:
     """Add a value that is text or a list of blocks. A tool's result may be any JSON."""
     value = item.left.get(key)
-    if draft.role == "tool" and not (isinstance(value, list) and any(map(_is_block, value))):
+    if draft.role == "tool" and not are_blocks(value):
         draft.say(as_text(item.take(key)))
     elif isinstance(value, list):
         for block in item.children(key):
@@ -61,9 +61,17 @@ def _media(draft: Draft, kind: str, source: Item) -> None:
         draft.file(file_id=source.text("file_id"))
 
 
+def are_blocks(result: Json) -> bool:
+    """Tell a list of blocks from the records that a tool returned, which may have a `type` too."""
+    return isinstance(result, list) and any(map(_is_block, result))
+
+
 def _is_block(value: Json) -> bool:
-    """Tell a block from a record that a tool returned, which may have a `type` too."""
     match value:
+        case {"type": "file", "file": dict()} | {"type": "input_audio", "input_audio": dict()}:
+            return True
+        case {"type": "refusal", "refusal": str()}:
+            return True
         case {"type": "text" | "input_text" | "output_text", "text": str()}:
             return True
         case {"type": "image" | "document" | "file" | "image_url" | "input_image" | "input_file"}:

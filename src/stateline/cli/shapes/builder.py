@@ -119,9 +119,13 @@ class Builder:
         function = {"name": name, "arguments": "{}" if arguments is None else as_text(arguments)}
         draft.calls.append({"id": id, "function": function})
 
-    def result(self, item: Item, id: Json, name: Json = None) -> Draft:
-        """Add a tool message. Without an id, it answers the first open call of that name."""
+    def result(self, item: Item, id: Json, name: Json = None, *, hint: Json = None) -> Draft:
+        """Add a tool message. Without an id, it answers the first open call of that name.
+
+        A `hint` may be the tool's name. It counts only if an open call has that name.
+        """
         answered = [call for call in self._open if (call[0] == id if id else name in (call[1], None, ""))]
+        answered = [call for call in answered if call[1] == hint] or answered
         if answered:
             self._open.remove(answered[0])
         draft = self.add("tool", item)

@@ -1,5 +1,6 @@
 """OpenAI's chat messages, which are Stateline's own form. So their content is passed on as it is."""
 
+from stateline.cli.shapes import blocks
 from stateline.cli.shapes.builder import ROLES, Builder, Draft
 from stateline.cli.shapes.item import Item, as_text
 from stateline.state.errors import suggest
@@ -25,19 +26,26 @@ def read(item: Item, builder: Builder) -> None:
     if role == "tool":
         if given == "function" and builder.drafts:
             _upgrade_function_call(builder, builder.drafts[-1])
-        draft = builder.result(item, item.take("tool_call_id"), name)
-        content = content if isinstance(content, list) else as_text(content)
+        draft = builder.result(item, item.take("tool_call_id"), name, hint=item.left.get("tool_name"))
+        content = content if blocks.are_blocks(content) else as_text(content)
     else:
         draft = builder.add(role, item)
     for call in item.children("tool_calls"):
-        function = call.child("function")
-        call.take("type"), call.take("index")
-        builder.call(draft, call.take("id"), function.take("name"), function.take("arguments"))
+        _call(call, draft, builder)
     # Some databases number their rows. Such a number is no message id, and stays as metadata.
     own = [key for key in item.left if key in MESSAGE_KEYS and key != "metadata"]
     draft.fields |= {key: item.take(key) for key in own if key != "id" or isinstance(item.left[key], str)}
     draft.fields |= {"content": content, "name": name}
     draft.keep(item)
+
+
+def _call(call: Item, draft: Draft, builder: Builder) -> None:
+    """Add a call. Chat templates and LangChain write its name and arguments without a `function`."""
+    kind, _ = call.take("type"), call.take("index")
+    body = call.child("function", "custom") if call.left.get(call.key("function", "custom")) else call
+    # A custom tool's input is free text, and a call's arguments are an object.
+    arguments = {"input": body.take("input")} if kind == "custom" else body.take("arguments", "args")
+    builder.call(draft, call.take("id"), body.take("name"), arguments)
 
 
 def _refuse_misspelt_keys(item: Item, role: str, given: str) -> None:

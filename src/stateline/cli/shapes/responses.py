@@ -32,7 +32,8 @@ def read(item: Item, builder: Builder) -> None:
         draft.asides += filter(None, [item.rest()])
     elif kind.endswith("_call") and (id := item.take("call_id", "callId")):
         draft = _reply(item, builder, is_call=True)
-        name, arguments = item.take("name") or kind.removesuffix("_call"), item.take("arguments", "action")
+        name = item.take("name") or kind.removesuffix("_call")
+        arguments = item.take("arguments", "action", "operation")
         if kind == "custom_tool_call":  # Its input is free text, and a call's arguments are an object.
             arguments = {"input": item.take("input")}
         builder.call(draft, id, name, arguments)

@@ -6,6 +6,7 @@ import re
 from stateline.cli.shapes.builder import ROLES, Builder, Draft
 from stateline.cli.shapes.item import Item, as_text
 from stateline.state.errors import suggest
+from stateline.state.results import result_value
 from stateline.state.values import Json
 
 _CALL_TAG = re.compile(r"\n?<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
@@ -22,9 +23,14 @@ def read(item: Item, builder: Builder) -> None:
     if role is None:
         problem = "must be human, gpt, system, function_call or observation"
         item.refuse(problem + suggest(speaker, [*ROLES, "function_call"]), "from")
-    if role == "tool":
-        for result in _results(text):
-            builder.result(item, None).say(result)
+    results = _tagged_results(text)
+    # Qwen's template gives results in a user's turn.
+    if role == "tool" or (role == "user" and results):
+        for result in results or [text]:
+            value = result_value(result) if results else None
+            builder.result(item, None, hint=value.get("name") if isinstance(value, dict) else None).say(
+                result
+            )
     else:
         draft = builder.add(role, item)
         if speaker == "function_call" and _calls(text, draft, builder):
@@ -35,9 +41,9 @@ def read(item: Item, builder: Builder) -> None:
     builder.drafts[-1].keep(item)
 
 
-def _results(text: str) -> list[str]:
+def _tagged_results(text: str) -> list[str]:
     tagged = re.fullmatch(r"\s*<tool_response>(.*)</tool_response>\s*", text, re.DOTALL)
-    return [each.strip() for each in _RESULT_TAGS.split(tagged[1])] if tagged else [text]
+    return [each.strip() for each in _RESULT_TAGS.split(tagged[1])] if tagged else []
 
 
 def _without_calls(text: str, draft: Draft, builder: Builder) -> str:
