@@ -57,6 +57,18 @@ def test_without_an_id_the_same_messages_are_one_session_in_any_layout(cli):
     assert cli("export").lines == [{"id": id, "messages": CHAT}]
 
 
+@pytest.mark.parametrize("key", ["session_id", "conversationId"])
+@pytest.mark.parametrize("layout", [json.dumps, lambda rows: "\n".join(map(json.dumps, rows))])
+def test_a_table_of_messages_is_split_into_its_conversations(cli, key, layout):
+    ids = [None, "a", 7, "a", 7, None]
+    rows = [{"role": "user", "content": str(n), key: id} for n, id in enumerate(ids)]
+    assert "line" in cli("import", "-", stdin=layout([*rows, {"role": "usr", "content": ""}])).error
+    assert cli("import", "-", "--json", stdin=layout(rows)).json["imported"] == ["a", "7"]
+    texts = {id: "".join(m["content"] for m in cli("export", id).json["messages"]) for id in "a7"}
+    assert texts == {"a": "013", "7": "245"}
+    assert cli("import", "-", "--json", stdin=cli("export").out).json["imported"] == []
+
+
 def test_importing_twice_adds_nothing(cli):
     cli("import", "-", stdin=LINES)
     before = cli("sessions", "--json").json

@@ -2,14 +2,28 @@
 
 import contextlib
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from stateline.cli import shapes
 from stateline.sessions.archive import Conversation
 from stateline.sessions.json_file import JsonFile
 from stateline.state.errors import StatelineError, StateValidationError
 from stateline.state.values import Json, Path, dotted
+
+_CONVERSATION_KEYS = [
+    noun + suffix for noun in ("conversation", "thread", "chat", "session") for suffix in ("_id", "Id")
+]
+
+
+class _Row(NamedTuple):
+    """A message that no conversation object holds."""
+
+    place: int
+    path: Path
+    message: Json
 
 
 def conversations(file: JsonFile) -> Iterator[Conversation]:
@@ -41,9 +55,12 @@ def checked(file: JsonFile) -> Iterator[Conversation]:
 def _located(file: JsonFile) -> Iterator[tuple[Conversation, int, Path]]:
     for loose, values in groupby(file.values(), lambda found: shapes.is_message(found[1])):
         if loose:
-            yield _transcript(file, dict(values))
+            yield from _transcripts(file, [_Row(place, (), value) for place, value in values])
             continue
         for place, value in values:
+            if isinstance(value, list) and any(map(shapes.is_message, value)):
+                yield from _transcripts(file, [_Row(place, (at,), each) for at, each in enumerate(value)])
+                continue
             for path, item in _items(value):
                 if _is_commit(item):
                     problem = "is a commit from `log --json`. To move a session, use `export --format log`"
@@ -54,21 +71,38 @@ def _located(file: JsonFile) -> Iterator[tuple[Conversation, int, Path]]:
                     raise _error_at(file, place, *error.problems[0][:2]) from None
 
 
-def _transcript(file: JsonFile, messages: dict[int, Json]) -> tuple[Conversation, int, Path]:
-    """Read consecutive lines that each hold a message as one conversation."""
-    places = list(messages)
-    try:
-        return shapes.conversation(list(messages.values())), places[0], ()
-    except StateValidationError as error:
-        index, _, path = error.paths[0].partition(".")
-        place = places[int(index) if index.isdigit() else 0]
-        raise _error_at(file, place, path, error.problems[0].text) from None
+def _transcripts(file: JsonFile, rows: list[_Row]) -> Iterator[tuple[Conversation, int, Path]]:
+    """Read bare messages. They are one conversation, unless they name several, as the rows of a table do."""
+    groups = _by_conversation(rows)
+    for id, own in groups.items():
+        try:
+            read = shapes.conversation([row.message for row in own])
+            if len(groups) > 1:
+                read = Conversation.of(id, read.messages, read.metadata)
+        except StateValidationError as error:
+            index, _, rest = error.paths[0].partition(".")
+            place, path, _ = own[int(index) if index.isdigit() else 0]
+            where = dotted((*path, rest) if rest else path)
+            raise _error_at(file, place, where, error.problems[0].text) from None
+        yield read, own[0].place, own[0].path
+
+
+def _by_conversation(rows: list[_Row]) -> dict[str | None, list[_Row]]:
+    """A message that names no conversation goes with the one before it, or else with the first."""
+    ids = [_conversation_id(row.message) for row in rows]
+    current, groups = next(filter(None, ids), None), defaultdict(list)
+    for id, row in zip(ids, rows, strict=True):
+        groups[current := id or current].append(row)
+    return groups
+
+
+def _conversation_id(message: Json) -> str | None:
+    ids = map(message.get, _CONVERSATION_KEYS) if isinstance(message, dict) else ()
+    return next((str(id) for id in ids if type(id) in (str, int) and id != ""), None)
 
 
 def _items(value: Json) -> list[tuple[Path, Json]]:
-    if isinstance(value, list) and not any(map(shapes.is_message, value)):
-        return [((index,), item) for index, item in enumerate(value)]
-    return [((), value)]
+    return [((at,), item) for at, item in enumerate(value)] if isinstance(value, list) else [((), value)]
 
 
 def _is_commit(value: Json) -> bool:
