@@ -110,6 +110,22 @@ async def test_the_agent_speaks_first_and_a_replaced_context_is_not_answered_aga
     assert (await agent.get_state("s")).owner == "jane"
 
 
+async def test_a_context_that_is_replaced_before_the_reply_is_played_runs_no_tool_again(rig):
+    frames, ran = rig.frames, []
+    agent = shop(*[ToolCall("find"), "Done."] * 2, find=lambda: ran.append(1) or "7")
+    async with rig.call(agent) as call:
+        await call.say("Pay")
+        await call.turns.get()
+        await call.until_taken(frames.LLMContextFrame)
+        await call.send(frames.LLMMessagesUpdateFrame([dict(call.context.messages[0])], run_llm=True))
+        await call.until_taken(frames.LLMContextFrame)
+        assert ran == [1]
+        await call.send(frames.LLMMessagesUpdateFrame([]))
+        await call.say("Pay")  # The caller may still say the same words again.
+        await call.turns.get()
+    assert ran == [1, 1]
+
+
 async def test_a_failure_is_an_error_frame_and_the_call_goes_on(rig):
     agent = shop(["One moment. I", ModelError("The provider is down.")], "Back.")
     async with rig.call(agent) as call:

@@ -64,7 +64,7 @@ class StatelineLLMService(LLMService[Any]):
         self._answers: list[_Answer] = []
         self._work: set[asyncio.Task[Any]] = set()
         self._seen: list[Any] | None = None
-        self._speculated = False
+        self._speculated = self._caller_spoke = False
 
     async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
@@ -91,17 +91,20 @@ class StatelineLLMService(LLMService[Any]):
         await super().process_frame(frame, direction)
         if not isinstance(frame, LLMContextFrame):
             await self.push_frame(frame, direction)
-            # Pipecat sends no second context when a guess is confirmed, so the final words start the turn.
-            if isinstance(frame, LLMContextUserTurnFrame) and self._speculated and not frame.speculation:
-                await self._respond(self._aggregator.context)
+            if isinstance(frame, LLMContextUserTurnFrame) and not frame.speculation:
+                self._caller_spoke = True
+                # Pipecat sends no second context when a guess is confirmed, so these words start the turn.
+                if self._speculated:
+                    await self._respond(self._aggregator.context)
         elif frame.speculation:
             self._speculated = True
         else:
             await self._respond(frame.context)
 
     async def _respond(self, context: LLMContext) -> None:
-        seen, self._seen, self._speculated = self._seen, list(context.messages), False
-        said = _new_input(self._seen, seen)
+        seen, self._seen = self._seen, list(context.messages)
+        said = _new_input(self._seen, seen, caller_spoke=self._caller_spoke)
+        self._speculated = self._caller_spoke = False
         if said or seen is None:  # With no input at the start of a call, the agent speaks first.
             answer = _Answer()
             self._answers = [*(each for each in self._answers if not each.is_played), answer]
@@ -165,13 +168,16 @@ class StatelineLLMService(LLMService[Any]):
         return task
 
 
-def _new_input(messages: list[Any], seen: list[Any] | None) -> list[Any]:
+def _new_input(messages: list[Any], seen: list[Any] | None, *, caller_spoke: bool) -> list[Any]:
     """What the caller and the app have added to the context. The log already has the agent's own replies."""
     roles = [message.get("role") if isinstance(message, dict) else None for message in messages]
     old = [at for at, message in enumerate(messages) if seen and message is seen[-1]]
     if not old:  # The app has filled or replaced the context. What was answered before must not run again.
         old = [at for at, role in enumerate(roles) if role == "assistant"]
         old += [at for at, message in enumerate(messages[:-1]) if message in (seen or ())]
+        # The last message may repeat earlier words. It is a copy if it ended the context, and nobody spoke.
+        if seen and not caller_spoke and roles[-1:] == ["user"] and (last := messages[-1]) == seen[-1]:
+            old += [len(messages) - 1] if messages.count(last) <= seen.count(last) else []
     new = range(max(old, default=-1) + 1, len(messages))
     return [messages[at] for at in new if roles[at] in ("user", "developer", "system")]
 
