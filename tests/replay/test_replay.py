@@ -343,6 +343,16 @@ async def test_an_import_replays_although_it_has_no_memory_and_no_approvals(shop
     assert (turn.before.memory, turn.after.memory["notes"]) == (None, ["lamp"])
 
 
+async def test_imported_calls_that_share_an_id_get_their_results_in_order(shop, store):
+    calls = [ToolCall("charge", {"amount": amount}, id="0").to_openai() for amount in (2, 1)]
+    results = [{"role": "tool", "tool_call_id": "0", "content": text} for text in ("Two.", "One.")]
+    messages = [{"role": "user", "content": "Pay."}, {"role": "assistant", "tool_calls": calls}, *results]
+    async with Sessions(store=store) as sessions:
+        await archive.add(sessions, conversation({"id": "s", "messages": messages}))
+    [turn] = (await same(shop(), live="none")).turns
+    assert {made.arguments["amount"]: made.result for made in turn.after.calls} == {2: "Two.", 1: "One."}
+
+
 async def test_mistakes_are_named_and_create_no_file(shop, tmp_path):
     await shop("Hi.").run("Hi.", session_id="s")
     with pytest.raises(SessionNotFoundError, match="name is 'other', and the source has 'default'"):
