@@ -442,3 +442,21 @@ async def test_files_and_awkward_results_reach_use_chat_whole(agent, ann):
     asked, answer = ok(await ann.get("/ai-sdk/s"))
     assert asked["parts"] == files
     assert [part["output"] for part in answer["parts"] if "output" in part] == [{"a": [1]}, *texts[1:]]
+
+
+async def test_use_chat_loads_results_that_share_an_id_in_order(agent, ann):
+    calls = [ToolCall("add", id="0").to_openai()] * 2
+    imported = [{"role": "tool", "tool_call_id": "0", "content": text} for text in "ab"]
+    await agent.update_state("s", messages=[{"role": "assistant", "tool_calls": calls}, *imported])
+    [answer] = ok(await ann.get("/ai-sdk/s"))
+    assert [part.get("output") for part in answer["parts"][1:]] == ["a", "b"]
+
+
+async def test_use_chat_loads_no_message_without_parts_since_the_ai_sdk_would_refuse_the_chat(agent, ann):
+    audio = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "mp3"}}
+    stored = {"type": "file", "file": {"file_id": "f"}}
+    await agent.update_state("s", messages=[{"role": "user", "content": [part]} for part in (audio, stored)])
+    assert [message["parts"] for message in ok(await ann.get("/ai-sdk/s"))] == [
+        [{"type": "file", "mediaType": "audio/mpeg", "url": "data:audio/mpeg;base64,AAAA"}],
+        [{"type": "text", "text": ""}],
+    ]

@@ -91,10 +91,10 @@ async def load_ai_sdk(agent: AgentDep, caller: CallerDep, id: Name) -> Response:
     def messages(head: Head) -> Iterator[Json]:
         for said, start, end in _exchanges(head):
             if said:
-                parts = (
-                    said.content if isinstance(said.content, list) else [{"type": "text", "text": said.text}]
-                )
-                shown = [each for part in parts for each in _user_part(part)]
+                content = said.content if isinstance(said.content, list) else []
+                shown = [each for part in content for each in _user_part(part)]
+                # The AI SDK refuses a whole chat if a user's message has no parts.
+                shown = shown or [{"type": "text", "text": said.text}]
                 yield {"id": said.id, "role": "user", "parts": shown, "metadata": {THREAD_KEY: id}}
             answer = Answer(caller, start)
             chunks = [*answer.stored(head, end), *(answer.waits(head, ()) if end is None else ())]
@@ -191,6 +191,9 @@ def _user_part(part: Json) -> Iterator[Json]:
     about = part[part["type"]]
     if part["type"] == "text":
         yield {"type": "text", "text": about}
+    elif part["type"] == "input_audio":
+        kind = "audio/mpeg" if about.get("format") == "mp3" else f"audio/{about.get('format')}"
+        yield {"type": "file", "mediaType": kind, "url": f"data:{kind};base64,{about.get('data')}"}
     elif isinstance(about, dict) and isinstance(url := about.get("url") or about.get("file_data"), str):
         kind = url[5:].partition(";")[0][:100] if url.startswith("data:") else "image/*"
         name = {"filename": about["filename"]} if "filename" in about else {}
