@@ -79,8 +79,10 @@ async def test_a_turn_is_freed_as_it_ends_and_leaves_no_cycle_for_the_collector(
             await turn()
             await turn()
             gc.collect()
-            left = {type(each) for each in gc.garbage}
+            # Earlier tests' threads leave garbage too, so count only what holds this agent's ledger or log.
+            own = id(agent.sessions.ledger), id(agent.sessions.ledger.likely_head("s", "main").log)
+            left = {type(each) for each in gc.garbage for held in gc.get_referents(each) if id(held) in own}
         finally:
             gc.set_debug(0)
             gc.garbage.clear()
-    assert not {kind for kind in left if kind.__module__.startswith("stateline")}
+    assert left == set()
