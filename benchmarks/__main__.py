@@ -124,7 +124,7 @@ def _measure(
 ) -> None:
     first, sizes = next(iter(entrants)), (options.shrink, options.rounds)
     if section == "imports":
-        results["imports"] = results.get("imports", {}) | imports.measure(entrants[first])
+        results["imports"] = results.get("imports", {}) | imports.measure(entrants[first], options.rounds)
         return
     if section in scale.SECTIONS:
         record(results, "scale", first.name, scale.measure(section, first, *sizes))

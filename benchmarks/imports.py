@@ -10,7 +10,7 @@ PYDANTIC = "import pydantic\nclass Memory(pydantic.BaseModel):\n    name: str = 
 _TIMED = "import time\nstart = time.perf_counter()\n{}\nprint((time.perf_counter() - start) * 1000)"
 
 
-def measure(entries: Mapping[str, Entry], repeats: int = 5) -> dict[str, float]:
+def measure(entries: Mapping[str, Entry], repeats: int) -> dict[str, float]:
     programs = {name: (entry.peer, entry.commit, entry.imports) for name, entry in entries.items()}
     programs["pydantic"] = False, None, PYDANTIC
     distinct = {program: program for program in programs.values()}

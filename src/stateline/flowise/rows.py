@@ -4,10 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from stateline.state.errors import SchemaError
+from stateline.state.errors import SchemaError, closest
 
 _HEADINGS = {
     "key": "key",
@@ -102,8 +101,8 @@ def _columns(headings: Sequence[object], where: str) -> dict[str, int]:
             )
     missing = [spelling for spelling, column in _HEADINGS.items() if column not in columns]
     for heading in headings:
-        if close := get_close_matches(_normalised(heading), missing, n=1, cutoff=0.7):
-            raise SchemaError(f"{where}: unknown column {heading!r} (did you mean {_HEADINGS[close[0]]!r}?).")
+        if close := closest(_normalised(heading), missing, cutoff=0.7):
+            raise SchemaError(f"{where}: unknown column {heading!r} (did you mean {_HEADINGS[close]!r}?).")
     return columns
 
 

@@ -15,13 +15,11 @@ if TYPE_CHECKING:
 MAX_LENGTH = 2000
 
 _STRING = r"""[rR](?:'[^']*'|"[^"]*")|'{3}.*?'{3}|"{3}.*?"{3}|'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
-_NOT_CODE = re.compile(rf"{_STRING}|//[^\n]*", re.DOTALL)
-_STEP = re.compile(r"""\.(\w++)(?!\s*\()|\[(\d+)\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]""")
-_PATH = re.compile(
-    rf"{_NOT_CODE.pattern}|(?<![\w.])({'|'.join(CONDITION_ROOTS)})\b((?:{_STEP.pattern})*+)|\w+", re.DOTALL
-)
-_HAS = re.compile(rf"{_NOT_CODE.pattern}|(?<![\w.])has\(\s*(\w+(?:{_STEP.pattern})++)\s*\)", re.DOTALL)
-_BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
+_NOT_CODE = rf"(?s:{_STRING})|//[^\n]*"
+_STEP = r"""\.(\w++)(?!\s*\()|\[(\d+)\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]"""
+_PATH = rf"{_NOT_CODE}|(?<![\w.])({'|'.join(CONDITION_ROOTS)})\b((?:{_STEP})*+)|\w+"
+_HAS = rf"{_NOT_CODE}|(?<![\w.])has\(\s*(\w+(?:{_STEP})++)\s*\)"
+_BOUND = r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,"
 _TYPES = ("bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint")
 _FUNCTIONS = (
     *("size", "contains", "startsWith", "endsWith", "matches"),
@@ -48,7 +46,7 @@ _HINTS = {
 
 def holds(condition: str, scope: Scope) -> bool:
     """Whether a condition is true. It is false if it needs a value that is null or absent."""
-    program = compiled(_HAS.sub(lambda match: _resolve_has(match, scope), condition))
+    program = compiled(re.sub(_HAS, lambda match: _resolve_has(match, scope), condition))
     context = _referenced({root: scope.get(root) for root in CONDITION_ROOTS}, condition_paths(condition))
     try:
         result = _execute(program, context)
@@ -73,7 +71,7 @@ def compiled(condition: str) -> "Program":
     except ValueError as error:
         found = re.search(r"<input>:\d+:(\d+):", str(error))
         raise _refusal(condition, "is not valid CEL" + (f" at column {found[1]}" if found else "")) from None
-    known = (*CONDITION_ROOTS, *_TYPES, *_BOUND.findall(condition))
+    known = (*CONDITION_ROOTS, *_TYPES, *re.findall(_BOUND, condition))
     for name in program.variables():
         if name.isidentifier() and name not in known:
             # A lower cutoff would suggest `tools` for `total`.
@@ -90,8 +88,8 @@ def compiled(condition: str) -> "Program":
 def condition_paths(condition: str) -> tuple[Path, ...]:
     """Each path that a condition names, as far as it is spelt out."""
     return tuple(
-        (match[1], *("".join(groups) for groups in _STEP.findall(match[2])))
-        for match in _PATH.finditer(condition)
+        (match[1], *("".join(groups) for groups in re.findall(_STEP, match[2])))
+        for match in re.finditer(_PATH, condition)
         if match[1]
     )
 
@@ -148,7 +146,7 @@ def _without_nulls(value: Json) -> Json:
 
 
 def _code(condition: str) -> str:
-    return _NOT_CODE.sub("''", condition)
+    return re.sub(_NOT_CODE, "''", condition)
 
 
 def _refusal(condition: str, problem: str) -> SchemaError:

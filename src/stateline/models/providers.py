@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from importlib import import_module
 
 from stateline.models.base import Model
 from stateline.models.fallback import Fallback
-from stateline.state.errors import ModelError
+from stateline.state.errors import ModelError, closest
 
 ModelLike = str | Model | Sequence[str | Model]
 
@@ -50,10 +49,10 @@ def open_model(model: ModelLike) -> Model:
 def _hint(spec: str) -> str:
     """Suggest a fix for a misspelt provider, a slash in place of the colon, or a missing provider."""
     provider, name = [*re.split("[:/]", spec, maxsplit=1), ""][:2]
-    close = get_close_matches(provider.lower(), PROVIDERS, n=1, cutoff=0.8)
+    close = closest(provider, PROVIDERS, cutoff=0.8)
     # "llama3:8b" is a model's name, not a misspelt "ollama".
     if close and re.fullmatch("[a-zA-Z_-]+", provider):
-        return f" (did you mean '{close[0]}:{name or 'NAME'}'?)"
+        return f" (did you mean '{close}:{name or 'NAME'}'?)"
     if re.match(r"gpt-\d|o\d", spec):
         return f" (did you mean 'openai:{spec}'?)"
     if spec.startswith("gemini-"):

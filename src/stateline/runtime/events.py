@@ -34,6 +34,8 @@ class Event(enum.StrEnum):
 
 @dataclass(frozen=True)
 class SessionEvent:
+    """What every event has."""
+
     session_id: str
     """The session in which the event happened."""
     branch: str

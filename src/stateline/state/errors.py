@@ -1,7 +1,6 @@
 """Every error that Stateline raises."""
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any, NamedTuple, Self
 
 from stateline.state.scopes import HIDDEN, described
@@ -152,9 +151,17 @@ class MissingExtraError(StatelineError):
 
 def suggest(word: object, known: Iterable[str], *, cutoff: float = 0.6) -> str:
     """A hint to append to an error about a misspelt name, or nothing."""
+    close = closest(word, known, cutoff=cutoff)
+    return "" if close is None else f" (did you mean {close!r}?)"
+
+
+def closest(word: object, known: Iterable[str], *, cutoff: float) -> str | None:
+    """The known name that is most like a word, in any case, or None if none is alike enough."""
+    from difflib import get_close_matches  # Only an error needs this.
+
     by_lower = {name.lower(): name for name in known}
     close = get_close_matches(str(word)[:100].lower(), by_lower, n=1, cutoff=cutoff)
-    return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
+    return by_lower[close[0]] if close else None
 
 
 def _explain(problems: Sequence[Problem]) -> str:

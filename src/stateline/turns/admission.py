@@ -22,7 +22,7 @@ Policy = Literal["queue", "reject", "interrupt", "steer"]
 STOPPED = {"cancel": "the turn was cancelled", "interrupt": "new input interrupted the turn"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Input:
     """What starts a turn. Its `id` becomes the turn's."""
 

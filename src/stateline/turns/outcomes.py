@@ -16,6 +16,8 @@ from stateline.turns.work import Transition
 
 @dataclass(eq=False, repr=False)
 class ModelReplied(Outcome):
+    """The model has finished a reply, which may make calls."""
+
     asked: AskModel
     message: Message | None
     invalid: Mapping[str, str]
@@ -55,6 +57,8 @@ class ModelReplied(Outcome):
 
 @dataclass(eq=False, repr=False)
 class ToolReturned(Outcome):
+    """A run of a tool has ended, with a result or with a question."""
+
     key: str
     output: ToolOutput
     questions: int = 0
@@ -113,6 +117,8 @@ class CallRefused(Outcome):
 
 @dataclass(eq=False, repr=False)
 class ApprovalChecked(Outcome):
+    """A tool's approval function has said whether a call must wait."""
+
     key: str
     must_wait: bool
 
@@ -139,6 +145,8 @@ class AdmitSteering(Outcome):
 
 @dataclass(eq=False, repr=False)
 class TriggerScreened(Outcome):
+    """The handlers have accepted a trigger, or have ignored it."""
+
     wanted: bool
     message_id: str
     body: Json
@@ -160,6 +168,8 @@ class TriggerScreened(Outcome):
 
 @dataclass(eq=False, repr=False)
 class Summarised(Outcome):
+    """A summary of the older messages has been written."""
+
     summary: Summary
     version: int
     """The version whose messages were summarised."""
@@ -171,6 +181,8 @@ class Summarised(Outcome):
 
 @dataclass(eq=False, repr=False)
 class EndTurn(Outcome):
+    """The turn ends with this status."""
+
     status: str
     reply: str = ""
 

@@ -209,6 +209,8 @@ def reply_of(key: str) -> str:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Trigger(Record):
+    """Input that comes from a system or a timer, and not from the user."""
+
     name: str
     body: Json
 

@@ -22,7 +22,7 @@ from stateline.turns.work import Transition, Work
 _ANSWER = "\0answer:"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     """A call that the tool executor was asked to make."""
 

@@ -20,7 +20,7 @@ from stateline.turns.steps import Rules
 from stateline.turns.work import OpenWait, Transition, Work
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Decision:
     """An approval, a denial or an answer, for one wait."""
 
