@@ -51,7 +51,7 @@ def pytest_generate_tests(metafunc):
         or test.get_closest_marker("both_databases")
         or test.path.parent.name == "durability"
     )
-    chosen = any(mark.args[0] == "store_kind" for mark in test.iter_markers("parametrize"))
+    chosen = any("store_kind" in mark.args[0] for mark in test.iter_markers("parametrize"))
     if wanted and not chosen and {"store", "store_kind"} <= set(metafunc.fixturenames):
         metafunc.parametrize("store_kind", ["sqlite", "postgres"])
 

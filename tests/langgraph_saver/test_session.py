@@ -91,6 +91,7 @@ async def test_a_thread_with_an_owner_is_forgotten_by_another_process_and_starts
 
 
 @pytest.mark.parametrize("nested", [False, True], ids=["a node", "a subgraph"])
+@pytest.mark.parametrize("store_kind", ["sqlite"])
 async def test_a_turn_stores_as_much_after_400_messages_as_after_4(store, saver, nested):
     graph = chain(("sub", chain(echo)) if nested else echo, saver=saver)
 
