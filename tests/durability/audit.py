@@ -45,7 +45,8 @@ async def audit(agent, journal):
             found += [*_untrue(each, runs), *_unstamped(each), *_disorder(each, own), *_answers(each, own)]
         for name in await fork_names(agent.session(id)):
             # A rewind has taken some calls out of the messages, so read them from the log.
-            async for commit in agent.session(id, name).history(after=await _base(agent.session(id, name))):
+            fork = agent.session(id, name)
+            async for commit in fork.history(after=(await fork.ref.row()).branch.base):
                 called |= {_tag(call) for m in commit.messages for call in getattr(m, "tool_calls", ())}
         found += unheard(log[1:], "noted", heard[id]) if is_followed else ()
         problems += [f"{problem} (session {id})" for problem in found]
@@ -64,10 +65,6 @@ async def session_ids(sessions):
 
 async def fork_names(session):
     return (await session.branches())[1:]
-
-
-async def _base(fork):
-    return (await fork.ref.row()).branch.base
 
 
 def documents(entries):

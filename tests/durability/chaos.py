@@ -22,7 +22,7 @@ from pathlib import Path
 from stateline import Sessions
 from stateline.sessions import subsessions
 from stateline.stores.encryption.keys import new_key
-from tests.durability.audit import audit, family, fork_names, session_ids
+from tests.durability.audit import audit, family, session_ids
 from tests.durability.audit_features import audit_features, unsearchable
 from tests.durability.children import Child
 from tests.durability.journal import Journal
@@ -241,12 +241,13 @@ async def _settle(numbers, agent, journal):
 async def _recover(agent):
     """Recover until no branch is running or has a timer."""
     while True:
-        sessions = [agent.session(id) for id in await session_ids(agent.sessions)]
-        states = [await each.get(last=0) for each in sessions]
-        states += [
-            await agent.get_state(s.id, branch=b, last=0) for s in sessions for b in await fork_names(s)
+        states = [
+            await agent.get_state(id, branch=name, last=0)
+            for id in await session_ids(agent.sessions)
+            for name in await agent.session(id).branches()
         ]
-        for branch in (unfinished := {s.branch for s in states if s.status == "running" or s.timers}):
+        unfinished = {state.branch for state in states if state.status == "running" or state.timers}
+        for branch in unfinished:
             await agent.recover(branch)
         if not unfinished:
             return
@@ -314,7 +315,6 @@ def _keep(folder, cluster):
     if cluster:
         cluster.stop()
         shutil.copytree(cluster.folder, Path(kept, "postgres"))
-        cluster.start()
     return kept
 
 

@@ -1,4 +1,4 @@
-"""The chaos run's checker tells a sub-agent that was abandoned from one that never began."""
+"""The chaos run's checker judges sub-agents, forks and rewinds rightly."""
 
 from types import SimpleNamespace
 

@@ -274,8 +274,10 @@ class Agent(AgentSettings[M]):
             branch: Look only at the branches of this name.
             deps: What tools get as `ctx.deps`, in place of the agent's `deps`.
         """
-        await deliveries.register(spec_of(self))  # A durable handler may be what sends a timer's reply.
-        due = await recovery.due(self.sessions.ledger, branch)
+        ledger = self.sessions.ledger
+        if names := list(self.wiring.handlers.durable):  # One of them may be what sends a timer's reply.
+            await ledger.readers.run(deliveries.register, ledger, names)
+        due = await recovery.due(ledger, branch)
 
         async def recover(row: Row) -> list[Turn[M]]:
             return await recovery.recover(client(self, row.branch.session, row.branch.name, deps=deps))

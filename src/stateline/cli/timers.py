@@ -55,7 +55,7 @@ def timers(
         found = [
             (s, b, masker(masked_timer, Ref(sessions.ledger, s, b), reveal)(timer)) for s, b, timer in found
         ]
-        others = "" if found or as_json else other_namespaces(sessions)
+        others = "" if found or as_json or id is not None else other_namespaces(sessions)
     if as_json:
         output.json_array({"session_id": s, "branch": b} | timer.to_json() for s, b, timer in found)
         return

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import replace
 
 from stateline.log.commit import Entry
 from stateline.log.head import Head
+from stateline.log.ledger import Ledger
 from stateline.log.masks import learn_head
 from stateline.log.reader import Log
 from stateline.log.scopes import is_sub_session
@@ -30,17 +31,11 @@ DELIVERING_AT_ONCE = 32
 _LONGEST_PAUSE_SECONDS = 600
 
 
-async def register(spec: Spec) -> None:
-    """Have the store keep the commits from now on for each of this agent's durable names that is new."""
-    if spec.handlers.durable:
-        await spec.ledger.readers.run(_register, spec)
-
-
-def _register(spec: Spec) -> None:
-    backlog, namespace = spec.ledger.backlog, spec.ledger.namespace
-    spec.ledger.require_keys()
-    for name in set(spec.handlers.durable).difference(backlog.followers(namespace)):
-        backlog.follow(namespace, name)
+def register(ledger: Ledger, names: Collection[str]) -> None:
+    """Have the store keep the commits from now on for each of these names that is new. This blocks."""
+    ledger.require_keys()
+    for name in set(names).difference(ledger.backlog.followers(ledger.namespace)):
+        ledger.backlog.follow(ledger.namespace, name)
 
 
 async def due(spec: Spec, limit: int | None = None) -> list[Lag]:
@@ -48,7 +43,7 @@ async def due(spec: Spec, limit: int | None = None) -> list[Lag]:
     ledger, names = spec.ledger, list(spec.handlers.durable)
 
     def find() -> list[Lag]:
-        _register(spec)
+        register(ledger, names)
         backlog, namespace = ledger.backlog, ledger.namespace
         return [lag for name in names for lag in backlog.lags(namespace, name, due=True, limit=limit)]
 

@@ -28,9 +28,8 @@ def read(item: Item, builder: Builder) -> None:
     if role == "tool" or (role == "user" and results):
         for result in results or [text]:
             value = result_value(result) if results else None
-            builder.result(item, None, hint=value.get("name") if isinstance(value, dict) else None).say(
-                result
-            )
+            name = value.get("name") if isinstance(value, dict) else None
+            builder.result(item, None, hint=name).say(result)
     else:
         draft = builder.add(role, item)
         if speaker == "function_call" and _calls(text, draft, builder):
