@@ -135,6 +135,16 @@ def test_fork_and_rewind_say_what_happens(opened, expect):
         opened.keyboard.press("Escape")
 
 
+def test_a_shortcut_works_in_the_frame_in_which_a_dialog_closed(opened, expect):
+    opened.keyboard.press("f")
+    expect(opened.get_by_label("Branch name")).to_be_focused()
+    opened.evaluate("""() => {
+        document.querySelector("dialog").close();
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key: "?", bubbles: true }));
+    }""")
+    expect(opened.get_by_role("dialog", name="Keyboard shortcuts")).to_be_visible()
+
+
 def test_marks_and_diffs_say_what_a_commit_did(opened, session, expect):
     commit, entry = opened.get_by_role("group", name="Commit"), opened.locator(".entry[aria-selected=true]")
     run_sync(

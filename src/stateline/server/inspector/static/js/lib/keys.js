@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 
 const bound = new Map();
 const GLYPHS = { ArrowLeft: "←", ArrowRight: "→" };
+const FIELDS = "textarea, select, input:not([type=range], [type=checkbox])";
 
 /** `keys` maps each key to `[description, action]`. They last until `signal` is aborted. */
 export function bind(keys, signal) {
@@ -26,7 +27,8 @@ export function showHelp() {
 addEventListener("keydown", (event) => {
   if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
   if (document.querySelector("dialog[open]")) return;
-  if (event.target.matches("textarea, select, input:not([type=range], [type=checkbox])")) {
+  // The field of a dialog that has just closed keeps the focus until the next frame.
+  if (event.target.matches(FIELDS) && !event.target.closest("dialog")) {
     if (event.key === "Escape") event.target.blur();
   } else if (bound.has(event.key)) {
     event.preventDefault();
