@@ -1,7 +1,9 @@
 """A newcomer's mistake gets an error or a log line that points to its cause."""
 
+import functools
 import inspect
 import logging
+import sys
 
 import pytest
 
@@ -51,6 +53,25 @@ async def test_the_log_says_where_a_timers_handler_raised(store, caplog):
 def test_a_guardrail_with_the_wrong_parameters_is_refused_when_it_is_declared(kind, guardrail, wanted):
     with pytest.raises(SchemaError, match=f"must take \\({wanted}\\)"):
         Agent(model=ScriptedModel([]), store=":memory:").guardrail(kind)(guardrail)
+
+
+async def test_a_guardrail_is_judged_by_its_own_parameters_and_not_by_those_of_what_it_wraps(store):
+    def shout(text):
+        return text.upper()
+
+    async with Agent(model=ScriptedModel(["Hi"]), store=store) as agent:
+        agent.guardrail("output")(functools.wraps(shout)(lambda ctx, text: shout(text)))
+        assert (await agent.run("Hello")).response == "HI"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are lazy from Python 3.14.")
+async def test_a_guardrail_may_name_a_type_that_is_imported_only_for_type_checking(store):
+    def shout(ctx: Context, text: str):  # noqa: F821
+        return text.upper()
+
+    async with Agent(model=ScriptedModel(["Hi"]), store=store) as agent:
+        agent.guardrail("output")(shout)
+        assert (await agent.run("Hello")).response == "HI"
 
 
 async def test_approving_by_the_tools_name_is_told_the_calls_id(store):

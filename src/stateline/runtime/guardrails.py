@@ -1,7 +1,7 @@
 """Guardrails may change or block a text before it is stored, streamed or acted on."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -12,6 +12,7 @@ from stateline.state.values import Json, clean_text, plain, same
 from stateline.threads import call
 from stateline.tools.context import Context
 from stateline.tools.parameters import ArgumentError, read_object
+from stateline.tools.signature import signature_of
 from stateline.turns.admission import Input
 from stateline.turns.records import Purpose, WaitBelow
 from stateline.turns.results import Question, ToolOutput
@@ -45,7 +46,8 @@ class Guardrails(dict[Kind, list[Callable[..., Any]]]):
         if not callable(guardrail):
             raise SchemaError(f"A guardrail is a function, not {guardrail!r:.80}.")
         try:
-            inspect.signature(guardrail).bind(*_PARAMETERS[kind])
+            with suppress(ValueError):  # Some compiled functions have no signature.
+                signature_of(guardrail, follow_wrapped=False).bind(*_PARAMETERS[kind])
         except TypeError:
             parameters = ", ".join(_PARAMETERS[kind])
             raise SchemaError(f"A guardrail of the kind {kind!r} must take ({parameters}).") from None

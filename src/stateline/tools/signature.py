@@ -51,15 +51,19 @@ def unwrap(fn: Any, stop_at: type) -> tuple[Any, list[str]]:
         fn = fn.func
 
 
+def signature_of(fn: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    # From 3.14 annotations are evaluated here. Format.FORWARDREF (3) lets one name a missing type.
+    lenient: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
+    return inspect.signature(fn, follow_wrapped=follow_wrapped, **lenient)
+
+
 class Signature:
     """Which of a function's parameters the model fills, and how to call it."""
 
     def __init__(self, fn: Callable[..., Any], inner: Any, fixed: list[str], *, typed: bool) -> None:
         """`inner` and `fixed` are what `unwrap` gives for `fn`."""
         try:
-            # From 3.14 annotations are evaluated here. Format.FORWARDREF (3) lets one name a missing type.
-            lenient: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
-            everything = list(inspect.signature(fn, **lenient).parameters.values())
+            everything = list(signature_of(fn).parameters.values())
         except (TypeError, ValueError) as error:
             raise SchemaError(f"it must be a function with a signature: {error}.") from error
         self._function = inner if inspect.isroutine(inner) or inspect.isclass(inner) else inner.__call__
