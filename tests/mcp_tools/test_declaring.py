@@ -67,6 +67,14 @@ async def test_schemas_load_as_servers_write_them(schema, good, bad):
         assert bad is None or "Invalid arguments" in await call(tools, "t", x=bad)
 
 
+async def test_only_a_schemas_own_pattern_is_dropped():
+    glob = {"pattern": "*.py"}
+    async with plain({"name": "t", "inputSchema": having({"default": glob, "enum": [glob]})}) as server:
+        tools = await server.tools()
+        assert tools[0].parameters["properties"]["x"] == {"default": glob, "enum": [glob]}
+        assert json.loads(await call(tools, "t", x=glob))["arguments"] == {"x": glob}
+
+
 async def test_a_broken_schema_names_its_tool_which_can_be_left_out():
     async with plain("good", {"name": "bad", "inputSchema": having({"$ref": "#/gone"})}) as server:
         with pytest.raises(SchemaError, match=r"Tool 'bad'.*/gone.*exclude=\['bad'\]"):

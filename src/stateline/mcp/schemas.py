@@ -7,7 +7,7 @@ from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCResponse
 
-from stateline.state.values import Json
+from stateline.models.subschemas import rewritten
 
 
 def repair_tool_list(item: SessionMessage | Exception) -> SessionMessage | Exception:
@@ -23,7 +23,7 @@ def repair_tool_list(item: SessionMessage | Exception) -> SessionMessage | Excep
 
 def parameters(schema: dict[str, Any]) -> dict[str, Any]:
     """Return the schema with `$schema` added if it has none and is valid only under an older draft."""
-    schema = dict(_without_unsupported_patterns(schema))
+    schema = dict(rewritten(schema, _without_unsupported_pattern))
     if "$schema" in schema or Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema):
         return schema
     for draft in (Draft7Validator, Draft4Validator):
@@ -32,20 +32,10 @@ def parameters(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def _without_unsupported_patterns(part: Json) -> Any:
-    r"""Drop JavaScript patterns that Python cannot compile, such as `\p{L}`. The server checks those."""
-    if isinstance(part, list):
-        return list(map(_without_unsupported_patterns, part))
-    if not isinstance(part, dict):
-        return part
-    items = ((key, item) for key, item in part.items() if key != "pattern" or not _is_unsupported(item))
-    return {key: _without_unsupported_patterns(item) for key, item in items}
-
-
-def _is_unsupported(pattern: Json) -> bool:
+def _without_unsupported_pattern(schema: dict[str, Any]) -> dict[str, Any]:
+    r"""Drop a JavaScript pattern that Python cannot compile, such as `\p{L}`. The server checks those."""
     try:
-        if isinstance(pattern, str):
-            re.compile(pattern)
+        re.compile(str(schema.get("pattern", "")))
     except re.error:
-        return True
-    return False
+        del schema["pattern"]
+    return schema

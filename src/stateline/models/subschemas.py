@@ -9,10 +9,10 @@ from stateline.models.wire import Body
 
 UNIONS = ("anyOf", "oneOf", "allOf")
 
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _NESTED = (
     *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
-    *("not", "if", "then", "else", *UNIONS),
+    *("unevaluatedItems", "unevaluatedProperties", "not", "if", "then", "else", *UNIONS),
 )
 
 
