@@ -46,6 +46,23 @@ def test_each_shape_gives_the_same_conversation_and_loses_nothing(cli, shape):
     assert cli("import", "-", "--json", stdin=source + exported).json["unchanged"] == [id, id]
 
 
+@pytest.mark.parametrize("key", ["system_prompt", "systemPrompt"])
+def test_a_system_prompt_beside_the_messages_is_the_first_of_them_unless_they_have_one(key):
+    system, ask = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}
+    for messages, metadata in ([ask], {}), ([system, ask], {key: "Be brief."}):
+        value = {key: "Be brief.", "messages": messages}
+        assert said(value) == [("system", "Be brief."), ("user", "Hi")]
+        assert conversation(value).metadata == metadata
+
+
+def test_results_that_share_an_id_are_each_written_by_their_own_tool(cli):
+    calls = [{"id": "0", "function": {"name": name}} for name in ("track", "refund")]
+    results = [{"role": "tool", "tool_call_id": "0", "content": "Done"}] * 2
+    source = {"id": "s", "messages": [{"role": "assistant", "tool_calls": calls}, *results]}
+    cli("import", "-", stdin=json.dumps(source))
+    assert re.findall(r"tool:\w+", cli("log", "s").out) == ["tool:track", "tool:refund"]
+
+
 def paths(value, path=()):
     yield path
     if isinstance(value, dict | list):

@@ -452,6 +452,16 @@ async def test_use_chat_loads_results_that_share_an_id_in_order(agent, ann):
     assert [part.get("output") for part in answer["parts"][1:]] == ["a", "b"]
 
 
+async def test_ag_ui_shows_results_that_share_an_id_each_with_its_own_call(agent, ann):
+    calls = [ToolCall("add", id="0").to_openai()] * 2
+    imported = [{"role": "tool", "tool_call_id": "0", "content": text} for text in "ab"]
+    await agent.update_state("s", messages=[{"role": "assistant", "tool_calls": calls}, *imported])
+    await (page := AgUi(ann)).send()
+    reply, *results = page.messages
+    ids = [call["id"] for call in reply["toolCalls"]]
+    assert len(set(ids)) == 2 and [result["toolCallId"] for result in results] == ids
+
+
 async def test_use_chat_loads_no_message_without_parts_since_the_ai_sdk_would_refuse_the_chat(agent, ann):
     audio = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "mp3"}}
     stored = {"type": "file", "file": {"file_id": "f"}}

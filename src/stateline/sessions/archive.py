@@ -21,7 +21,7 @@ from stateline.state.errors import (
     SessionExistsError,
     SessionNotFoundError,
 )
-from stateline.state.messages import Message
+from stateline.state.messages import CallKeys, Message, ToolCall
 from stateline.state.values import Json, Path, copy, dotted, new_id, plain
 from stateline.stores import Query
 
@@ -94,10 +94,10 @@ async def export_all(
 
 
 def _replay(tx: Transaction, messages: Sequence[Message]) -> None:
-    tools: dict[str | None, str] = {}  # By call id. Providers reuse ids, so the latest call counts.
+    keys, calls = CallKeys(), dict[str, ToolCall]()
     for message, following in zip(messages, [*messages[1:], None], strict=False):
-        tools |= {call.id: call.name for call in message.tool_calls}
-        tool = tools.get(message.tool_call_id) or message.name or "unknown"
+        calls |= keys.add(message)
+        tool = calls[key].name if (key := keys.answered_by(message)) else message.name or "unknown"
         tx.author = {"user": "user", "assistant": "model", "tool": f"tool:{tool}"}.get(message.role, "import")
         if message.role == "user":
             tx.turn = new_id()

@@ -227,6 +227,36 @@ def keyed_calls(reply: Message) -> dict[str, ToolCall]:
     return {f"{reply.id}.{index}": call for index, call in enumerate(reply.tool_calls)}
 
 
+class CallKeys:
+    """Pairs results with calls, as it is given a conversation's messages in order.
+
+    An imported result's id is not its call's key. It answers the latest reply that used its `tool_call_id`.
+    If several calls of that reply share the id, their results are taken to be in the same order.
+    """
+
+    def __init__(self) -> None:
+        self._by_provider_id: dict[str | None, list[str]] = {}
+        self._by_result_id: dict[str, str] = {}
+
+    def add(self, reply: Message) -> dict[str, ToolCall]:
+        """Take note of a reply's calls, and return them by key."""
+        calls = keyed_calls(reply)
+        self._by_provider_id |= {call.id: [] for call in calls.values()}
+        for key, call in calls.items():
+            self._by_provider_id[call.id].append(key)
+            self._by_result_id[key] = key
+        return calls
+
+    def answered_by(self, result: Message) -> str | None:
+        """The key of the call that a message answers, if that call was added."""
+        unanswered = self._by_provider_id.get(result.tool_call_id, [])
+        key = self._by_result_id.get(result.id) or next(iter(unanswered), None)
+        if key in unanswered:
+            unanswered.remove(key)
+            self._by_result_id[result.id] = key
+        return key
+
+
 def text_message(role: MessageRole, text: str, path: Path, id: str | None = None) -> Message:
     """The same as `as_message` for a message of plain text, but faster."""
     if type(text) is not str or len(text) > limits.MESSAGE_BYTES // 8:

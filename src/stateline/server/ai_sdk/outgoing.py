@@ -11,7 +11,7 @@ from stateline.runtime.turn import TextDelta
 from stateline.server.access import Caller
 from stateline.server.ai_sdk.incoming import WAIT
 from stateline.server.chat.transcript import THREAD_KEY
-from stateline.state.messages import Message, keyed_calls
+from stateline.state.messages import CallKeys, Message, keyed_calls
 from stateline.state.results import Result
 from stateline.state.values import Json
 from stateline.turns.records import reply_of
@@ -30,8 +30,7 @@ class Answer:
         self._caller, self._view, self.slot = caller, caller.policy.view, slot
         self._calls = set(held)
         self._responded = {id: part for id, part in held.items() if part.get("state") == "approval-responded"}
-        self._keys: dict[str | None, list[str]] = {}
-        """By provider's id, which calls may share. An imported result's own id is not its call's key."""
+        self._keys = CallKeys()
         self._streamed: dict[str, int] = {}
         self._whole: set[str] = set()
         self._open_text: str | None = None
@@ -107,15 +106,12 @@ class Answer:
             yield from self.text(TextDelta(id, message.text[self._streamed.get(id, 0) :]))
             self._whole.add(id)
             yield from self._close_text() if id in self._streamed else self._step()
-            self._keys |= {made.id: [] for made in message.tool_calls}
-            for key, made in keyed_calls(message).items():
-                self._keys[made.id].append(key)
+            for key, made in self._keys.add(message).items():
                 self._calls.add(key)
                 yield _call(key, made.name, _value(made.arguments or "{}"))
         elif message and message.role == "tool":
             yield from self._earlier_call(head, id)
-            keys = self._keys.get(message.tool_call_id)
-            if call := id if id in self._calls else keys and keys.pop(0):
+            if call := id if id in self._calls else self._keys.answered_by(message):
                 yield self._result(call, Result.of(stored), message.text) | {"toolCallId": call}
 
     def _earlier_call(self, head: Head, key: str) -> Iterator[Chunk]:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from stateline.log.commit import Entry
-from stateline.state.messages import Message, ToolCall, keyed_calls
+from stateline.state.messages import CallKeys, Message, ToolCall
 from stateline.state.results import Result, result_value
 from stateline.state.values import Json
 from stateline.testing.replaying.report import ReplayedCall, TurnOutcome
@@ -35,7 +35,7 @@ class TrackedCall:
 class CallTracker:
     def __init__(self) -> None:
         self.calls: dict[str, TrackedCall] = {}
-        self._by_provider_id: dict[str | None, list[TrackedCall]] = {}
+        self._keys = CallKeys()
         self._touched: dict[str, TrackedCall] = {}
         self._said: list[str] = []
 
@@ -43,19 +43,14 @@ class CallTracker:
         """Note the calls that a turn's own commit makes."""
         found = []
         for message in entry.added:
-            own = [TrackedCall.of(key, call) for key, call in keyed_calls(message).items()]
-            self._by_provider_id |= {call.id: [] for call in message.tool_calls}
-            for call, made in zip(message.tool_calls, own, strict=True):
-                self._by_provider_id[call.id].append(made)
+            own = [TrackedCall.of(key, call) for key, call in self._keys.add(message).items()]
             found += sorted(own, key=lambda made: made.signature)  # One reply's calls have no order.
         self.calls |= (by_key := {made.key: made for made in found})
         self._touched |= by_key
         return found
 
     def answered_by(self, message: Message) -> TrackedCall | None:
-        """A result's id is its call's key, unless it was imported. Calls that share an id go in order."""
-        unanswered = (made for made in self._by_provider_id.get(message.tool_call_id, ()) if not made.result)
-        return self.calls.get(message.id) or next(unanswered, None)
+        return self.calls.get(self._keys.answered_by(message) or "")
 
     def read(self, entry: Entry) -> None:
         """Note the results and the replies in any commit."""
