@@ -6,7 +6,8 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from stateline import DELETE, PerApp, PerOwner, Sessions, StateValidationError
+from stateline import DELETE, Agent, ModelError, PerApp, PerOwner, Sessions, StateValidationError
+from stateline.testing import ScriptedModel
 from tests.finding.helpers import ids
 
 MEMORIES = {
@@ -102,3 +103,23 @@ async def test_shared_values_match_through_the_owner_or_the_app_without_the_sche
             await sessions.open("guest").claim("bob")
             assert await ids(bare, memory={"tier": "gold"}, owner="bob") == ["b", "guest"]
             assert await ids(bare, memory={"cart": "guest"}, owner="bob") == ["guest"]
+
+
+async def test_a_session_is_listed_as_failed_until_its_turn_is_resumed_or_another_begins(any_store):
+    down = ModelError("Down.")
+    async with Agent(model=ScriptedModel(["Hi", down, down, down, "Hi", "Hi"]), store=any_store) as agent:
+
+        async def failed(**filters):
+            return sorted(summary.id for summary in await agent.sessions.list(failed=True, **filters))
+
+        await agent.run("Hi", session_id="fine", owner="ann")
+        assert await failed() == []
+        for id, owner in ("a", "ann"), ("b", "bob"), ("c", "bob"):
+            with pytest.raises(ModelError) as raised:
+                await agent.run("Hi", session_id=id, owner=owner, memory={"name": id})
+            assert raised.value.session_id == id
+        assert await failed() == ["a", "b", "c"]
+        assert await failed(owner="ann") == ["a"] and await failed(memory={"name": "b"}) == ["b"]
+        await agent.resume("a")
+        await agent.run("Again", session_id="b")
+        assert await failed() == ["c"]

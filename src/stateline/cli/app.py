@@ -19,6 +19,7 @@ from stateline.cli import (
     shared,
     timers,
     transfer,
+    turns,
     worker,
 )
 from stateline.cli.options import STORE_HELP, Name
@@ -65,6 +66,8 @@ app.command("diff")(history.diff)
 app.command("blame")(history.blame)
 app.command("fork")(edit.fork)
 app.command("rewind")(edit.rewind)
+app.command("resume")(turns.resume)
+app.command("cancel")(turns.cancel)
 app.command("replay")(replay.replay)
 app.command("import")(transfer.import_file)
 app.command("export")(transfer.export)

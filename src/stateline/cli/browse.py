@@ -28,6 +28,7 @@ from stateline.cli.output import Part
 from stateline.cli.secrets import Reveal, masker
 from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.log.commit import Commit
+from stateline.log.head import Head
 from stateline.log.masks import masked_commit
 from stateline.log.reader import Log
 from stateline.log.scopes import is_sub_session
@@ -67,10 +68,11 @@ def list_sessions(
     store: StoreOrDemo = None,
     name: Name = None,
     as_json: AsJson = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those whose last turn failed.")] = False,
 ) -> None:
     """List sessions, latest activity first."""
     with open_sessions(store, name) as sessions:
-        wanted = find.filters(where or [])
+        wanted = find.filters(where or []) | ({"failed": True} if failed else {})
         if wanted and not find.prepare(sessions, owner):
             wanted = {}
         summaries = _all_pages(sessions.list, owner=owner, status=status, **wanted)
@@ -110,11 +112,9 @@ def approvals(
             output.row(["  "], *line)
     if calls:
         first = calls[0]
-        words = ["chat", "AGENT", "--session", first.session_id]
-        words += ["--branch", first.branch] if first.branch != "main" else []
-        output.note(
-            f"To decide or answer, with your agent as AGENT: {hints.command(*words, store=store, name=name)}"
-        )
+        words = "chat", "AGENT", "--session", first.session_id
+        decide = hints.command(*words, branch=first.branch, store=store, name=name)
+        output.note(f"To decide or answer, with your agent as AGENT: {decide}")
     else:
         output.say(
             f"Nothing awaits approval or an answer in the namespace {sessions.name!r}. {others}".rstrip()
@@ -147,11 +147,12 @@ def show(
         row = run_sync(session.ref.row())
         below = run_sync(subsessions.descendants(sessions.ledger, row.branch))
         children = subsessions.summaries(below)
+        failure = history.failure(Head.load(Log.of(sessions.store, row.branch), state.version))
+        error = failure and masker(masked_commit, session.ref, reveal)(failure.commit()).note.get("error")
         state = masker(masked_state, session.ref, reveal)(state)
         if as_json:
-            output.json_line(
-                state.to_json() | {"branches": branches} | ({"children": children} if below else {})
-            )
+            more = ({"children": children} if below else {}) | ({"failed": error} if failure else {})
+            output.json_line(state.to_json() | {"branches": branches} | more)
             return
         _print_state(state, full, "sub-session" if child else "branch")
         if children:
@@ -160,9 +161,13 @@ def show(
             output.note("To read one, pass its name as --child.")
         if len(branches) > 1:
             _print_branches(sessions, id, branch)
-        if row.lapsed and at is None:
-            finish = hints.command("worker", "AGENT", store=store, name=name)
-            output.note(f"No process is running its turn. To finish it, with your agent as AGENT: {finish}")
+        if failure:
+            output.heading("The last turn failed")
+            output.row([], error or "")
+        if (failure or row.lapsed) and at is None and not child:
+            finish = hints.command("resume", "AGENT", id, branch=branch, store=store, name=name)
+            problem = "" if failure else "No process is running its turn. "
+            output.note(f"{problem}To finish it, with your agent as AGENT: {finish}")
 
 
 def log(
@@ -286,9 +291,11 @@ def _print_commit(commit: Commit, log: Log, full: bool) -> None:
 
 def _bookkeeping(commit: Commit, log: Log) -> list[list[Part]]:
     """Describe a commit that changed nothing visible."""
-    started = history.started_tools(log, commit.version)
+    entry = log.entry(commit.version)
     texts = [text for key, text in _BOOKKEEPING.items() if key in commit.note]
-    return [[(text, "dim")] for text in [*texts, *(f"starts {render.one_line(tool)}" for tool in started)]]
+    texts += ["begins the turn"] if history.begins_turn(entry) else []
+    texts += [f"starts {render.one_line(tool)}" for tool in history.started_tools(log, entry)]
+    return [[(text, "dim")] for text in texts]
 
 
 def _commit_lines(commit: Commit, full: bool) -> Iterator[list[Part]]:

@@ -1,6 +1,7 @@
 """The `chat` command, and the terminal conversation that it shares with `demo`."""
 
 import contextlib
+import math
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,7 @@ from stateline.state.errors import (
     StatelineError,
     StateValidationError,
 )
+from stateline.state.limits import check_id
 from stateline.state.mask import Mask
 from stateline.state.messages import Message
 from stateline.state.results import result_value
@@ -54,14 +56,18 @@ def chat(
     store: Store = None,
     name: Name = None,
     reveal: Reveal = False,
+    by: Annotated[
+        str, typer.Option(metavar="NAME", help="Who approves and answers calls.", callback=as_typed)
+    ] = "user",
 ) -> None:
     """Talk to your agent. Each line, typed or piped, is a turn."""
     agent = load_agent(spec, store, name)
     id = f"chat-{new_id()[:12]}" if session is None else session
     try:
-        conversation = Chat(agent, id, branch, reveal, owner)
+        conversation = Chat(agent, id, branch, reveal, owner, by)
         leave = " Ctrl-D or /exit leaves." if conversation.keyboard.typed else ""
         output.note(f"Session {id}, with {agent.model.name}.{leave}")
+        conversation.note_unfinished(hints.command("resume", spec, id, branch=branch, store=store, name=name))
         conversation.talk(conversation.keyboard.messages())
     finally:
         run_sync(agent.close())
@@ -73,9 +79,15 @@ def chat(
 
 class Chat:
     def __init__(
-        self, agent: Agent[Any], id: str, branch: str = "main", reveal: bool = False, owner: str | None = None
+        self,
+        agent: Agent[Any],
+        id: str,
+        branch: str = "main",
+        reveal: bool = False,
+        owner: str | None = None,
+        by: str = "user",
     ) -> None:
-        self._reveal, self._owner = reveal, check_owner(owner)
+        self._reveal, self._owner, self._by = reveal, check_owner(owner), check_id(by, "by")
         self.agent, self.session, self.keyboard = agent, agent.session(id, branch), Keyboard(self._chore)
         self.failed = False
         """Whether a piped line got no answer. A script needs to learn that from the exit status."""
@@ -102,6 +114,22 @@ class Chat:
             if not self._ask_about_pending():
                 return
 
+    def note_unfinished(self, resume: str) -> None:
+        """A new message would end a turn that failed or lost its process, so say first how to finish it."""
+        work, row = self._look()[1], self.session.ref.find_row()
+        if work.failed or (row and row.lapsed and work.turn):
+            output.note(f"Its last turn is unfinished, and a new message ends it. To finish it: {resume}")
+
+    @contextlib.contextmanager
+    def printing(self) -> Iterator[None]:
+        """Print the commits that are made during the block, even if it raises."""
+        self._shown, work = self._look()
+        self._role = work.role
+        try:
+            yield
+        finally:
+            self._catch_up()
+
     def _look(self) -> tuple[int, Work]:
         try:
             head = run_sync(replace(self.session.ref, owner=self._owner).head())
@@ -125,8 +153,10 @@ class Chat:
                 if lag.branch.session == id:
                     run_sync(deliveries.deliver(spec, lag))
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, before: float = math.inf) -> None:
         for commit in iter_sync(self.session.history(after=self._shown)):
+            if commit.version >= before:
+                break
             self._show(commit)
 
     def _turn(self, line: str) -> None:
@@ -138,6 +168,9 @@ class Chat:
                 if isinstance(event, TextDelta):
                     self._stream(event)
                 elif isinstance(event, Commit):
+                    # A stream leaves out other turns, such as a dead one that this message had to end.
+                    if event.version > self._shown + 1 and not self._streaming:
+                        self._catch_up(before=event.version)
                     self._show(event)
                 elif isinstance(event, SubAgentEvent):
                     self._show_below(event)
@@ -202,7 +235,7 @@ class Chat:
     def _decide(self, decide: Callable[..., Coroutine[Any, Any, object]], call: Pending) -> None:
         with self._acting():
             try:
-                run_sync(decide(self.session.id, call.id, by="user", branch=self.session.branch))
+                run_sync(decide(self.session.id, call.id, by=self._by, branch=self.session.branch))
             finally:  # The tool may have run even though the model then failed.
                 self._catch_up()
 

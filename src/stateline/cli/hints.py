@@ -11,9 +11,17 @@ from stateline.cli.output import without_password
 from stateline.state.errors import MissingExtraError
 
 
-def command(*words: str, store: str | None = None, name: str | None = None, extra: str | None = None) -> str:
+def command(
+    *words: str,
+    branch: str = "main",
+    store: str | None = None,
+    name: str | None = None,
+    extra: str | None = None,
+) -> str:
     """Spell one of our commands. In a clone that uv runs, the command also installs `extra`."""
     line = [*_program(extra), *words]
+    if branch != "main":
+        line += ["--branch", branch]
     if store is not None and store != os.environ.get("STATELINE_STORE"):
         line += ["--store", without_password(store)]
     if name is not None:

@@ -39,14 +39,21 @@ def load_agent(spec: str, store: str | None = None, name: str | None = None) -> 
 
 
 @contextlib.contextmanager
-def agents_sessions(spec: str, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
-    """Open the agent's sessions with its schema. A mistyped store is an error, and not a new empty one."""
+def stored_agent(spec: str, store: str | None, name: str | None) -> Iterator[Agent[Any]]:
+    """Load an agent to work on existing sessions. A mistyped store is an error, and not a new empty one."""
     agent = load_agent(spec, store, name)
     getattr(agent.sessions.store, "require_existing", lambda: None)()
     try:
-        yield agent.sessions
+        yield agent
     finally:
         run_sync(agent.close())
+
+
+@contextlib.contextmanager
+def agents_sessions(spec: str, store: str | None, name: str | None) -> Iterator[Sessions[Any]]:
+    """Open the agent's sessions with its schema."""
+    with stored_agent(spec, store, name) as agent:
+        yield agent.sessions
 
 
 def _module(source: str) -> ModuleType:

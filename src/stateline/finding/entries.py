@@ -108,7 +108,7 @@ def _of_messages(branch: Branch, written: _Written) -> list[IndexEntry]:
 def _changes_values(commit: Entry) -> bool:
     """Under `shared`, the defaults are values. The versions that a session has seen are not."""
     return any(
-        path[0] in ("memory", "metadata", "secrets")
+        path[0] in ("memory", "metadata", "secrets", "failed")
         or (path[0] == "shared" and tuple(path[2:]) != ("version",))
         for _, path, _ in commit.changes
     )
@@ -123,6 +123,7 @@ def _of_values(branch: Branch, doc: Doc) -> IndexEntry:
         parts += [
             ("memory", without_secrets(doc, seen["defaults"])) for seen in doc.get("shared", {}).values()
         ]
+        parts += [("failed", True)] if "failed" in doc else []
     found = {term for root, value in parts for term in terms.of_values(branch.namespace, value, (root,))}
     tags = terms.owner_tag(branch.namespace, branch.owner, "values")
     return IndexEntry(branch.id, VALUES, " ".join(sorted(found) + tags))

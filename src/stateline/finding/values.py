@@ -31,13 +31,21 @@ class Filter:
     metadata: dict[str, Json]
     shown: Callable[[Json], Json] | None = None
     """Gives the part of a memory that the caller may filter on."""
+    failed: bool = False
+    """Keep only the sessions whose last turn failed."""
 
     @classmethod
-    def of(cls, memory: object, metadata: object, shown: Callable[[Json], Json] | None = None) -> "Filter":
-        return cls(_object(memory, "memory"), _object(metadata, "metadata"), shown)
+    def of(
+        cls,
+        memory: object,
+        metadata: object,
+        shown: Callable[[Json], Json] | None = None,
+        failed: bool = False,
+    ) -> "Filter":
+        return cls(_object(memory, "memory"), _object(metadata, "metadata"), shown, failed)
 
     def __bool__(self) -> bool:
-        return bool(self.memory or self.metadata)
+        return bool(self.memory or self.metadata or self.failed)
 
 
 def contains(value: Json, wanted: Json) -> bool:
@@ -88,6 +96,8 @@ def _passes(ledger: Ledger, row: Row, wanted: Filter, known: dict[object, Head])
     """The values are taken as they are stored, so that the answer does not depend on the caller's schema."""
     with entries.skipping_unreadable():
         doc = ledger.cache.current(row).doc
+        if wanted.failed and "failed" not in doc:
+            return False
         if wanted.metadata and not contains(doc["metadata"], wanted.metadata):
             return False
         if not wanted.memory:
@@ -111,6 +121,7 @@ def _needs(ledger: Ledger, index: SearchIndex, owner: str | None, wanted: Filter
     tag = terms.owner_tag(namespace, owner, "values")
     app = _scope(ledger, PerApp.kind, None, {}).doc.get("memory", {}) if wanted.memory else {}
     own = terms.of_values(namespace, wanted.metadata, ("metadata",)) if wanted.metadata else []
+    own += terms.of_values(namespace, True, ("failed",)) if wanted.failed else []
     needs: list[_Need] = []
     for name, value in list(wanted.memory.items())[:_MOST_FIELDS]:
         if contains(app, {name: value}):  # Any session may have it.

@@ -24,9 +24,9 @@ from stateline.runtime.running import SubAgent
 from stateline.runtime.spec import Job, Spec
 from stateline.runtime.turn import Turn
 from stateline.sessions import subsessions, timers
-from stateline.sessions.history import require_version
+from stateline.sessions.history import require_version, resumable
 from stateline.sessions.state import snapshot
-from stateline.state.errors import SessionBusyError, StoreError
+from stateline.state.errors import ModelError, SessionBusyError, StoreError
 from stateline.state.results import Result
 from stateline.state.values import new_id
 from stateline.threads import shared_lock
@@ -78,11 +78,15 @@ class Client:
             return ticket
 
         with self.span() as span:
-            claim, (_, entries, ticket) = await self._take_lease(open, new=new)
-            if self.spec.dispatch:
-                turn = await self._watch_workers(ticket, claim.head, is_own=bool(entries))
-            else:
-                turn = await self.turn_of(claim.driver, ticket) or await self._wait_for(ticket, claim.head)
+            try:
+                (head, driver), (_, entries, ticket) = await self._take_lease(open, new=new)
+                if self.spec.dispatch:
+                    turn = await self._watch_workers(ticket, head, is_own=bool(entries))
+                else:
+                    turn = await self.turn_of(driver, ticket) or await self._wait_for(ticket, head)
+            except ModelError as error:
+                error.session_id = self.job.ref.session
+                raise
             spans.note_turn(span, turn, usage=not self.spec.dispatch)  # A remote worker's span has the usage.
         return turn
 
@@ -90,15 +94,19 @@ class Client:
         """Finish the open turn, or else the first queued one, or else the one that failed."""
         head = await self.job.ref.head()
         work = Work(head.doc)
-        failed = work.failed  # A fork by the first release may have inherited its parent's.
-        turn = work.turn or (failed if failed and failed.version > head.log.branch.base else None)
+        turn = work.turn or resumable(head)
         if work.next_up:
             ticket = Ticket(work.next_up, head.version)
         elif turn:
             ticket = Ticket(turn.id, turn.version - 1)
         else:
             return None
-        return await self.submit(lambda *_: ticket)
+
+        def reopen(t: Transition, _: Worker | None) -> Ticket:
+            self.check_version(t)
+            return ticket
+
+        return await self.submit(reopen)
 
     async def cancel(self, turn: str | None, reason: StopReason = "cancel", by: str | None = None) -> bool:
         """Ask a turn to stop, and wait until it has. Return whether there was anything to stop."""
@@ -196,9 +204,13 @@ class Client:
 
     async def write(self, change: Callable[[Transition], T]) -> Written[T]:
         """Commit a change of the open work, without taking the lease."""
-        return await writer.write(
-            self.job.ref, lambda tx: change(Transition(tx, self._ledger.clock.handover))
-        )
+
+        def intent(tx: Transaction) -> tuple[T, Transition]:
+            return change(t := Transition(tx, self._ledger.clock.handover)), t
+
+        head, entries, (result, transition) = await writer.write(self.job.ref, intent)
+        log_warnings(transition)
+        return Written(head, entries, result)
 
     async def _take_lease(
         self,

@@ -54,7 +54,8 @@ def problem(error: Exception, caller: Caller | None) -> dict[str, Json]:
     for kind, (status, code, redacted) in _KINDS.items():
         if isinstance(error, kind):
             if status >= 500:
-                logger.warning("%s: %s", type(error).__name__, error)
+                where = f"Session {id!r}: " if (id := getattr(error, "session_id", None)) else ""
+                logger.warning("%s%s: %s", where, type(error).__name__, error)
             trusted = caller and caller.is_operator
             text = ". ".join([str(error), *getattr(error, "__notes__", ())]) if trusted else redacted
             document = _document(status, code, text or str(error))

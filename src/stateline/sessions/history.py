@@ -27,7 +27,7 @@ from stateline.state.changes import Change, apply, diff
 from stateline.state.errors import DamageError, VersionConflictError
 from stateline.state.messages import Content, Message
 from stateline.state.values import MISSING, Json, Path, copy, dotted, same
-from stateline.turns.records import Running
+from stateline.turns.records import OpenTurn, Running
 from stateline.turns.waits import answer_key, approval_key
 from stateline.turns.work import OpenWait, Work
 
@@ -74,6 +74,19 @@ async def turns(ledger: Ledger, head: Head, after: int = 0) -> AsyncIterator[Tur
         turn.last_version, turn.status = entry.version, entry.note.get("ended", "running")
     if turn:
         yield turn
+
+
+def failure(head: Head) -> Entry | None:
+    """The commit that ended the branch's last turn, if that turn failed and can be resumed."""
+    if not resumable(head):
+        return None
+    return next((e for e in head.log.scan_back(head.version, 8) if e.note.get("ended") == "failed"), None)
+
+
+def resumable(head: Head) -> OpenTurn | None:
+    """The turn that failed. A fork by the first release may have inherited its parent's, which is not."""
+    failed = Work(head.doc).failed
+    return failed if failed and failed.version > head.log.branch.base else None
 
 
 def wait_named(head: Head, id: str) -> OpenWait | None:
@@ -144,11 +157,15 @@ def started_calls(entries: Iterable[Entry]) -> set[str]:
     }
 
 
-def started_tools(log: Log, version: int) -> list[str]:
+def begins_turn(entry: Entry) -> bool:
+    return any(op == "set" and tuple(path) == ("turn",) for op, path, _ in entry.changes)
+
+
+def started_tools(log: Log, entry: Entry) -> list[str]:
     """The names of the tools that a commit marked as running."""
-    keys = sorted(started_calls([log.entry(version)]))
+    keys = sorted(started_calls([entry]))
     try:
-        calls = Work(Head.load(log, version).doc).calls if keys else {}
+        calls = Work(Head.load(log, entry.version).doc).calls if keys else {}
     except DamageError:  # A damaged snapshot must not stop a listing of commits that are intact.
         return ["a tool"] * len(keys)
     return [calls[key].tool for key in keys]

@@ -70,6 +70,7 @@ async def listing(
 ) -> Page[SessionSummary]:
     if status not in (None, *get_args(Status)):
         hint = suggest(status, get_args(Status))
+        hint = ". To find failed turns, use the option `failed`" if str(status) == "failed" else hint
         raise StateValidationError.at("status", f"must be idle, running or waiting{hint}")
     query = Query(ledger.namespace, name="main", owner=check_owner(owner), status=status)
     query = _paged(query, limit, _position(after)[:2] if after else None)

@@ -129,6 +129,7 @@ class Sessions(Generic[M]):
         after: str | None = None,
         memory: Patch | None = None,
         metadata: Patch | None = None,
+        failed: bool = False,
     ) -> Page[SessionSummary]:
         """Return a page of sessions. The one whose `main` branch was active last comes first.
 
@@ -140,8 +141,10 @@ class Sessions(Generic[M]):
             memory: Keep only the sessions whose memory contains these values, at any depth. A list contains
                 each of its items.
             metadata: The same as `memory`, for the metadata.
+            failed: Keep only the sessions whose last turn failed, which `Agent.resume` can try again.
         """
-        return await listing(self.ledger, owner, status, limit, after, values.Filter.of(memory, metadata))
+        wanted = values.Filter.of(memory, metadata, failed=failed)
+        return await listing(self.ledger, owner, status, limit, after, wanted)
 
     async def search(self, text: str, *, owner: str | None = None, limit: int = 10) -> builtins.list[Hit]:
         """Return the messages that best match some words, from any session and branch, best first.

@@ -103,6 +103,8 @@ class ModelError(StatelineError):
     """The HTTP status with which the provider answered, if it did."""
     refused: bool = False
     """Whether the request or the settings are at fault, and not a provider that is down or busy."""
+    session_id: str | None = None
+    """The session whose turn failed. Pass it to `Agent.resume` to try the turn again."""
 
 
 class ContextOverflowError(ModelError):

@@ -158,7 +158,7 @@ def refuse(t: Transition, key: str, text: str) -> None:
     """Close a call that is not to start. If a dead worker had started it before, its outcome is unknown."""
     call = t.calls[key]
     status: Status = "unanswered" if call.questions else "not_run"
-    close(t, key, abandoned(call, text) if call.attempts else Result(status, text))
+    _close_unfinished(t, key, abandoned(call, text) if call.attempts else Result(status, text))
 
 
 def close(t: Transition, key: str, result: Result) -> int:
@@ -176,7 +176,13 @@ def abandon(t: Transition, key: str, why: str) -> None:
     """Close a call that will get no result from its tool."""
     if isinstance(call := t.calls[key], Waiting):
         t.tx.note["denied"] = [*t.tx.note.get("denied", ()), key]
-    close(t, key, abandoned(call, why))
+    _close_unfinished(t, key, abandoned(call, why))
+
+
+def _close_unfinished(t: Transition, key: str, result: Result) -> None:
+    if result.status == "unknown":  # Only a person can find out what happened.
+        t.warnings.append(f"the tool {t.calls[key].tool!r} was cut off, and may have taken effect.")
+    close(t, key, result)
 
 
 def abandoned(call: Call, why: str) -> Result:

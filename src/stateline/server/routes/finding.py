@@ -21,11 +21,13 @@ router = APIRouter()
 Values = Annotated[str | None, Query(description="A JSON object of the values that a session must contain.")]
 
 
-async def _filter(caller: CallerDep, memory: Values = None, metadata: Values = None) -> Filter:
+async def _filter(
+    caller: CallerDep, memory: Values = None, metadata: Values = None, failed: bool = False
+) -> Filter:
     caller.require(metadata is None, "filter on metadata")
     visible = caller.policy.view.visible
     shown = None if caller.is_operator else visible.pick
-    wanted = Filter.of(_parsed(memory, "memory"), _parsed(metadata, "metadata"), shown)
+    wanted = Filter.of(_parsed(memory, "memory"), _parsed(metadata, "metadata"), shown, failed)
     for path, _ in leaves(wanted.memory) if wanted.memory else ():
         caller.require(visible.covers(path), f"filter on {dotted(('memory', *path)):.200}")
     return wanted

@@ -115,6 +115,14 @@ async def invoke(
     return reply(caller.view.turn(await service.tasks.run(turn)))
 
 
+@router.post("/sessions/{id}/resume", response_model=replies.Turn, responses={204: {}})
+async def resume(service: ServiceDep, agent: GuardedAgent, target: TargetDep, caller: CallerDep) -> Response:
+    """Finish a turn that failed or whose process died. The status is 204 if there is nothing to do."""
+    caller.require_operator("resume a turn")
+    turn = await service.tasks.run(agent.resume(target.session.id, branch=target.session.branch))
+    return reply(caller.view.turn(turn)) if turn else Response(status_code=204)
+
+
 @router.post("/sessions/{id}/cancel")
 async def cancel(
     agent: GuardedAgent, target: TargetDep, caller: CallerDep, body: bodies.Cancel | None = None
