@@ -12,10 +12,12 @@ from stateline import (
     StateValidationError,
     TextDelta,
     VoiceSession,
+    Wait,
     tool,
 )
 from stateline.agent.entry import send
-from stateline.testing import FunctionModel, ToolCall
+from stateline.stores import Query
+from stateline.testing import FunctionModel, ScriptedModel, ToolCall, replay
 from tests.agent.helpers import Gate, Memory, Strict, commits, results, said, unhurried
 
 WORDS = " ".join(f"w{n}" for n in range(30))
@@ -245,3 +247,38 @@ async def test_a_report_reaches_into_a_second_reply_that_is_still_streaming(name
             if event.text == "w11 ":
                 state = await voice.interrupted(ids[named], f"{LOOK} {EIGHT}")
     assert ([m.text for m in state.messages[1:]], event.status) == ([LOOK, "7", EIGHT], "cancelled")
+
+
+@pytest.mark.parametrize("below", [False, True], ids=["own", "a sub-agent's"])
+@pytest.mark.parametrize(
+    ("heard", "answers"), [("Boston?", []), ("Boston? Shall I", []), ("Boston? Shall I charge 900?", [True])]
+)
+async def test_only_a_question_that_was_heard_whole_takes_the_callers_answer(store, heard, answers, below):
+    given = []
+
+    @tool(answer=bool)
+    def charge() -> Wait:
+        return Wait("Shall I charge 900?", from_user=True)
+
+    charge.answered(lambda yes: given.append(yes))
+    billing = Agent(model=ScriptedModel([ToolCall("charge"), "Done."]), tools=[charge], store=":memory:")
+    asks = billing.as_tool("billing", "Bill.") if below else charge
+    model = ScriptedModel([["Boston?", ToolCall(asks.name, {"input": "Bill"} if below else {})], "Done."])
+    async with billing, Agent(model=model, tools=[asks], store=store) as agent:
+        voice = VoiceSession(agent, "s")
+        state = await voice.interrupted((await voice.hear("Book it")).id, heard)
+        assert len(state.pending) == len(answers)
+        assert {row.waiting for row in agent.sessions.store.rows(Query(agent.name))} == {bool(answers)}
+        await voice.hear("Yes.")
+        report = await replay(agent, "s", live="none")
+        assert report.same, report
+    assert given == answers
+
+
+async def test_the_same_correction_twice_at_once_is_answered_once(store):
+    async with Agent(model=FunctionModel(lambda _: "Reply"), store=store) as agent:
+        voice = VoiceSession(agent, "s")
+        await voice.hear("Austin", message_id="u1")
+        first, second = await asyncio.gather(*(voice.correct("u1", "Boston") for _ in range(2)))
+        assert (first.status, second) == ("done", None)
+        assert [message.text for message in (await agent.get_state("s")).messages] == ["Boston", "Reply"]

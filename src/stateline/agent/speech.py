@@ -68,6 +68,12 @@ def cut_to(message: Message, heard: str) -> Message | RemoveMessage:
     return replace(message, content=heard if played else None, interrupted=True)
 
 
+def reply_asking(head: Head, question: str) -> Message | None:
+    """The newest reply that put this question to the user, as it was before any cut."""
+    said = (entry.added[-1] for entry in head.log.scan_back(head.version, page=16) if "said" in entry.note)
+    return next((reply for reply in said if reply.text.endswith(question)), None)
+
+
 def unknown(id: str, role: str) -> StateValidationError:
     return StateValidationError.at("message_id", f"no {role} message has the id {id!r}")
 

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
-from typing import Any, Generic, Unpack
+from typing import Any, Generic, TypeVar, Unpack
 
 from stateline.agent.agent import Agent
 from stateline.agent.entry import client, send, spec_of
 from stateline.agent.inputs import RunOptions, check_options
-from stateline.agent.speech import cut_to, speech_of, unknown
+from stateline.agent.speech import cut_to, reply_asking, speech_of, unknown
 from stateline.log import writer
 from stateline.log.commit import Entry
 from stateline.log.head import Head
@@ -18,18 +18,22 @@ from stateline.log.transaction import Transaction
 from stateline.log.update import Update
 from stateline.runtime.guardrails import Blocked
 from stateline.runtime.turn import Progress, Turn
+from stateline.sessions import subsessions
 from stateline.sessions.history import started_calls
 from stateline.sessions.listing import check_owner
 from stateline.sessions.session import Messages
 from stateline.sessions.state import M, State, snapshot
-from stateline.state.errors import StateValidationError
+from stateline.state.errors import StateValidationError, StoreError
 from stateline.state.limits import check_id
 from stateline.state.messages import Message, RemoveMessage, as_message
 from stateline.state.values import new_id
-from stateline.turns import waits
+from stateline.threads import shared_lock
+from stateline.turns import calls, waits
 from stateline.turns.admission import Input
 from stateline.turns.records import MadeCall, Purpose, Restart
 from stateline.turns.work import Transition, Work
+
+T = TypeVar("T")
 
 
 class VoiceSession(Generic[M]):
@@ -97,6 +101,13 @@ class VoiceSession(Generic[M]):
             options: As for `Agent.run`.
         """
         check_options(options)
+        # The same correction may come twice at once. The second must find that nothing is left to change.
+        async with shared_lock("correct", self.agent, self.session_id, self.branch, repr((message_id, text))):
+            return await self._correct(message_id, text, respond, output, options)
+
+    async def _correct(
+        self, message_id: str, text: str, respond: bool, output: Any, options: RunOptions
+    ) -> Turn[M] | None:
         ref = replace(self.session.ref, owner=check_owner(options.get("owner")))
         ref = Ref.to(ref.ledger, (await ref.row()).branch)
         misheard = await self._user_message(ref, check_id(message_id, "message_id"))
@@ -128,7 +139,7 @@ class VoiceSession(Generic[M]):
             tx.check(update)
             return replace(_answer_again(tx, corrected), is_screened=True)
 
-        input = (await writer.write(ref, fix)).result
+        input = (await self._write(ref, fix)).result
         return await send(self.agent, input, text, output, self._options(options)) if input else None
 
     async def interrupted(self, message_id: str, heard: str) -> State[M]:
@@ -151,8 +162,17 @@ class VoiceSession(Generic[M]):
         def cut(tx: Transaction) -> None:
             tx.author = "voice"
             tx.put([cut_to(found[1], played[id]) for id, found in tx.find(list(played)).items() if found])
+            _withdraw_unheard_question(Transition(tx), played)
 
-        return snapshot((await writer.write(ref, cut)).head, ref.ledger.versions)
+        return snapshot((await self._write(ref, cut)).head, ref.ledger.versions)
+
+    async def _write(self, ref: Ref, intent: writer.Intent[T]) -> writer.Written[T]:
+        """Commit an edit. A call that it closed may have left its sub-session with open work."""
+        written = await writer.write(ref, intent)
+        if "format" in written.head.doc and any("denied" in entry.note for entry in written.entries):
+            with contextlib.suppress(StoreError):  # The edit itself is stored.
+                await subsessions.close_abandoned(ref.ledger, ref.session)
+        return written
 
     def _options(self, options: RunOptions, message_id: str | None = None) -> RunOptions:
         # The id is also the key, so one that comes again is a repeat or an error, and replaces no message.
@@ -178,6 +198,14 @@ class VoiceSession(Generic[M]):
 
 def _said(text: str | Messages | None, id: str | None) -> object:
     return text if id is None or text is None else {"role": "user", "content": text, "id": id}
+
+
+def _withdraw_unheard_question(t: Transition, played: dict[str, str]) -> None:
+    """Otherwise a "yes" to what the caller did hear would be taken as the answer to this question."""
+    asked = waits.put_to_user(t)
+    reply = asked and reply_asking(t.tx.head, asked[1].question)
+    if asked and reply and reply.id in played and cut_to(reply, played[reply.id]) != reply:
+        calls.abandon(t, t.waits[asked[0]].key, "the user spoke before hearing all of it")
 
 
 def _is_queued(head: Head, id: str) -> bool:
@@ -227,10 +255,10 @@ def _restart(head: Head, since: list[Entry]) -> Restart | None:
 def _made_calls(earlier: Sequence[MadeCall], since: list[Entry]) -> list[MadeCall]:
     """The tool nodes' calls that may have had an effect, in order, one for each idempotency key."""
     started = started_calls(since)
-    calls = [
+    made = [
         MadeCall(node=node, call=key, key=entry.note.get("repeats", key))
         for entry in since
         for node, key in entry.note.get("called", {}).items()
         if key in started
     ]
-    return list({call["key"]: call for call in (*earlier, *calls)}.values())
+    return list({call["key"]: call for call in (*earlier, *made)}.values())
