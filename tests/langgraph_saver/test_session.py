@@ -2,9 +2,13 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
+from typing import TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
 from stateline import DELETE, Agent, ConflictError, StatelineError
 from stateline.cli import main
@@ -46,6 +50,71 @@ async def test_an_outside_edit_between_runs_reaches_the_graph(saver):
     )
     await session.rewind((await session.blame("value")).version - 1)
     assert await graph.ainvoke(None, T) == first
+
+
+async def test_a_rewind_discards_the_later_checkpoints_with_their_interrupts_and_answers(saver, new_saver):
+    paid = []
+
+    def pay(state):
+        interrupt(f"Pay {state['value']}?")
+        paid.append(state["value"])
+        return {"log": ["paid"]}
+
+    async def position():
+        state = await chain(pay, saver=new_saver()).aget_state(T)
+        return state.values["value"], [each.value for each in state.interrupts], state.next
+
+    graph, session, versions = chain(pay, saver=saver), saver.sessions.open("t"), []
+    for given in ({"value": 500}, Command(resume=True), {"value": 5}):
+        await graph.ainvoke(given, T)
+        versions.append((await session.get()).version)
+    for index, expected in (
+        (1, (500, [], ())),
+        (2, (5, ["Pay 5?"], ("pay",))),
+        (0, (500, ["Pay 500?"], ("pay",))),
+    ):
+        await session.rewind(versions[index])
+        assert await position() == expected
+    await session.rewind(versions[1])
+    await graph.ainvoke(Command(resume=True), T)
+    assert paid == [500]
+    assert 5 not in [state.values.get("value") async for state in graph.aget_state_history(T)]
+    await graph.ainvoke({"value": 7}, T)
+    assert await position() == (7, ["Pay 7?"], ("pay",))
+
+
+async def test_a_run_that_is_rewound_stops(saver):
+    async def rewind(state):
+        await saver.sessions.open("t").rewind(1)
+        return {"log": ["late"]}
+
+    with pytest.raises(ConflictError, match="was rewound"):
+        await chain(rewind, saver=saver).ainvoke(say("Hi"), T, durability="sync")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        AIMessage([{"type": "text", "text": "wrong", "index": 0}], response_metadata={"kept": 1}),
+        AIMessageChunk("wrong"),
+        {"role": "assistant", "content": "wrong", "kept": 1},
+    ],
+    ids=["blocks", "chunk", "dict"],
+)
+async def test_an_outside_edit_of_a_messages_text_reaches_the_graph_in_any_form(saver, new_saver, reply):
+    def graph(saver):
+        builder = StateGraph(TypedDict("State", {"messages": list})).add_node("a", lambda _: {})
+        return builder.add_edge(START, "a").compile(saver)
+
+    await graph(saver).ainvoke({"messages": [reply]}, T)
+    assert (await graph(new_saver()).aget_state(T)).values["messages"] == [reply]
+    session = saver.sessions.open("t")
+    await session.update(messages=[replace((await session.get()).messages[0], content="right")])
+    for each in (saver, new_saver()):
+        await graph(each).ainvoke({}, T)
+        [edited] = (await graph(each).aget_state(T)).values["messages"]
+        assert dict(edited)["content"] == "right" and ("kept" in str(edited)) == ("kept" in str(reply))
+        assert [message.text for message in (await session.get()).messages] == ["right"]
 
 
 @pytest.mark.parametrize("place", ["memory", "message"])

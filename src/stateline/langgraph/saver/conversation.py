@@ -29,6 +29,7 @@ from stateline.state.values import clean_text
 
 _FIELDS, _WHOLE = "langgraph_fields", "langgraph_message"
 """The metadata has either the fields that `to_langchain` would not restore, or the whole message."""
+_WORDS = ("content", "tool_calls", "invalid_tool_calls")
 _USUAL, _OTHER = b"u", b"o"
 """A key is one of these, and then the packed fields of a usual message, or a copy of any other."""
 _MISFITS = (StateValidationError, ValueError, TypeError, LookupError, AttributeError, RuntimeError)
@@ -168,20 +169,40 @@ def _stored(item: Any, id: str, serde: SerializerProtocol) -> Message:
 
 def _readable(item: Any) -> Message:
     """Return as much of any message as a session can show."""
-    try:
+    return _as_shown(item) or Message("assistant", clean_text(str(item)))
+
+
+def _as_shown(item: Any) -> Message | None:
+    with suppress(*_MISFITS):
         [given] = lc.convert_to_messages([item])
         with suppress(*_MISFITS):
             return as_message(given)
         with suppress(*_MISFITS):
             return as_message(given.model_copy(update={"content": str(given.text), "id": None, "name": None}))
         return Message("assistant", clean_text(str(given.text)))
-    except _MISFITS:
-        return Message("assistant", clean_text(str(item)))
+    return None
 
 
 def _restored(message: Message, serde: SerializerProtocol) -> Any:
+    """The metadata has the graph's own form of the message, unless an outside edit has outdated that."""
     if _WHOLE in message.metadata:
-        return decode(message.metadata[_WHOLE], serde)
-    item = to_langchain(message)
-    vars(item).update({k: decode(v, serde) for k, v in message.metadata.get(_FIELDS, {}).items()})
+        item = decode(message.metadata[_WHOLE], serde)
+        if not _is_edited(message, item):
+            return item
+        return _without_words(item) | message.to_openai() if type(item) is dict else to_langchain(message)
+    item, fields = to_langchain(message), decode(dict(message.metadata.get(_FIELDS, {})), serde)
+    if not fields.keys().isdisjoint(_WORDS) and _is_edited(message, item.model_copy(update=fields)):
+        fields = _without_words(fields)
+    vars(item).update(fields)
     return item
+
+
+def _is_edited(message: Message, original: Any) -> bool:
+    def words(message: Message) -> object:  # A call that had no id gets a random one.
+        return message.content, [(call.name, call.arguments) for call in message.tool_calls]
+
+    return (shown := _as_shown(original)) is not None and words(shown) != words(message)
+
+
+def _without_words(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in _WORDS}

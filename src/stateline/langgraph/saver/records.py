@@ -12,6 +12,7 @@ The first two also have `lists`, the lists of messages within their values. Each
 the first `count` messages of this branch at that version, and then `more`.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
@@ -62,6 +63,9 @@ class Scan:
         self.writes = defaultdict[str, list[Record]](list)
         self.agent_ran = False
         """Whether an agent has run a turn since the latest checkpoint."""
+        self.undone: set[str] = set()
+        """The ids of the checkpoints that a rewind has discarded."""
+        self._rewound_to = math.inf
         self._latest: Saved | None = None
         self._hidden: set[str] = set()
         self._edited = False
@@ -111,8 +115,10 @@ class Scan:
 
     def _take(self, commit: Commit) -> Saved | None:
         record = commit.note.get("app", {}).get(KEY)
-        if record is None:
-            self._edited = True
+        if commit.version > self._rewound_to:  # Their interrupts and pending tasks must not outlive them.
+            self.undone.update([record["id"]] if record and "id" in record else ())
+        elif record is None:
+            self._edited, self._rewound_to = True, commit.note.get("rewound", math.inf)
             self.agent_ran |= bool(commit.turn and not self._latest)
         elif not record["ns"] and self.session.branch != "main":  # A subgraph's branch inherited the rest.
             self._page, self._before = [], 1

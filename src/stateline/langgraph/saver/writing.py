@@ -88,6 +88,10 @@ class Writer:
             while not version:
                 scan = await self._checked_scan(record, only_on_latest)
                 found = await scan.find(parent) if parent else None
+                if not found and parent in scan.undone:
+                    raise ConflictError(
+                        f"Thread {self._session.id!r} was rewound past the checkpoint that this run follows."
+                    )
                 memory = self._memory(ormsgpack.unpackb(data)) if data else memory
                 high = high_of(scan.seen[0].record) if scan.seen else ""
                 version = await self._commit(
