@@ -172,3 +172,9 @@ def test_step_by_step_equals_all_at_once_and_ids_never_change(log, step):
         earlier, calls = calls, [call for message in messages for call in message.tool_calls]
         assert calls[: len(earlier)] == earlier
         messages.clear()
+
+
+def test_an_imported_refusal_is_sent_as_the_text_of_its_reply():
+    refusal = as_message({"role": "assistant", "content": None, "refusal": "No."})
+    (window := Window(Audience(("any",)))).extend([Message("user", "Lie."), refusal])
+    assert window.messages()[1].to_openai() == {"role": "assistant", "content": "No."}

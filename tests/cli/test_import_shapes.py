@@ -63,6 +63,39 @@ def test_results_that_share_an_id_are_each_written_by_their_own_tool(cli):
     assert re.findall(r"tool:\w+", cli("log", "s").out) == ["tool:track", "tool:refund"]
 
 
+def test_an_adk_call_that_was_confirmed_has_its_last_result_and_no_call_of_adks_own():
+    def event(author, kind, id, name, **more):
+        return {"author": author, "content": {"parts": [{kind: {"id": id, "name": name, **more}}]}}
+
+    events = [
+        event("desk", "function_call", "c", "refund"),
+        event("desk", "function_call", "k", "adk_request_confirmation", args={"hint": "keep-hint"}),
+        event("desk", "function_response", "c", "refund", response={"error": "keep-unconfirmed"}),
+        event("user", "function_response", "k", "adk_request_confirmation", response={"by": "keep-ann"}),
+        event("desk", "function_response", "c", "refund", response={"ok": True}),
+    ]
+    call, result = conversation({"events": events}).messages
+    assert ([made.name for made in call.tool_calls], result.text) == (["refund"], '{"ok": true}')
+    assert set(re.findall(r"keep-(\w+)", str(result.metadata))) == {"hint", "unconfirmed", "ann"}
+
+
+def test_a_file_that_a_pydantic_ai_tool_returned_is_an_attachment():
+    image = {"kind": "binary", "data": "eHh4", "media_type": "image/png", "identifier": "keep-id"}
+    part = {"type": "image_url", "image_url": {"url": "data:image/png;base64,eHh4"}}
+    for content, parts in (image, [part]), ([{"n": 1}, image], [{"type": "text", "text": '{"n": 1}'}, part]):
+        returned = {"part_kind": "tool-return", "tool_call_id": "c", "tool_name": "look", "content": content}
+        [result] = conversation([{"kind": "request", "parts": [returned]}]).messages
+        assert result.content == parts and "keep-id" in str(result.metadata)
+
+
+def test_rows_of_one_conversation_keep_its_id_but_runs_of_pydantic_ai_do_not_clash(cli):
+    row = json.dumps({"role": "user", "content": "Hi", "session_id": "a"})
+    assert cli("import", "-", "--json", stdin=f"{row}\n{row}").json["imported"] == ["a"]
+    prompts = ({"part_kind": "user-prompt", "content": text} for text in "xy")
+    runs = (json.dumps([{"kind": "request", "conversation_id": "b", "parts": [part]}]) for part in prompts)
+    assert len(cli("import", "-", "--json", stdin="\n".join(runs)).json["imported"]) == 2
+
+
 def paths(value, path=()):
     yield path
     if isinstance(value, dict | list):

@@ -353,6 +353,25 @@ async def test_imported_calls_that_share_an_id_get_their_results_in_order(shop, 
     assert {made.arguments["amount"]: made.result for made in turn.after.calls} == {2: "Two.", 1: "One."}
 
 
+@pytest.mark.parametrize(
+    ("recorded", "is_same"), [('{"b": 1, "a": 2}', True), ('{"a": 2, "b": true}', False)]
+)
+async def test_a_result_is_compared_as_json(store, recorded, is_same):
+    def find():
+        return {"a": 2, "b": 1}
+
+    call = {"role": "assistant", "tool_calls": [ToolCall("find", id="0").to_openai()]}
+    messages = [
+        {"role": "user", "content": "Hi"},
+        call,
+        {"role": "tool", "tool_call_id": "0", "content": recorded},
+    ]
+    async with Agent(model=ScriptedModel([]), tools=[find], store=store) as agent:
+        await archive.add(agent.sessions, conversation({"id": "s", "messages": messages}))
+        report = await replay(agent, "s", live="tools")
+    assert (report.same, "call find" not in report.text()) == (is_same, is_same)
+
+
 async def test_mistakes_are_named_and_create_no_file(shop, tmp_path):
     await shop("Hi.").run("Hi.", session_id="s")
     with pytest.raises(SessionNotFoundError, match="name is 'other', and the source has 'default'"):

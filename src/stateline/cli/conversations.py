@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from stateline.cli import shapes
+from stateline.cli.shapes import pydantic_ai
 from stateline.sessions.archive import Conversation
 from stateline.sessions.json_file import JsonFile
 from stateline.state.errors import StatelineError, StateValidationError
@@ -77,7 +78,8 @@ def _transcripts(file: JsonFile, rows: list[_Row]) -> Iterator[tuple[Conversatio
     for id, own in groups.items():
         try:
             read = shapes.conversation([row.message for row in own])
-            if len(groups) > 1:
+            # Apps store one list of pydantic-ai's messages for each run, and all of those have the same id.
+            if len(groups) > 1 or (id and not pydantic_ai.recognises(own[0].message)):
                 read = Conversation.of(id, read.messages, read.metadata)
         except StateValidationError as error:
             index, _, rest = error.paths[0].partition(".")

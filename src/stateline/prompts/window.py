@@ -101,6 +101,8 @@ class Window:
 
     def _add_reply(self, message: Message) -> int | None:
         place, self._replies = len(self._messages), self._replies + 1
+        if message.extra and not message.content and isinstance(refusal := message.extra.get("refusal"), str):
+            message = replace(message, content=refusal, extra=None)
         if _says_something(message):
             message = _marked_as_cut(message) if message.interrupted else message
         elif not message.tool_calls:

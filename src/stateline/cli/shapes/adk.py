@@ -4,7 +4,8 @@ from stateline.cli.shapes.builder import Builder, Draft
 from stateline.cli.shapes.item import Item, as_text
 from stateline.state.values import Json
 
-_RESULT = ("function_response", "functionResponse")
+_CALL, _RESULT = ("function_call", "functionCall"), ("function_response", "functionResponse")
+_INTERNAL = ("adk_request_confirmation", "adk_request_credential")
 
 
 def recognises(value: dict[str, Json]) -> bool:
@@ -16,7 +17,8 @@ def recognises(value: dict[str, Json]) -> bool:
 
 def read(item: Item, builder: Builder) -> None:
     item.child("actions")  # This leaves out its many empty keys.
-    if item.left.get("partial"):  # A later event has the whole text.
+    # A later event has the whole text of a partial one.
+    if item.left.get("partial") or _is_internal(item.left.get("content")):
         builder.aside(item)
         return
     content = item.child("content")
@@ -27,9 +29,7 @@ def read(item: Item, builder: Builder) -> None:
     others = [part for part in parts if not part.left.get(part.key(*_RESULT))]
     for part in parts:
         if part not in others:
-            result = part.child(*_RESULT)
-            draft = builder.result(result, result.take("id"), result.take("name"))
-            draft.say(as_text(result.take("response")))
+            draft = _result(part.child(*_RESULT), builder)
     if others:
         draft = builder.add(role, item)
         for part in others:
@@ -40,9 +40,29 @@ def read(item: Item, builder: Builder) -> None:
         builder.aside(item)
 
 
+def _is_internal(content: Json) -> bool:
+    """ADK asks the user for confirmations and credentials by calls that it never shows to the model."""
+    match content:
+        case {"parts": [_, *_] as parts} if all(isinstance(part, dict) for part in parts):
+            calls = [next(filter(None, map(part.get, (*_CALL, *_RESULT))), None) for part in parts]
+            return all(isinstance(call, dict) and call.get("name") in _INTERNAL for call in calls)
+    return False
+
+
+def _result(result: Item, builder: Builder) -> Draft:
+    """A call that waits gets an interim result first. Like ADK, give the model the last one in its place."""
+    id, name = result.take("id"), result.take("name")
+    if draft := builder.result_of(id):
+        draft.asides, draft.parts = [*draft.asides, {"interim_result": draft.parts}], []
+    else:
+        draft = builder.result(result, id, name)
+    draft.say(as_text(result.take("response")))
+    return draft
+
+
 def _part(part: Item, draft: Draft, builder: Builder) -> None:
     (draft.think if part.take("thought") else draft.say)(part.text("text"))
-    if draft.role == "assistant" and (call := part.child("function_call", "functionCall")).left:
+    if draft.role == "assistant" and (call := part.child(*_CALL)).left:
         builder.call(draft, call.take("id"), call.take("name"), call.take("args"))
     if (blob := part.child("inline_data", "inlineData")).left.get("data"):
         media_type, name = blob.text("mime_type", "mimeType"), blob.text("display_name", "displayName")

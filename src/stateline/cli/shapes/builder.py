@@ -101,6 +101,7 @@ class Builder:
         self.instructions = ""
         """The latest system prompt, for shapes that repeat it with every request."""
         self._open: list[tuple[str, Json]] = []
+        self._results: dict[str, Draft] = {}
         self._made_up = 0
 
     def add(self, role: str, item: Item) -> Draft:
@@ -116,6 +117,7 @@ class Builder:
 
     def call(self, draft: Draft, id: Json, name: Json, arguments: Json) -> None:
         self._open.append((id := self._id(id), name))
+        self._results.pop(id, None)
         function = {"name": name, "arguments": "{}" if arguments is None else as_text(arguments)}
         draft.calls.append({"id": id, "function": function})
 
@@ -130,7 +132,13 @@ class Builder:
             self._open.remove(answered[0])
         draft = self.add("tool", item)
         draft.fields = {"tool_call_id": answered[0][0] if answered else self._id(id), "name": name or None}
+        self._results[draft.fields["tool_call_id"]] = draft
         return draft
+
+    def result_of(self, id: Json) -> Draft | None:
+        """The result that the latest call with this id has already."""
+        is_open = any(call[0] == id for call in self._open)
+        return self._results.get(id) if isinstance(id, str) and not is_open else None
 
     def messages(self) -> list[Message]:
         if self.drafts:

@@ -43,7 +43,7 @@ def _request(item: Item, builder: Builder) -> None:
         if kind == "tool-return" or (kind in _RETRIES and part.left.get("tool_name")):
             draft = builder.result(part, part.take("tool_call_id"), part.take("tool_name"))
             draft.failed = kind in _RETRIES or part.left.get("outcome") in ("failed", "retried")
-            draft.say(as_text(part.take("content")))
+            _result(draft, part)
             draft.keep(part)
     if (instructions := item.text("instructions")) not in ("", builder.instructions):
         builder.instructions = instructions
@@ -62,6 +62,25 @@ def _request(item: Item, builder: Builder) -> None:
         builder.drafts[-1].keep(item)
     else:
         builder.aside(item)
+
+
+def _result(draft: Draft, part: Item) -> None:
+    """A tool may return a file, or a list that has files among other values."""
+    content = part.take("content")
+    values = content if isinstance(content, list) and any(map(_is_file, content)) else [content]
+    for index, value in enumerate(values):
+        if _is_file(value):
+            _attachment(draft, file := Item(value, (*part.path, "content", index)))
+            draft.asides += filter(None, [file.rest()])
+        else:
+            draft.say(as_text(value))
+
+
+def _is_file(value: Json) -> bool:
+    match value:
+        case {"kind": "binary", "data": str(), "media_type": str()} | {"kind": "image-url", "url": str()}:
+            return True
+    return False
 
 
 def _attachment(draft: Draft, content: Item) -> None:

@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from stateline.state.changes import diff
+from stateline.state.results import result_value
 from stateline.state.values import MISSING, Json, Path, dotted, same
 
 _SHOWN_CHARACTERS = 200
@@ -66,7 +67,7 @@ class ReplayedTurn:
     @property
     def same_calls(self) -> bool:
         """Whether the calls, with their arguments and results, are as recorded."""
-        return self.before.calls == self.after.calls
+        return [*map(_compared, self.before.calls)] == [*map(_compared, self.after.calls)]
 
     @property
     def same_memory(self) -> bool:
@@ -122,9 +123,20 @@ class ReplayReport:
         return self.text()
 
 
+def _compared(call: ReplayedCall) -> object:
+    """An imported result was written by another program, which spaces its JSON differently."""
+    result = call.result and json.dumps(result_value(call.result), sort_keys=True)
+    return call.name, call.arguments, result, call.waits
+
+
+def _missing(calls: list[ReplayedCall], others: list[ReplayedCall]) -> list[ReplayedCall]:
+    known = [*map(_compared, others)]
+    return [call for call in calls if _compared(call) not in known]
+
+
 def _call_differences(turn: ReplayedTurn, limit: int | None) -> Iterator[str]:
     before, after = turn.before.calls, turn.after.calls
-    only_before, only_after = [c for c in before if c not in after], [c for c in after if c not in before]
+    only_before, only_after = _missing(before, after), _missing(after, before)
     if not (turn.same_calls or only_before or only_after):  # The order or the number differs.
         only_before, only_after = before, after
     for sign, calls in (("-", only_before), ("+", only_after)):
