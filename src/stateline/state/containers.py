@@ -8,8 +8,9 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from operator import is_
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
+from stateline.state.root_models import is_root_model
 from stateline.state.shape import Shape
 from stateline.state.values import Json
 
@@ -18,7 +19,7 @@ def restored(value: Any, shape: Shape) -> Any:
     """Make each container in a value that was just loaded like its field's default. This works in place."""
     if not shape.has_templates:
         return value
-    if isinstance(value, RootModel):
+    if is_root_model(value):
         vars(value)["root"] = restored(value.root, shape)
         return value
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):

@@ -17,11 +17,12 @@ from operator import attrgetter, is_
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from stateline.state.containers import restored, with_order
 from stateline.state.errors import SchemaError, StateValidationError
 from stateline.state.limits import DEPTH, MEMORY_BYTES, check_size
+from stateline.state.root_models import is_root_model
 from stateline.state.shape import Shape
 from stateline.state.values import (
     MEMORY,
@@ -135,7 +136,7 @@ def _walk_record(record: Any, shape: Shape, path: Path, suspects: list[_Suspect]
     """A model or dataclass declares the types of its own fields, wherever it is put."""
     own, fields = shape.of_class(type(record)), fields_of(record)
     found = [] if shape.is_untyped else suspects
-    if isinstance(record, RootModel) or not isinstance(fields, dict):
+    if is_root_model(record) or not isinstance(fields, dict):
         _walk(fields, own, path, found)
     else:
         _walk_fields(fields, own, path, found)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from typing import Any, get_args
 
-from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import ErrorDetails, from_json, to_json
 from pydantic_core.core_schema import ErrorType
 
@@ -17,6 +17,7 @@ from stateline.state.errors import Problem, SchemaError, StatelineError, StateVa
 from stateline.state.exact import check_default, to_stored
 from stateline.state.parts import ANY, WHOLE, Analysis, Part, pruned
 from stateline.state.reducers import Add, Append, Replace
+from stateline.state.root_models import is_root_class
 from stateline.state.shape import FREE, Shape
 from stateline.state.values import MEMORY as MEMORY
 from stateline.state.values import MISSING, Json, Path, copy, dotted, dump, dumps_as, plain, same
@@ -309,7 +310,7 @@ def describe(error: ErrorDetails, path: Path = ()) -> Problem:
 def as_schema(schema: object) -> Schema:
     if schema is None or isinstance(schema, Schema):
         return schema or Schema()
-    if isinstance(schema, type) and issubclass(schema, BaseModel) and not issubclass(schema, RootModel):
+    if isinstance(schema, type) and issubclass(schema, BaseModel) and not is_root_class(schema):
         return ModelSchema(schema)
     raise SchemaError(f"A schema is a pydantic model class with named fields, or None; got {schema!r:.80}.")
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import get_type_hints, is_typeddict
@@ -21,6 +21,7 @@ from typing_extensions import get_type_hints, is_typeddict
 from stateline.state.errors import SchemaError
 from stateline.state.limits import DEPTH
 from stateline.state.reducers import Add, Append, Reducer
+from stateline.state.root_models import is_root_class
 from stateline.state.scopes import Scope
 from stateline.state.values import DELETE, MISSING, Json, Path, dotted, plain
 
@@ -338,7 +339,7 @@ def _alternatives(annotation: Any, metadata: list[Any]) -> Iterator[Any]:
             yield from _alternatives(member, metadata)
     elif inner := getattr(annotation, "__value__", None) or getattr(annotation, "__supertype__", None):
         yield from _alternatives(_substitute(inner, annotation), metadata)  # Unwrap a type alias or NewType.
-    elif isinstance(annotation, type) and issubclass(annotation, RootModel):
+    elif is_root_class(annotation):
         yield from _alternatives(annotation.model_fields["root"].rebuild_annotation(), metadata)
     elif annotation is not types.NoneType:
         yield annotation

@@ -13,11 +13,12 @@ from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NoReturn
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from stateline.state import limits
 from stateline.state.errors import StateValidationError
+from stateline.state.root_models import is_root_model
 
 Json = Any
 Path = tuple[str | int, ...]
@@ -110,7 +111,7 @@ def plain(value: object, path: Path) -> Json:
 
 def fields_of(value: object) -> object:
     """Return the fields of a model or dataclass, unconverted. Any other value is returned as it is."""
-    if isinstance(value, RootModel):
+    if is_root_model(value):
         return value.root
     if isinstance(value, BaseModel):
         names = type(value).__pydantic_fields__  # Its `__dict__` holds cached properties too.
@@ -140,7 +141,7 @@ def dump(model: BaseModel, path: Path) -> Json:
         as_json = model.model_dump(mode="json", warnings="error", **_AS_STORED)
     except (ValueError, TypeError):
         fields = fields_of(model)
-        if isinstance(model, RootModel) or not isinstance(fields, dict):
+        if is_root_model(model) or not isinstance(fields, dict):
             return plain(fields, path)
         return {plain_key(name, path): _dump_field(model, name, item, path) for name, item in fields.items()}
     try:
@@ -175,7 +176,7 @@ def _restore(as_json: Json, as_python: object, path: Path) -> Json:
     if as_json == as_python:
         return as_json
     if (fields := fields_of(as_python)) is not as_python:
-        if isinstance(fields, dict) and isinstance(as_json, dict) and not isinstance(as_python, RootModel):
+        if isinstance(fields, dict) and isinstance(as_json, dict) and not is_root_model(as_python):
             fields = {key: fields.get(key, item) for key, item in as_json.items()}
         return _restore(as_json, fields, path)
     if isinstance(as_python, dict) and isinstance(as_json, dict) and len(as_json) == len(as_python):
