@@ -10,9 +10,9 @@ import pytest
 from stateline import Edge, Flow, Node
 from stateline.server import create_app
 from stateline.state.values import new_id
-from stateline.testing import ToolCall
+from stateline.testing import ScriptedModel, ToolCall
 from stateline.turns.calls import ALREADY_CALLED
-from tests.agent.helpers import results, said
+from tests.agent.helpers import Gate, results, said
 from tests.server import shop
 from tests.server.conftest import OPERATOR, ok, problem
 from tests.server.test_ag_ui import Client
@@ -200,6 +200,82 @@ async def test_an_edit_with_a_new_id_repeats_no_call_of_the_turns_that_it_cuts_o
     await page.send("/add pen")
     await page.send("/add pen")  # This one is asked for anew.
     assert results(await agent.get_state("s")) == ["added pen", ALREADY_CALLED, "added pen"]
+
+
+async def test_an_edit_repeats_no_call_that_is_made_while_it_is_queued(agent, page):
+    gate = Gate()
+
+    async def slow(request):
+        await gate.hold()
+        return shop.respond(request)
+
+    await page.send("Hi")
+    edit, agent.model.fn = copy.copy(page), slow
+    edit.messages = list(page.messages)
+    first = asyncio.create_task(page.send("/add pen"))
+    await gate.reached.wait()
+    commits = agent.session("s").watch(after=(await agent.get_state("s")).version)
+    second = asyncio.create_task(edit.send("/add pen"))
+    assert "queued" in (await anext(commits)).note
+    await commits.aclose()
+    gate.opened.set()
+    await asyncio.gather(first, second)
+    assert results(await agent.get_state("s")) == ["added pen", ALREADY_CALLED]
+
+
+@pytest.mark.parametrize("waits", ["refund", "seat"])
+async def test_an_edit_repeats_no_call_after_a_decision_either(agent, page, waits):
+    await page.send("Hi")
+    kept = copy.deepcopy(page.messages)
+    await page.send("/add pen")
+    page.messages = kept
+    await page.send(f"/{waits} it")
+    agent.model = ScriptedModel([ToolCall("add", {"text": "pen"}), "Done."])
+    [call] = (await agent.get_state("s")).pending
+    await (agent.approve("s", call.id) if waits == "refund" else agent.run("aisle", session_id="s"))
+    assert results(await agent.get_state("s"))[::2] == ["added pen", ALREADY_CALLED]
+
+
+async def test_a_triggers_turn_that_the_page_never_got_does_not_make_a_message_an_edit(agent, page):
+    await page.send("Hi")
+    agent.model = ScriptedModel([ToolCall("add", {"text": "pen"}), "Done."] * 2)
+    await agent.invoke("nudge", {}, session_id="s")
+    await page.send("Another pen")
+    assert results(await agent.get_state("s")) == ["added pen"] * 2
+
+
+@pytest.mark.parametrize("sent", ["the question", "no question", "only the answer"])
+async def test_a_message_answers_only_a_question_that_the_page_has(agent, page, sent):
+    await page.send("Hi")
+    agent.model = ScriptedModel([ToolCall("seat", {"text": "any"}), "Done."])
+    question = (await agent.invoke("nudge", {}, session_id="s")).response
+    if sent == "the question":
+        page.add("assistant", question)
+    page.messages = [] if sent == "only the answer" else page.messages
+    await page.send("aisle")
+    state = await agent.get_state("s")
+    assert (results(state), state.status) == (
+        ([], "waiting") if sent == "no question" else (["seat aisle"], "idle")
+    )
+
+
+async def test_use_chat_can_go_back_to_an_earlier_edit(agent, ann):
+    await (page := AiSdk(ann)).send("A")
+    [edited] = page.messages = page.messages[:1]
+    for text in "BBCBBCB":
+        edited["parts"][0]["text"] = text
+        chunks(await page.post(messageId=edited["id"]))
+    await page.send("D")
+    assert "".join(text for role, text in said(await agent.get_state("s")) if role == "user") == "ABCBCBD"
+
+
+async def test_use_chat_is_told_that_an_approved_call_was_withdrawn(agent, ann):
+    await (page := AiSdk(ann)).send("/refund pen")
+    [call] = (await agent.get_state("s")).pending
+    await agent.session("s").rewind(1)
+    page.messages[-1]["parts"] = decision(call.id)
+    [error] = (chunk for chunk in chunks(await page.post()) if "toolCallId" in chunk)
+    assert (error["toolCallId"], "withdrawn" in error["errorText"]) == (call.id, True)
 
 
 async def test_an_edit_of_the_first_message_that_keeps_its_metadata_repeats_no_call(agent, page):
@@ -418,7 +494,9 @@ async def test_use_chat_follows_roles_and_approves_a_call_of_a_sub_agent(connect
         page = AiSdk(await connect(create_app(agent), headers=OPERATOR))
         assert (await page.send("A fraud"))[-1]["finishReason"] == "content-filter"
         assert (await page.send("transfer_to_refunds"))[-1]["messageMetadata"]["role"] == "refunds"
-        own, below, asked = (chunk for chunk in await page.send("clerk/bank/pay") if "toolCallId" in chunk)
+        stream = await page.send("clerk/bank/pay")
+        own, below, asked = (chunk for chunk in stream if "toolCallId" in chunk)
+        assert stream[stream.index(below) - 1] == {"type": "start-step"}  # Or the client would not send.
         assert (own["toolName"], below["toolName"], asked["toolCallId"]) == (
             "clerk",
             "pay",

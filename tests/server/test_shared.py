@@ -263,6 +263,25 @@ async def test_an_ag_ui_client_follows_and_never_undoes_what_other_sessions_writ
     assert newcomer.state == client.state
 
 
+@pytest.mark.parametrize("kind", ["state", "transcript", "suggestion", "metadata"])
+async def test_a_new_thread_with_an_older_threads_state_never_undoes_what_the_owner_has_now(agent, ann, kind):
+    owner, client = agent.sessions.owner("ann"), Client(ann)
+    await owner.update(memory={"likes": "tea", "points": 3})
+    *_, finished = await client.say("Hi").run()
+    now = {"likes": ["tea", "jam"], "points": 3 if kind == "state" else 0}  # A default would be filled.
+    await owner.set(now)
+    more = {
+        "suggestion": {"tools": [{"name": "copilotkitSuggest", "description": "", "parameters": {}}]},
+        "metadata": {"forwardedProps": finished["result"]},
+    }
+    for _ in "12":  # The second is a repeat, which finds the session.
+        stale = client.clone()
+        stale.messages = stale.messages if kind in ("transcript", "metadata") else {}
+        async for _ in stale.stream(threadId="new", **more.get(kind, {})):
+            pass
+        assert (await memory(owner)).model_dump(include=set(now)) == now
+
+
 async def test_a_stuck_delivery_of_shared_memory_is_skipped_by_its_owner(agent, http):
     agent.on(Event.STATE_CHANGED, durable="crm", path="points")(lambda _: 1 / 0)
     await agent.deliver()

@@ -187,7 +187,8 @@ def _note_kept_below(decision: Decision, turn: str, t: Transition) -> None:
 
 def as_answer(t: Transition, spec: Spec, input: Input) -> Input:
     """If the user was asked a question, make their message its answer, or else close the call."""
-    if input.author != "user" or not input.is_from_user or not (asked := waits.put_to_user(t)):
+    may_answer = input.may_answer and input.author == "user" and input.is_from_user
+    if not (may_answer and (asked := waits.put_to_user(t))):
         return input
     t.tx.blocks()
     id, wait = asked[0], t.waits[asked[0]]

@@ -36,6 +36,8 @@ class Input:
     """It has passed the input guardrails already."""
     withheld: Sequence[str] = ()
     """The ids of the caller's messages, if a guardrail has blocked them."""
+    may_answer: bool = True
+    """False if the user has not seen the question that was put to them, so that this is not its answer."""
 
     @property
     def is_from_user(self) -> bool:
@@ -224,6 +226,9 @@ def end_turn(t: Transition, status: str, why: str = "the turn ended") -> None:
         # A failure that may pass must not spend an approval, so such a call stays for the turn's next try.
         if not (failed and isinstance(call, Ready) and call.asked_in and not call.denial):
             calls.abandon(t, key, why)
+    for key, call in t.waiting.items() if turn.already_called else ():
+        if call.turn == turn.id:
+            t.put_call(key, replace(call, already_called=turn.already_called))
     t.turn = None
     if failed:
         t.failed = replace(turn, stop=None)
@@ -250,6 +255,8 @@ def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:
     waits.expire(t)
     start = {"id": input.id, "version": tx.version, "slot": tx.end}
     turn = OpenTurn.from_json(start | input.purpose.to_json() | wants.to_json())
+    if made := _already_called(t, input.purpose):
+        turn = replace(turn, already_called=made)
     t.turn = replace(turn, goto_at_start=t.goto) if t.goto else turn
     for key, call in waits.stranded(t).items():
         if reply_of(key) == reply_of(turn.decided or ""):  # Deciding a sibling must not spend an approval.
@@ -257,6 +264,15 @@ def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:
             t.put_call(key, replace(call, turn=input.id))
         else:
             calls.abandon(t, key, "its turn failed")
+
+
+def _already_called(t: Transition, purpose: Purpose) -> Sequence[str] | None:
+    """Look only now, since the turn that an edit replaces may have gone on while the edit was queued."""
+    if purpose.replaces is not None:
+        made = calls.effective_calls(t.tx.messages_since(purpose.replaces))
+        return sorted({calls.fingerprint(call.name, call.arguments) for call in made})
+    decided = t.calls.get(purpose.decided) if purpose.decided else None
+    return decided.already_called if decided else None
 
 
 def _with(turn: OpenTurn, stored: dict[str, Json]) -> OpenTurn:

@@ -1,13 +1,13 @@
 """The life of a tool call, from the reply that makes it to its one result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pydantic_core import to_json
 
 from stateline.log.update import digest
 from stateline.state.errors import suggest
-from stateline.state.messages import Message, keyed_calls
+from stateline.state.messages import Message, ToolCall, keyed_calls
 from stateline.state.results import Result, Status
 from stateline.state.values import Json
 from stateline.turns.records import Asking, Call, New, Ready, Running, Waiting
@@ -230,3 +230,10 @@ def unmark(t: Transition, started: frozenset[str]) -> None:
     for key, call in t.turn_calls.items():
         if isinstance(call, Running) and key not in started:
             t.move_call(key, Ready if call.asked_in or call.attempts else New)
+
+
+def effective_calls(messages: Sequence[Message]) -> Iterator[ToolCall]:
+    """The calls that have had their effect, may have had it, or still wait."""
+    refused = {m.id for m in messages if m.role == "tool" and Result.of(m).status == "not_run"}
+    for message in messages:
+        yield from (call for key, call in keyed_calls(message).items() if key not in refused)

@@ -133,6 +133,8 @@ class Call(Record):
     """For a sub-agent's call, what its sub-session waits for, by id."""
     forward: Mapping[str, Json] | None = None
     """A decision on one of those waits, to pass on to the sub-session."""
+    already_called: Sequence[str] | None = None
+    """That of the turn in which it began to wait, for the turn that goes on after the decision."""
     counted: int = 0
     """The sub-session's version up to which its tokens are counted in this branch's turns."""
 
@@ -270,6 +272,9 @@ class Purpose(Record):
     """The caller passed `output=str`, which has no schema."""
     client_tools: Mapping[str, ClientTool] | None = None
     """The tools that the caller declared for this turn, by name."""
+    replaces: int | None = None
+    """The slot from which the user has taken the conversation back, as by an edit. When the turn begins,
+    the calls since then become its `already_called`."""
     already_called: Sequence[str] | None = None
     """The calls of an answer that this turn replaces, which it must not repeat. Each is a `fingerprint`, or
     the name of a tool to stand for all its calls."""

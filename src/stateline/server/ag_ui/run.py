@@ -13,6 +13,7 @@ from stateline.agent.agent import Agent
 from stateline.agent.entry import spec_of
 from stateline.agent.settings import all_tools
 from stateline.log.head import Head
+from stateline.log.update import split_shared
 from stateline.server import replies
 from stateline.server.access import Caller
 from stateline.server.ag_ui import incoming, tools
@@ -21,7 +22,6 @@ from stateline.server.ag_ui.outgoing import ClientSync
 from stateline.server.ag_ui.sub_agents import SubAgentRuns
 from stateline.server.bodies import Object
 from stateline.server.chat.threads import find_or_create
-from stateline.server.chat.transcript import dropped_calls, new_messages
 from stateline.server.chat.work import ChatWork
 from stateline.server.deps import AgentDep, CallerDep, ServiceDep
 from stateline.server.problems import problem
@@ -36,8 +36,6 @@ from stateline.turns.work import Work
 router = APIRouter()
 
 _CUT_SHORT = ("blocked", "step_limit", "token_limit")
-_SUGGEST = "copilotkitSuggest"
-"""CopilotKit declares this tool in a thread of its own, which nobody sees and so must have no effect."""
 _SUGGESTION_SECONDS = 3600
 _EXAMPLE = {"threadId": "s1", "runId": "r1", "messages": [{"id": "m1", "role": "user", "content": "Hello"}]}
 
@@ -59,8 +57,7 @@ class Run:
         work = ChatWork(agent, caller, target)
 
         def read(head: Head) -> None:
-            if messages := new_messages(head, sent):
-                work.take(messages, dropped_calls(head, sent))
+            work.take_new(head, sent)
             work.decisions = list(incoming.decisions(head, spec, caller, request))
             work.retries = bool(sent and sent[-1].role != "assistant" and Work(head.doc).failed)
 
@@ -98,11 +95,14 @@ class Run:
 
 def _settings(agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> dict[str, Any]:
     """How to create the session, if the thread is new."""
-    memory = Edits(caller.policy.writable, synced=False).apply({}, request.state or {}, [SeenState({})])
-    if not any(tool.name == _SUGGEST for tool in request.tools or ()):
+    state, schema = request.state or {}, agent.sessions.ledger.versions.schema
+    if incoming.is_carried_over(request):
+        state = dict(split_shared(schema, state)[0])
+    memory = Edits(caller.policy.writable, synced=False).apply({}, state, [SeenState({})])
+    if not incoming.is_suggestion(request):
         return {"memory": memory}
     ttl = min(agent.ttl or _SUGGESTION_SECONDS, _SUGGESTION_SECONDS)
-    return {"memory": memory, "config": {"enabled_tools": [_SUGGEST]}, "ttl": ttl}
+    return {"memory": memory, "config": {"enabled_tools": [incoming.SUGGEST]}, "ttl": ttl}
 
 
 @router.post("/ag-ui", response_class=Response, responses=replies.STREAMS)

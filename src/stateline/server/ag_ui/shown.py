@@ -13,7 +13,7 @@ from stateline.log.sharing import shared_defaults
 from stateline.server.ag_ui.edits import SeenState
 from stateline.state.changes import apply
 from stateline.state.scopes import PerOwner
-from stateline.state.values import Json
+from stateline.state.values import Json, same
 
 
 def memories(head: Head, versions: Versions, since: int, owner_since: int) -> Iterator[SeenState]:
@@ -27,10 +27,8 @@ def memories(head: Head, versions: Versions, since: int, owner_since: int) -> It
     own = doc["memory"] if versions.behind(doc) else versions.memory(start)
     if "shared" in doc and not versions.behind(doc):
         own = {name: value for name, value in own.items() if name not in shared_defaults(doc)}
-    if owner.newest and not (since or owner_since):
-        # A new client's own defaults must not pass for an edit of what its owner has set elsewhere.
-        yield SeenState(owner.values() | own)
-    owner.begin(max(owner_since, _seen(doc)))
+    # A new thread may have its state from an older one, and so from before its own first commit.
+    owner.begin(owner_since if owner_since and since <= 1 else max(owner_since, _seen(doc)))
     yield SeenState(owner.values() | own)
     for entry in head.log.scan(start.version, head.version):
         doc = apply(doc, entry.changes)
@@ -41,6 +39,16 @@ def memories(head: Head, versions: Versions, since: int, owner_since: int) -> It
             yield SeenState(owner.values() | own, entry.author == "user")
     for author in owner.advance(owner.newest):
         yield SeenState(owner.values() | own, author == "user")
+
+
+def owners_fields(head: Head, versions: Versions, *, only_set: bool) -> set[str]:
+    """The names of the owner's fields, or only of those that had been set when the session began."""
+    owner = _OwnersValues(head, versions)
+    defaults = owner.values()
+    owner.begin(_seen(head.at(1).doc))
+    return {
+        name for name, value in owner.values().items() if not (only_set and same(value, defaults.get(name)))
+    }
 
 
 def _seen(doc: Doc) -> int:

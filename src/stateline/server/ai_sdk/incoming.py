@@ -9,25 +9,15 @@ from pydantic import BaseModel, Field
 from stateline.agent.entry import spec_of
 from stateline.log.head import Head
 from stateline.log.update import digest
-from stateline.server.chat.transcript import (
-    Sent,
-    dropped_calls,
-    effective_calls,
-    fingerprints,
-    new_messages,
-    refusable,
-    slot_after,
-)
+from stateline.server.chat.transcript import WAIT, Sent, refusable, slot_after
 from stateline.server.chat.work import ChatWork, checked, open_waits
 from stateline.state.errors import StateValidationError
 from stateline.state.messages import Message, RemoveMessage, as_message
 from stateline.state.values import Json, Path, dotted
-from stateline.turns.records import Asking
+from stateline.turns.calls import effective_calls
+from stateline.turns.records import Asking, Purpose
 from stateline.turns.waits import Decision
 from stateline.turns.work import Work
-
-WAIT = "wait:"
-"""With a wait's id, this is the `toolCallId` of a part that stands for a question or a sub-agent's call."""
 
 
 class UIMessage(BaseModel):
@@ -35,6 +25,10 @@ class UIMessage(BaseModel):
     role: Literal["system", "user", "assistant"]
     parts: list[dict[str, Any]]
     metadata: Any = None
+
+    @property
+    def text(self) -> str:
+        return "".join(_text(part.get("text")) or "" for part in self.parts)
 
     @property
     def calls(self) -> dict[str, dict[str, Json]]:
@@ -58,7 +52,7 @@ class ChatRequest(BaseModel):
 
     def transcript(self) -> list[Sent]:
         return [
-            Sent(m.id, m.role, m.metadata, partial(_message, m, m.id, index), list(m.calls))
+            Sent(m.id, m.role, m.metadata, partial(_message, m, m.id, index), list(m.calls), m.text)
             for index, m in enumerate(self.messages)
         ]
 
@@ -67,14 +61,12 @@ def read(head: Head, request: ChatRequest, work: ChatWork) -> str | None:
     """Fill in the work. Return the id of the user message that the stream is to answer, if there is one."""
     sent, edited = _with_edits(head, request, work)
     asked = sent[-1].id if sent and sent[-1].role == "user" else None
-    if messages := new_messages(head, sent):
-        made = fingerprints(head.messages_since(slot_after(head, edited))) if edited else None
-        work.take(messages, dropped_calls(head, sent) if made is None else made)
-    elif Work(head.doc).failed:
-        work.retries = True
-    elif asked and request.trigger == "regenerate-message":
+    work.take_new(head, sent, edited)
+    is_new = bool(work.input)
+    work.retries = not is_new and bool(Work(head.doc).failed)
+    if asked and request.trigger == "regenerate-message" and not (is_new or work.retries):
         _regenerate(head, asked, work)
-    work.decisions = list(_decisions(head, request, work, is_newest=not messages))
+    work.decisions = list(_decisions(head, request, work, is_newest=not is_new))
     return asked
 
 
@@ -87,14 +79,28 @@ def _with_edits(head: Head, request: ChatRequest, work: ChatWork) -> tuple[list[
     ids = {at: digest(m.id, m.parts) for at, m in enumerate(request.messages) if m.role == "user"}
     last = len(sent) - 1
     known = head.log.last_edits([*ids.values(), *(each.id for each in sent[last:])], head.version)
-    if last in ids and sent[last].id in known and ids[last] not in known:
+    redone = {at: _latest(head, id) for at, id in ids.items() if id in known}
+    ids |= redone
+    if last in ids and sent[last].id in known:
         is_submitted = (request.trigger, request.message_id) == ("submit-message", sent[last].id)
-        if is_submitted or ("input" not in work.agent.wiring.guardrails and _differs(head, sent[last])):
-            editing = sent[last].id
+        if last not in redone:
+            is_screened = "input" in work.agent.wiring.guardrails
+            editing = (
+                sent[last].id if is_submitted or (not is_screened and _differs(head, sent[last])) else None
+            )
+        elif is_submitted and any(m.role == "user" for m in head.messages_since(slot_after(head, ids[last]))):
+            editing, ids[last] = sent[last].id, digest(ids[last])  # The user went back to an earlier edit.
     for at, id in ids.items():
-        if id in known or (editing and at == last):
+        if at in redone or (editing and at == last):
             sent[at] = sent[at]._replace(id=id, read=partial(_message, request.messages[at], id, at))
     return sent, editing
+
+
+def _latest(head: Head, id: str) -> str:
+    """Each time that the user makes the same edit again, its id is the digest of the one before."""
+    while head.log.last_edits([digest(id)], head.version):
+        id = digest(id)
+    return id
 
 
 def _differs(head: Head, sent: Sent) -> bool:
@@ -113,7 +119,8 @@ def _regenerate(head: Head, asked: str, work: ChatWork) -> None:
         return
     [version] = head.log.last_edits([answer[-1].id], head.version).values()
     if answer[-1].role == "assistant" and head.log.entry(version).author == "model":
-        work.take([RemoveMessage(answer[-1].id)], sorted({call.name for call in effective_calls(answer)}))
+        called = sorted({call.name for call in effective_calls(answer)})
+        work.take([RemoveMessage(answer[-1].id)], Purpose(already_called=called or None))
 
 
 def _decisions(head: Head, request: ChatRequest, work: ChatWork, *, is_newest: bool) -> Iterator[Decision]:

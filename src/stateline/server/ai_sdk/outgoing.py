@@ -9,8 +9,7 @@ from pydantic_core import from_json
 from stateline.log.head import Head
 from stateline.runtime.turn import TextDelta
 from stateline.server.access import Caller
-from stateline.server.ai_sdk.incoming import WAIT
-from stateline.server.chat.transcript import THREAD_KEY
+from stateline.server.chat.transcript import THREAD_KEY, WAIT
 from stateline.state.messages import CallKeys, Message, keyed_calls
 from stateline.state.results import Result
 from stateline.state.values import Json
@@ -22,6 +21,7 @@ Chunk = dict[str, Json]
 SLOT_KEY = "statelineSlot"
 """The key, in a message's metadata, of how much of the conversation the client has received."""
 QUESTION = "stateline_question"
+_WITHDRAWN = "The call was withdrawn, so the decision came too late."
 
 
 class Answer:
@@ -70,7 +70,9 @@ class Answer:
             elif id.startswith(WAIT) and id.removeprefix(WAIT) not in work.waits:
                 done: Chunk = {"type": "tool-output-available", "output": None}
                 yield ({"type": "tool-output-denied"} if _is_denied(part) else done) | {"toolCallId": id}
-        questions: list[Chunk] = []
+            elif not id.startswith(WAIT) and id not in work.calls:
+                yield {"type": "tool-output-error", "toolCallId": id, "errorText": _WITHDRAWN}
+        below, questions = list[Chunk](), list[Chunk]()
         for call, wait in zip(work.pending(branch.session, branch.name), work.waits.values(), strict=True):
             id = WAIT + call.id if call.via or call.kind == "answer" else call.id
             if id in asked or call.from_client or not self._caller.may_decide(wait):
@@ -79,9 +81,15 @@ class Answer:
                 about = {"question": call.question, "schema": call.answer_schema, "toolCallId": wait.key}
                 questions.append(_call(id, QUESTION, about) | {"providerExecuted": False})
                 continue
-            # The message has only a sub-agent's own call, so an approver would not see what they approve.
-            yield from [_call(id, call.tool, call.arguments)] if call.via else self._earlier_call(head, id)
-            yield {"type": "tool-approval-request", "approvalId": call.id, "toolCallId": id}
+            request = {"type": "tool-approval-request", "approvalId": call.id, "toolCallId": id}
+            if (
+                call.via
+            ):  # The message has only a sub-agent's own call, so an approver would not see this one.
+                below += [_call(id, call.tool, call.arguments), request]
+            else:
+                yield from [*self._earlier_call(head, id), request]
+        if below:  # A client sends a decision only if the last step has no open call, as the sub-agent's is.
+            yield from [*self._step(), *below]
         # A client sends again by itself while the last step is fully answered, so always add a step.
         if questions or not self._has_step:
             yield from self._step()

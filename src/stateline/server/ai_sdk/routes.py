@@ -16,7 +16,7 @@ from stateline.server.ai_sdk import incoming
 from stateline.server.ai_sdk.incoming import ChatRequest
 from stateline.server.ai_sdk.outgoing import SLOT_KEY, Answer, Chunk, as_parts
 from stateline.server.chat.threads import find_or_create
-from stateline.server.chat.transcript import THREAD_KEY, slot_after
+from stateline.server.chat.transcript import THREAD_KEY, WAIT, slot_after
 from stateline.server.chat.work import ChatWork
 from stateline.server.deps import AgentDep, CallerDep, Name, Service, ServiceDep
 from stateline.server.problems import problem
@@ -112,7 +112,7 @@ def _plan(request: ChatRequest, work: ChatWork, head: Head) -> _Plan:
         id
         for message in request.messages
         for id, part in message.calls.items()
-        if "approval" in part or id.startswith(incoming.WAIT)
+        if "approval" in part or id.startswith(WAIT)
     }
     if continued := request.continued:
         own = [each.metadata for each in request.transcript() if each.thread == request.id]

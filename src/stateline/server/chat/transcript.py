@@ -1,21 +1,22 @@
 """Finds what is new in a resent transcript. Only the user's own messages are ever taken from it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import dropwhile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from stateline.log.head import Head
 from stateline.log.update import Update
 from stateline.runtime.model_calls import may_be_reply_of
 from stateline.state.errors import StateValidationError
-from stateline.state.messages import Message, ToolCall, keyed_calls
-from stateline.state.results import Result
-from stateline.turns.calls import fingerprint
+from stateline.state.messages import Message
+from stateline.turns.waits import put_to_user
 from stateline.turns.work import Work
 
 THREAD_KEY = "statelineThread"
 """The key, in a message's metadata, of the thread from which the client received that message."""
+WAIT = "wait:"
+"""With a wait's id, this is the AI SDK's `toolCallId` for a question or a sub-agent's call."""
 
 
 class Sent(NamedTuple):
@@ -28,6 +29,8 @@ class Sent(NamedTuple):
     """Converts a user's message, or raises `StateValidationError`."""
     calls: Sequence[str] = ()
     """The keys of a reply's calls, if the client's id for the reply is not the server's."""
+    text: str = ""
+    """A reply's text."""
 
     @property
     def thread(self) -> str | None:
@@ -68,11 +71,32 @@ def refusable(is_newest: bool) -> Iterator[None]:
             raise
 
 
-def dropped_calls(head: Head, sent: Sequence[Sent]) -> list[str]:
-    """The fingerprints of the calls in turns that the client has cut off its transcript, as for an edit."""
-    if (slot := _cut_slot(head, sent)) is None:
-        return []
-    return fingerprints(dropwhile(lambda message: message.role != "user", head.messages_since(slot)))
+def replaced_from(head: Head, sent: Sequence[Sent]) -> int | None:
+    """The slot of the first turn that the client has cut off its transcript, as for an edit, if there is one.
+
+    A trigger's turn does not count, since a page that was idle then has never received it.
+    """
+    if (cut := _cut_slot(head, sent)) is None:
+        return None
+    for slot, message in head.slotted_since(cut):
+        version = message.role == "user" and head.log.first_edit(message.id, head.version)
+        if version and "trigger" not in head.log.entry(version).note:
+            return slot
+    queued = {m.id for each in Work(head.doc).queue.values() for m in Update.from_json(each.update).messages}
+    return head.transcript.end if queued - {each.id for each in sent} else None
+
+
+def lacks_question(head: Head, sent: Sequence[Sent], is_edit: bool) -> bool:
+    """Whether the user wrote without seeing the question that awaits them. Another tab may have raised it."""
+    if not (asked := put_to_user(work := Work(head.doc))):
+        return False
+    if not is_edit and all(each.role == "user" for each in sent):  # It sends only its newest message.
+        return False
+    id, question = asked[0], asked[1].question
+    earlier = dropwhile(lambda each: each.role == "user", reversed(sent))
+    is_shown = any(question in each.text for each in takewhile(lambda each: each.role != "user", earlier))
+    is_unique = sum(getattr(wait.call, "question", None) == question for wait in work.waits.values()) == 1
+    return not ((is_shown and is_unique) or any(WAIT + id in each.calls for each in sent))
 
 
 def _cut_slot(head: Head, sent: Sequence[Sent]) -> int | None:
@@ -92,17 +116,6 @@ def _cut_slot(head: Head, sent: Sequence[Sent]) -> int | None:
     # If the agent spoke first, the client still has that greeting.
     greeting = next((each.id for each in reversed(sent[:first]) if each.id in known), None)
     return slot_after(head, greeting) if greeting else None
-
-
-def fingerprints(messages: Iterable[Message]) -> list[str]:
-    return sorted({fingerprint(call.name, call.arguments) for call in effective_calls(list(messages))})
-
-
-def effective_calls(messages: Sequence[Message]) -> Iterator[ToolCall]:
-    """The calls that have had their effect, may have had it, or still wait."""
-    refused = {m.id for m in messages if m.role == "tool" and Result.of(m).status == "not_run"}
-    for message in messages:
-        yield from (call for key, call in keyed_calls(message).items() if key not in refused)
 
 
 def slot_after(head: Head, id: str) -> int:

@@ -17,6 +17,7 @@ from stateline.runtime.stream import Channel, streamed
 from stateline.runtime.tool_steps import answer_type
 from stateline.runtime.turn import Turn
 from stateline.server.access import Caller
+from stateline.server.chat.transcript import Sent, lacks_question, new_messages, replaced_from, slot_after
 from stateline.server.sse import EventStream
 from stateline.server.target import Target
 from stateline.server.tasks import TaskManager, stopped_error
@@ -39,9 +40,21 @@ class ChatWork:
     messages: Sequence[Message | RemoveMessage] = ()
     """The input's messages, before any guardrail has seen them."""
 
-    def take(self, messages: Sequence[Message | RemoveMessage], already_called: Sequence[str]) -> None:
-        purpose = Purpose(already_called=already_called or None)
-        self.messages, self.input = messages, replace(user_input(messages), purpose=purpose)
+    def take_new(self, head: Head, sent: Sequence[Sent], edited: str | None = None) -> None:
+        """Take the user's new messages, if there are any. `edited` is the id of one that they replace."""
+        if messages := new_messages(head, sent):
+            replaces = slot_after(head, edited) if edited else replaced_from(head, sent)
+            self.take(
+                messages, Purpose(replaces=replaces), not lacks_question(head, sent, replaces is not None)
+            )
+
+    def take(
+        self, messages: Sequence[Message | RemoveMessage], purpose: Purpose, may_answer: bool = True
+    ) -> None:
+        self.messages, self.input = (
+            messages,
+            replace(user_input(messages), purpose=purpose, may_answer=may_answer),
+        )
 
     async def progress(self) -> AsyncGenerator[object, None]:
         """Yield the events of each turn, and the commits of one that this request only follows."""
@@ -51,9 +64,8 @@ class ChatWork:
             # With a key, a request that is resent while the first is still queued makes no second turn.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
             # An app may override `stream`, so give it plain messages unless the input holds more than those.
-            given = (
-                self.input if self.input.is_screened or self.input.purpose.already_called else self.messages
-            )
+            is_plain = self.input.may_answer and not (self.input.is_screened or self.input.purpose.to_json())
+            given = self.messages if is_plain else self.input
             sources.append(
                 self.agent.stream(given, session_id=self.target.session.id, owner=self.caller.owner, key=key)
             )

@@ -203,6 +203,7 @@ _TURN = _keeping(
     "rehear": {"node": KEEP, "flow": _POSITION},
 }
 _CALL = _keeping("tool", "id", "state", "turn", "asked", "repeats", "request", "role", "schema") | {
+    "already_called": KEEP,
     "arguments": _arguments,
     "answer": DATA,
     "early_answer": DATA,
