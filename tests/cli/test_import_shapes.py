@@ -46,13 +46,9 @@ def test_each_shape_gives_the_same_conversation_and_loses_nothing(cli, shape):
     assert cli("import", "-", "--json", stdin=source + exported).json["unchanged"] == [id, id]
 
 
-@pytest.mark.parametrize("key", ["system_prompt", "systemPrompt"])
-def test_a_system_prompt_beside_the_messages_is_the_first_of_them_unless_they_have_one(key):
-    system, ask = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}
-    for messages, metadata in ([ask], {}), ([system, ask], {key: "Be brief."}):
-        value = {key: "Be brief.", "messages": messages}
-        assert said(value) == [("system", "Be brief."), ("user", "Hi")]
-        assert conversation(value).metadata == metadata
+def test_a_system_prompt_key_stays_in_the_metadata_as_in_the_first_release():
+    value = {"system_prompt": "Be brief.", "messages": [{"role": "user", "content": "Hi"}]}
+    assert (said(value), conversation(value).metadata) == ([("user", "Hi")], {"system_prompt": "Be brief."})
 
 
 def test_results_that_share_an_id_are_each_written_by_their_own_tool(cli):

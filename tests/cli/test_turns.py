@@ -8,6 +8,7 @@ from tests.cli.conftest import spawn
 
 BOT = """
 import os
+from pydantic import SecretStr
 from stateline import Agent, ModelError, tool
 from stateline.testing import FunctionModel, ToolCall
 
@@ -21,6 +22,9 @@ def look() -> str:
 def pay() -> str:
     return "Paid."
 
+def login(password: SecretStr) -> str:
+    return "Welcome."
+
 def book() -> str:
     os._exit(9)
 
@@ -28,9 +32,13 @@ def respond(request):
     text = request.messages[-1].text
     if "DOWN" in os.environ:
         raise ModelError("The model is \\x1b[2J down.")
+    if text == "Welcome.":
+        raise ModelError("Bad input 'hunter2222', api_key=abc123456789")
+    if text == "log in":
+        return ToolCall("login", {"password": "hunter2222"})
     return ToolCall(text) if text in ("look", "pay", "book") else f"You said {text}"
 
-agent = Agent(model=FunctionModel(respond), tools=[look, pay, book], lease_seconds=1)
+agent = Agent(model=FunctionModel(respond), tools=[look, pay, book, login], lease_seconds=1)
 """
 AGENT = "desk_bot.py:agent"
 
@@ -80,6 +88,14 @@ def test_a_call_whose_outcome_is_unknown_is_a_warning(cli, caplog, command):
         process.communicate(b"book\n")
     assert cli(command, AGENT, "s").status == 0
     assert caplog.messages == ["Session 's': the tool 'book' was cut off, and may have taken effect."]
+
+
+def test_a_models_error_is_printed_without_secrets(cli):
+    chat = cli("chat", AGENT, "--session", "s", stdin="log in")
+    for result in (chat, cli("resume", AGENT, "s"), cli("show", "s"), cli("show", "s", "--json")):
+        printed = result.out + result.err
+        assert "Bad input" in printed and "hunter" not in printed and "abc123" not in printed
+    assert "hunter2222" in cli("resume", AGENT, "s", "--reveal").error
 
 
 def test_cancel_denies_a_waiting_call(cli):

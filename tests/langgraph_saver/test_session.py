@@ -96,7 +96,7 @@ async def test_a_run_that_is_rewound_stops(saver):
     "reply",
     [
         AIMessage([{"type": "text", "text": "wrong", "index": 0}], response_metadata={"kept": 1}),
-        AIMessageChunk("wrong"),
+        AIMessageChunk("wrong", response_metadata={"kept": 1}),
         {"role": "assistant", "content": "wrong", "kept": 1},
     ],
     ids=["blocks", "chunk", "dict"],
@@ -113,7 +113,7 @@ async def test_an_outside_edit_of_a_messages_text_reaches_the_graph_in_any_form(
     for each in (saver, new_saver()):
         await graph(each).ainvoke({}, T)
         [edited] = (await graph(each).aget_state(T)).values["messages"]
-        assert dict(edited)["content"] == "right" and ("kept" in str(edited)) == ("kept" in str(reply))
+        assert dict(edited)["content"] == "right" and "kept" in str(edited) and type(edited) is type(reply)
         assert [message.text for message in (await session.get()).messages] == ["right"]
 
 

@@ -354,11 +354,12 @@ async def test_imported_calls_that_share_an_id_get_their_results_in_order(shop, 
 
 
 @pytest.mark.parametrize(
-    ("recorded", "is_same"), [('{"b": 1, "a": 2}', True), ('{"a": 2, "b": true}', False)]
+    ("recorded", "now", "is_same"),
+    [('{"b": 1, "a": 2}', {"a": 2, "b": 1}, True), ("[true]", [1], False), ("3.10", "3.1", False)],
 )
-async def test_a_result_is_compared_as_json(store, recorded, is_same):
+async def test_an_object_or_a_list_is_compared_as_json(store, recorded, now, is_same):
     def find():
-        return {"a": 2, "b": 1}
+        return now
 
     call = {"role": "assistant", "tool_calls": [ToolCall("find", id="0").to_openai()]}
     messages = [

@@ -127,8 +127,14 @@ class Chat:
         self._role = work.role
         try:
             yield
+        except ModelError as error:
+            raise ModelError(self._masked(error)) from None
         finally:
             self._catch_up()
+
+    def _masked(self, error: Exception) -> str:
+        """A provider's error may quote the request."""
+        return masker(Mask.error, self.session.ref, self._reveal)(str(error))
 
     def _look(self) -> tuple[int, Work]:
         try:
@@ -248,7 +254,7 @@ class Chat:
             finally:
                 self._end_line()
         except (ModelError, SessionBusyError, StateValidationError, ConflictError) as error:
-            output.error(str(error))
+            output.error(self._masked(error))
             self.failed = not self.keyboard.typed
         except KeyboardInterrupt:
             if not self.keyboard.typed:

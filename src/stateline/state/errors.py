@@ -104,7 +104,7 @@ class ModelError(StatelineError):
     refused: bool = False
     """Whether the request or the settings are at fault, and not a provider that is down or busy."""
     session_id: str | None = None
-    """The session whose turn failed. Pass it to `Agent.resume` to try the turn again."""
+    """The session whose turn failed. To try the turn again, pass it to `Agent.resume`, with any `branch`."""
 
 
 class ContextOverflowError(ModelError):

@@ -66,10 +66,6 @@ def _body(item: Item, builder: Builder) -> None:
     if key:
         _system(item, "system", builder)
         _messages(item.take(key), (*item.path, key), builder)
-        if not any(draft.role == "system" for draft in builder.drafts):  # A data set may have it twice.
-            first = Builder()
-            _system(item, "system_prompt" if "system_prompt" in left else "systemPrompt", first)
-            builder.drafts[:0] = first.drafts
     elif isinstance(left.get("mapping"), dict):
         chatgpt.read(item, builder)
     elif _is_responses_body(left):

@@ -189,7 +189,12 @@ def _restored(message: Message, serde: SerializerProtocol) -> Any:
         item = decode(message.metadata[_WHOLE], serde)
         if not _is_edited(message, item):
             return item
-        return _without_words(item) | message.to_openai() if type(item) is dict else to_langchain(message)
+        if type(item) is dict:
+            return _without_words(item) | message.to_openai()
+        edited = vars(to_langchain(message))
+        return item.model_copy(
+            update={name: edited[name] for name in _WORDS if name in edited.keys() & vars(item)}
+        )
     item, fields = to_langchain(message), decode(dict(message.metadata.get(_FIELDS, {})), serde)
     if not fields.keys().isdisjoint(_WORDS) and _is_edited(message, item.model_copy(update=fields)):
         fields = _without_words(fields)
@@ -199,7 +204,8 @@ def _restored(message: Message, serde: SerializerProtocol) -> Any:
 
 def _is_edited(message: Message, original: Any) -> bool:
     def words(message: Message) -> object:  # A call that had no id gets a random one.
-        return message.content, [(call.name, call.arguments) for call in message.tool_calls]
+        calls = [(call.name, call.arguments) for call in message.tool_calls]
+        return message.content, calls, message.role if type(original) is dict else None
 
     return (shown := _as_shown(original)) is not None and words(shown) != words(message)
 

@@ -125,7 +125,8 @@ class ReplayReport:
 
 def _compared(call: ReplayedCall) -> object:
     """An imported result was written by another program, which spaces its JSON differently."""
-    result = call.result and json.dumps(result_value(call.result), sort_keys=True)
+    value = call.result and result_value(call.result)
+    result = json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else call.result
     return call.name, call.arguments, result, call.waits
 
 
