@@ -42,7 +42,7 @@ def test_show_log_and_blame_take_an_owner_or_the_app(cli, sessions):
     assert " of the app's memory, from session b" in cli("blame", "--app").out
     assert "owner 'ann' has never held 'cart'" in cli("blame", "--owner", "ann", "cart").error
     assert "owner 'ann' has versions 1 to 3" in cli("show", "--owner", "ann", "--at", "9").error
-    assert "owner 'cy' has never been written" in cli("log", "--owner", "cy").error
+    assert "owner 'cy' is empty: it was never written" in cli("log", "--owner", "cy").error
     for wrong in (
         ["show"],
         ["log", "a", "--app"],

@@ -1,6 +1,8 @@
 import asyncio
+import io
 import json
 import re
+import sys
 from typing import Annotated
 
 import httpx2
@@ -25,6 +27,7 @@ from stateline import (
     run_sync,
     tool,
 )
+from stateline.cli import main
 from stateline.server import create_app
 from stateline.sessions import backup
 from stateline.sessions.redaction.text import Redactor
@@ -253,6 +256,36 @@ async def test_only_the_shared_values_that_the_session_wrote_are_redacted(store)
             ["Bob 7", f"Ann {MARK}", "Cy 7", "Di"],
         )
         assert CARD[7:].encode() not in at_rest(store) and faults(sessions) == []
+
+
+@both
+@pytest.mark.parametrize("way", ["python", "http", "cli"])
+async def test_shared_memory_is_redacted_whoever_wrote_it(store, way, monkeypatch):
+    async with (
+        Agent(Shared, model=ScriptedModel([]), store=store) as agent,
+        Sessions(Shared, store=store) as other,
+    ):
+        sessions, ann = agent.sessions, agent.sessions.owner("ann")
+        assert await ann.redact(CARD) == 0
+        reader, gone = await other.create("s", owner="ann"), await sessions.create("gone", owner="ann")
+        await gone.update(memory={"bio": f"Old {CARD}"})
+        await sessions.delete("gone")
+        await ann.update(memory={"bio": f"New {CARD}"})
+        seen = await reader.update(metadata={"read": True})
+        assert CARD in seen.memory.bio
+        await ann.update(memory={"bio": "Gone"})
+        if way == "python":
+            assert await ann.redact(CARD) == 2
+        elif way == "http":
+            transport = httpx2.ASGITransport(create_app(agent))
+            async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
+                assert (await http.post("/owners/ann/redact", json={"text": CARD})).json() == {"places": 2}
+        else:
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CARD.encode())))
+            assert main(["redact", "--owner", "ann", "--store", store]) == 0
+        assert (await reader.get(at=int(seen.version))).memory.bio == f"New {MARK}"
+        assert (await reader.update(memory={"names": ["Di"]})).memory.bio == "Gone"
+        assert CARD.encode() not in at_rest(store) and faults(sessions) == []
 
 
 @pytest.mark.parametrize("text", [CARD, re.compile(r"[\d-]+")], ids=["text", "broad pattern"])

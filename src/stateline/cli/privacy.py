@@ -7,12 +7,14 @@ from typing import Annotated
 import typer
 
 from stateline.blocking import run_sync
-from stateline.cli import output, render
+from stateline.cli import output, render, shared
 from stateline.cli.loader import agents_sessions
-from stateline.cli.options import AsJson, Id, Name, Store, as_typed, open_sessions
+from stateline.cli.options import AsJson, Name, Store, as_typed, open_sessions
+from stateline.cli.shared import MaybeId, OfApp, OfOwner
 from stateline.finding.indexing import throttled
 from stateline.sessions.redaction.text import compiled
 from stateline.state.errors import StatelineError
+from stateline.state.scopes import described
 from stateline.state.text import decode
 from stateline.stores.encryption.keys import new_key
 
@@ -20,7 +22,7 @@ _PROGRESS_SECONDS = 2
 
 
 def redact(
-    id: Id,
+    id: MaybeId = None,
     pattern: Annotated[bool, typer.Option("--pattern", help="The text is a regular expression.")] = False,
     by: Annotated[
         str, typer.Option(metavar="NAME", help="Who did it, for the log.", callback=as_typed)
@@ -34,15 +36,21 @@ def redact(
     store: Store = None,
     name: Name = None,
     as_json: AsJson = False,
+    owner: OfOwner = None,
+    app: OfApp = False,
 ) -> None:
-    """Replace the text on stdin with [redacted] in all of a session's history, for good."""
+    """Replace the text on stdin with [redacted] in the history of a session or of shared memory, for good."""
+    shared.require_one(id, owner, app, "main")
     with open_sessions(store, name) if agent is None else agents_sessions(agent, store, name) as sessions:
-        session = sessions.open(id)
-        run_sync(session.ref.row())  # Fail before the text is typed.
+        target = shared.stored(sessions, owner) if id is None else sessions.open(id)
+        run_sync(target.ref.row())  # Fail before the text is typed.
         text = _read_text()
-        places = run_sync(session.redact(compiled(text) if pattern else text, by=by))
+        places = run_sync(target.redact(compiled(text) if pattern else text, by=by))
     words = f"Redacted {render.count(places, 'place')} in " if places else "The text is nowhere in "
-    output.result(as_json, {"session_id": id, "places": places}, words, (id, "cyan"), ".")
+    named = {"owner": owner} if id is None else {"session_id": id}
+    output.result(
+        as_json, named | {"places": places}, words, (id or described(target.ref.session), "cyan"), "."
+    )
 
 
 def keygen() -> None:

@@ -56,7 +56,9 @@ def stored(sessions: Sessions, owner: str | None) -> SharedMemory:
     """Like `handle`, but raise if it was never written. Without the schema, its defaults are unknown."""
     if not (shared := handle(sessions, owner)).ref.find_row():
         hint = f" {no_sessions(sessions)}" if is_empty(sessions) else ""
-        raise StatelineError(f"{titled(shared.ref.session)} has never been written to.{hint}")
+        raise StatelineError(
+            f"{titled(shared.ref.session)} is empty: it was never written, or has been erased.{hint}"
+        )
     return shared
 
 

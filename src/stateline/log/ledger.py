@@ -240,7 +240,9 @@ class Ref:
         if at is None:
             return self.ledger.with_scopes(self.ledger.cache.current(row), refresh=True)
         if isinstance(at, int) and at == row.version:
-            return self.ledger.cache.current(row).at(at)
+            head = self.ledger.cache.current(row)
+            # A redaction may have rewritten the shared memory that was cached with this head.
+            return (self.ledger.with_scopes(head) if head.scopes else head).at(at)
         # The newest head is not loaded, so the versions before a damaged commit stay readable.
         return Head.load_earlier(Log.of(self.ledger.store, row.branch), at, row.version)
 

@@ -1,10 +1,12 @@
 """Request bodies. Their fields are the arguments of the Python API, which validates their contents."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, AwareDatetime, BaseModel, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
+from stateline.sessions.redaction.text import compiled
 from stateline.state.errors import StateValidationError
 from stateline.state.messages import RemoveMessage
 from stateline.state.values import DELETE, Json
@@ -97,6 +99,11 @@ class Redact(Body):
     pattern: str | None = None
     """A regular expression in Python's syntax, in place of `text`."""
     by: str | None = None
+
+    def sought(self) -> str | re.Pattern[str]:
+        if (self.text is None) == (self.pattern is None):
+            raise StateValidationError.at("body", "must have either `text` or `pattern`")
+        return self.text or "" if self.pattern is None else compiled(self.pattern)
 
 
 class Fork(Body):

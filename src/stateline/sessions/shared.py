@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -72,6 +73,13 @@ class SharedMemory:
         """Lend a copy of the shared fields to change in place, and save it at the end of the block."""
         async with (await self._stored()).edit(author=author) as memory:
             yield memory
+
+    async def redact(self, text: str | re.Pattern[str], *, by: str = "api") -> int:
+        """Replace a text in this memory's whole history, whoever wrote it, and return the number of places.
+
+        A session that wrote the text has a copy in its own log, so redact that session too.
+        """
+        return await self._log.redact(text, by=by) if await self._exists() else 0
 
     async def history(self, *, after: int = 0) -> AsyncIterator[Commit]:
         """Yield the commits, oldest first. A commit's `session_id` names the session that made it."""

@@ -124,6 +124,16 @@ async def shared_events(
     return EventStream(commits(target), first=b": open\n\n", on_start=service.tasks.cancel_on_stop)
 
 
+@_for_both(router, "POST", "/redact")
+async def redact_shared(
+    service: ServiceDep, shared: SharedDep, caller: CallerDep, body: bodies.Redact
+) -> replies.Redacted:
+    """Replace a text with "[redacted]" in all of this memory's history, for good. It can be repeated."""
+    caller.require_operator("redact shared memory")
+    places = await service.tasks.run(shared.redact(body.sought(), by=caller.author(body.by)))
+    return replies.Redacted(places=places)
+
+
 @_for_both(router, "PATCH", response_model=replies.SharedState)
 async def update_shared(
     shared: SharedDep, caller: CallerDep, body: bodies.SharedUpdate, if_match: IfMatch = None, key: Key = None

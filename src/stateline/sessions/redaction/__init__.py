@@ -14,6 +14,7 @@ from stateline.sessions import subsessions
 from stateline.sessions.redaction.plan import redact_logs
 from stateline.sessions.redaction.text import Redactor
 from stateline.state.errors import ConflictError, SessionNotFoundError
+from stateline.state.scopes import scope_of
 from stateline.stores.backlog import clear_errors
 from stateline.stores.rewriting import rewritable
 
@@ -21,7 +22,7 @@ from stateline.stores.rewriting import rewritable
 async def redact(ref: Ref, text: str | re.Pattern[str], by: str) -> int:
     """All steps run even if nothing is found, so that a repeat finishes a call that was killed."""
     ledger, redactor = ref.ledger, Redactor(text)
-    if ref.name.startswith(HIDDEN):
+    if ref.name.startswith(HIDDEN) and not scope_of(ref.session)[0]:
         raise ConflictError("A sub-session is redacted together with its session. Call `redact` on that.")
     rewritable(ledger.store, "redact a session")
     run = ledger.appender.workers.run

@@ -73,7 +73,8 @@ class _Plan:
         family = parents_first(ledger.store.rows(Query(ledger.namespace, own.session)))
         if not any(row.branch.id == own.id for row in family):
             raise not_found(own.session, own.name)
-        blank = (unstored(ledger.store, ledger.namespace, kind, own.owner).log.branch for kind in KINDS)
+        kinds = () if kind_of(own) else KINDS  # A shared memory that is named itself is redacted whole.
+        blank = (unstored(ledger.store, ledger.namespace, kind, own.owner).log.branch for kind in kinds)
         scopes = [row for branch in blank if (row := ledger.store.row(*name_of(branch)))]
         replays = self._advance(scopes, family)
         branches = [row.branch for row in (*scopes, *family)]
@@ -158,7 +159,7 @@ class _Plan:
         what = described(branch.session) + ("" if kind_of(branch) or name == "main" else f", branch {name!r}")
         if versions.foreign(head.doc):
             raise SchemaError(
-                f"The text is in the newest memory of {what}, which was written under a schema. Redact with"
+                f"The text is in the newest values of {what}, which were written under a schema. Redact with"
                 " that schema, so that the result can be checked: on the command line, pass --agent."
                 " Nothing was redacted."
             )
