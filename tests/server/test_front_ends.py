@@ -248,15 +248,33 @@ async def test_a_triggers_turn_that_the_page_never_got_does_not_make_a_message_a
 async def test_a_message_answers_only_a_question_that_the_page_has(agent, page, sent):
     await page.send("Hi")
     agent.model = ScriptedModel([ToolCall("seat", {"text": "any"}), "Done."])
-    question = (await agent.invoke("nudge", {}, session_id="s")).response
+    [call] = (await agent.invoke("nudge", {}, session_id="s")).pending
     if sent == "the question":
-        page.add("assistant", question)
+        await page.send()
+        page.messages[-1]["parts"] = [{"type": "tool-x", "toolCallId": f"wait:{call.id}"}]
     page.messages = [] if sent == "only the answer" else page.messages
     await page.send("aisle")
     state = await agent.get_state("s")
     assert (results(state), state.status) == (
         ([], "waiting") if sent == "no question" else (["seat aisle"], "idle")
     )
+
+
+async def test_an_edit_closes_the_question_that_it_cuts_off_and_never_answers_it(agent, page):
+    await page.send("Hi")
+    kept = copy.deepcopy(page.messages)
+    await page.send("/seat any")
+    page.messages = kept
+    await page.send("aisle")
+    state = await agent.get_state("s")
+    assert state.status == "idle" and "was not answered" in results(state)[0]
+
+
+async def test_a_triggers_turn_after_a_question_does_not_keep_a_message_from_answering_it(agent, page):
+    await page.send("/seat any")
+    await agent.invoke("nudge", {}, session_id="s")
+    await page.send("aisle")
+    assert results(await agent.get_state("s")) == ["seat aisle"]
 
 
 async def test_use_chat_can_go_back_to_an_earlier_edit(agent, ann):

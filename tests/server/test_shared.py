@@ -268,7 +268,7 @@ async def test_a_new_thread_with_an_older_threads_state_never_undoes_what_the_ow
     owner, client = agent.sessions.owner("ann"), Client(ann)
     await owner.update(memory={"likes": "tea", "points": 3})
     *_, finished = await client.say("Hi").run()
-    now = {"likes": ["tea", "jam"], "points": 3 if kind == "state" else 0}  # A default would be filled.
+    now = {"likes": ["tea", "jam"], "points": 0}
     await owner.set(now)
     more = {
         "suggestion": {"tools": [{"name": "copilotkitSuggest", "description": "", "parameters": {}}]},
@@ -280,6 +280,20 @@ async def test_a_new_thread_with_an_older_threads_state_never_undoes_what_the_ow
         async for _ in stale.stream(threadId="new", **more.get(kind, {})):
             pass
         assert (await memory(owner)).model_dump(include=set(now)) == now
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+async def test_a_new_thread_can_fill_and_edit_the_owners_fields_before_its_first_turn(agent, ann, is_loaded):
+    owner, client = agent.sessions.owner("ann"), Client(ann)
+    await owner.update(memory={"likes": "tea", "profile": {"name": "Ann"}})
+    client.state = {"profile": {"name": "Guest"}, "likes": []}
+    if is_loaded:
+        await client.run(threadId="new")
+    client.state["likes"].append("jam")
+    client.state["points"] = 5
+    await client.say("Hi").run(threadId="new")
+    now = await memory(owner)
+    assert (sorted(now.likes), now.points, now.profile.name) == (["jam", "tea"], 5, "Ann")
 
 
 async def test_a_stuck_delivery_of_shared_memory_is_skipped_by_its_owner(agent, http):

@@ -187,7 +187,7 @@ def _note_kept_below(decision: Decision, turn: str, t: Transition) -> None:
 
 def as_answer(t: Transition, spec: Spec, input: Input) -> Input:
     """If the user was asked a question, make their message its answer, or else close the call."""
-    may_answer = input.may_answer and input.author == "user" and input.is_from_user
+    may_answer = input.author == "user" and input.is_from_user and not input.lacks_question
     if not (may_answer and (asked := waits.put_to_user(t))):
         return input
     t.tx.blocks()
@@ -196,6 +196,7 @@ def as_answer(t: Transition, spec: Spec, input: Input) -> Input:
         return input
     [message, *more] = input.update.messages
     is_text = isinstance(message, Message) and not more and not attachments(message)
+    is_text = is_text and input.purpose.replaces is None  # An edit takes back what led to the question.
     type = answer_type(wait.call, tool_of(spec, wait))
     answer = type.from_text(message.text) if isinstance(message, Message) and is_text else MISSING
     if answer is MISSING or waits.obstacle_to(t, spec.rules, t.calls[wait.key]):

@@ -36,8 +36,8 @@ class Input:
     """It has passed the input guardrails already."""
     withheld: Sequence[str] = ()
     """The ids of the caller's messages, if a guardrail has blocked them."""
-    may_answer: bool = True
-    """False if the user has not seen the question that was put to them, so that this is not its answer."""
+    lacks_question: bool = False
+    """The user has yet to receive the question that awaits them, so this neither answers nor closes it."""
 
     @property
     def is_from_user(self) -> bool:

@@ -12,7 +12,7 @@ from stateline.runtime.spec import Spec
 from stateline.server.access import Caller, Policy
 from stateline.server.ag_ui import tools
 from stateline.server.ag_ui.edits import Edits, SeenState, possible_bases
-from stateline.server.ag_ui.shown import memories, owners_fields
+from stateline.server.ag_ui.shown import memories
 from stateline.server.chat.transcript import Sent, refusable
 from stateline.server.chat.work import checked, open_waits
 from stateline.server.problems import validate_body
@@ -29,8 +29,6 @@ VERSION_KEY = "statelineVersion"
 """The key, in a message's metadata or in `forwardedProps`, of a version that the client has received."""
 OWNER_KEY = "statelineOwnerVersion"
 """The same for the version of the owner's memory. It is sent only where there is such a memory."""
-SUGGEST = "copilotkitSuggest"
-"""CopilotKit declares this tool in a thread of its own, which nobody sees and so must have no effect."""
 
 
 def parsed(body: dict[str, Json]) -> ag.RunAgentInput:
@@ -50,38 +48,22 @@ def parsed(body: dict[str, Json]) -> ag.RunAgentInput:
 
 def transcript(request: ag.RunAgentInput) -> list[Sent]:
     return [
-        Sent(m.id, m.role, m.metadata, partial(_from_ag_ui, m, ("messages", index)), text=_reply_text(m))
-        for index, m in enumerate(request.messages)
+        Sent(message.id, message.role, message.metadata, partial(_from_ag_ui, message, ("messages", index)))
+        for index, message in enumerate(request.messages)
     ]
 
 
-def _reply_text(message: ag.Message) -> str:
-    return (message.content or "") if isinstance(message, ag.AssistantMessage) else ""
-
-
-def is_suggestion(request: ag.RunAgentInput) -> bool:
-    return any(tool.name == SUGGEST for tool in request.tools or ())
-
-
-def is_carried_over(request: ag.RunAgentInput) -> bool:
-    """Whether a new thread's state comes from another thread. Its shared values may then be out of date."""
-    return is_suggestion(request) or any(message.role == "assistant" for message in request.messages)
-
-
 async def save_edits(session: Session[Any], request: ag.RunAgentInput, policy: Policy) -> None:
-    if not (policy.writable and request.state) or is_suggestion(request):
+    if not (policy.writable and request.state):
         return
     versions, visible = session.ref.ledger.versions, policy.view.visible
 
     def read(head: Head) -> tuple[Edits, Json, Sequence[SeenState]]:
         # The client may have its state from a server with newer code. This one cannot edit its new fields.
         since, unknown = _synced_at(head, request), versions.split(head).patterns(versions.schema.shape)
-        sent, owner_since = stripped(request.state, unknown), max(_reported(request, OWNER_KEY), default=0)
-        if since <= 1 and not owner_since:
-            locked = owners_fields(head, versions, only_set=not is_carried_over(request))
-            sent = {name: value for name, value in sent.items() if name not in locked}
+        sent = stripped(request.state, unknown)
         seen: list[SeenState] = []
-        for memory, by_user in memories(head, versions, since, owner_since):
+        for memory, by_user in memories(head, versions, since, max(_reported(request, OWNER_KEY), default=0)):
             shown = visible.pick(stripped(memory, unknown))
             if not (seen and same(shown, seen[-1].value)):
                 seen.append(SeenState(shown, by_user))

@@ -36,6 +36,8 @@ from stateline.turns.work import Work
 router = APIRouter()
 
 _CUT_SHORT = ("blocked", "step_limit", "token_limit")
+_SUGGEST = "copilotkitSuggest"
+"""CopilotKit declares this tool in a thread of its own, which nobody sees and so must have no effect."""
 _SUGGESTION_SECONDS = 3600
 _EXAMPLE = {"threadId": "s1", "runId": "r1", "messages": [{"id": "m1", "role": "user", "content": "Hello"}]}
 
@@ -62,7 +64,8 @@ class Run:
             work.retries = bool(sent and sent[-1].role != "assistant" and Work(head.doc).failed)
 
         await target.session.ref.read(read)
-        await incoming.save_edits(target.session, request, caller.policy)
+        if not _is_suggestion(request):
+            await incoming.save_edits(target.session, request, caller.policy)
         if work.input and "input" in spec.guardrails:  # The first snapshot sends the messages back.
             work.input = await spec.screen(await target.session.ref.head(), agent.deps).input(work.input)
         return cls(request, work)
@@ -93,16 +96,19 @@ class Run:
         )
 
 
+def _is_suggestion(request: ag.RunAgentInput) -> bool:
+    return any(tool.name == _SUGGEST for tool in request.tools or ())
+
+
 def _settings(agent: Agent[Any], caller: Caller, request: ag.RunAgentInput) -> dict[str, Any]:
     """How to create the session, if the thread is new."""
-    state, schema = request.state or {}, agent.sessions.ledger.versions.schema
-    if incoming.is_carried_over(request):
-        state = dict(split_shared(schema, state)[0])
-    memory = Edits(caller.policy.writable, synced=False).apply({}, state, [SeenState({})])
-    if not incoming.is_suggestion(request):
+    # Creation would refill a shared value that has been emptied, so those are left to `save_edits`.
+    own, _ = split_shared(agent.sessions.ledger.versions.schema, request.state or {})
+    memory = Edits(caller.policy.writable, synced=False).apply({}, own, [SeenState({})])
+    if not _is_suggestion(request):
         return {"memory": memory}
     ttl = min(agent.ttl or _SUGGESTION_SECONDS, _SUGGESTION_SECONDS)
-    return {"memory": memory, "config": {"enabled_tools": [incoming.SUGGEST]}, "ttl": ttl}
+    return {"memory": memory, "config": {"enabled_tools": [_SUGGEST]}, "ttl": ttl}
 
 
 @router.post("/ag-ui", response_class=Response, responses=replies.STREAMS)

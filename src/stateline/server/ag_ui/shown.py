@@ -13,7 +13,10 @@ from stateline.log.sharing import shared_defaults
 from stateline.server.ag_ui.edits import SeenState
 from stateline.state.changes import apply
 from stateline.state.scopes import PerOwner
-from stateline.state.values import Json, same
+from stateline.state.values import Json
+
+_OWNER_HISTORY = 256
+"""How many of the owner's versions from before a thread began are compared with its state."""
 
 
 def memories(head: Head, versions: Versions, since: int, owner_since: int) -> Iterator[SeenState]:
@@ -27,9 +30,16 @@ def memories(head: Head, versions: Versions, since: int, owner_since: int) -> It
     own = doc["memory"] if versions.behind(doc) else versions.memory(start)
     if "shared" in doc and not versions.behind(doc):
         own = {name: value for name, value in own.items() if name not in shared_defaults(doc)}
-    # A new thread may have its state from an older one, and so from before its own first commit.
-    owner.begin(owner_since if owner_since and since <= 1 else max(owner_since, _seen(doc)))
+    if since > 1:
+        owner.begin(max(owner_since, _seen(doc)))
+    elif owner_since:
+        owner.begin(owner_since)
+    else:  # A new thread's state may be the page's own defaults, or may come from an older thread.
+        yield SeenState(owner.values() | own)
+        owner.begin(max(_seen(doc) - _OWNER_HISTORY, 0))
     yield SeenState(owner.values() | own)
+    for _ in owner.advance(_seen(doc)):
+        yield SeenState(owner.values() | own)
     for entry in head.log.scan(start.version, head.version):
         doc = apply(doc, entry.changes)
         for author in owner.advance(_seen(doc)):
@@ -39,16 +49,6 @@ def memories(head: Head, versions: Versions, since: int, owner_since: int) -> It
             yield SeenState(owner.values() | own, entry.author == "user")
     for author in owner.advance(owner.newest):
         yield SeenState(owner.values() | own, author == "user")
-
-
-def owners_fields(head: Head, versions: Versions, *, only_set: bool) -> set[str]:
-    """The names of the owner's fields, or only of those that had been set when the session began."""
-    owner = _OwnersValues(head, versions)
-    defaults = owner.values()
-    owner.begin(_seen(head.at(1).doc))
-    return {
-        name for name, value in owner.values().items() if not (only_set and same(value, defaults.get(name)))
-    }
 
 
 def _seen(doc: Doc) -> int:

@@ -27,10 +27,6 @@ class UIMessage(BaseModel):
     metadata: Any = None
 
     @property
-    def text(self) -> str:
-        return "".join(_text(part.get("text")) or "" for part in self.parts)
-
-    @property
     def calls(self) -> dict[str, dict[str, Json]]:
         return {part["toolCallId"]: part for part in self.parts if isinstance(part.get("toolCallId"), str)}
 
@@ -52,7 +48,7 @@ class ChatRequest(BaseModel):
 
     def transcript(self) -> list[Sent]:
         return [
-            Sent(m.id, m.role, m.metadata, partial(_message, m, m.id, index), list(m.calls), m.text)
+            Sent(m.id, m.role, m.metadata, partial(_message, m, m.id, index), list(m.calls))
             for index, m in enumerate(self.messages)
         ]
 

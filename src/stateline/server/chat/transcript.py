@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from itertools import dropwhile, takewhile
+from itertools import dropwhile
 from typing import NamedTuple
 
 from stateline.log.head import Head
@@ -29,8 +29,6 @@ class Sent(NamedTuple):
     """Converts a user's message, or raises `StateValidationError`."""
     calls: Sequence[str] = ()
     """The keys of a reply's calls, if the client's id for the reply is not the server's."""
-    text: str = ""
-    """A reply's text."""
 
     @property
     def thread(self) -> str | None:
@@ -86,17 +84,17 @@ def replaced_from(head: Head, sent: Sequence[Sent]) -> int | None:
     return head.transcript.end if queued - {each.id for each in sent} else None
 
 
-def lacks_question(head: Head, sent: Sequence[Sent], is_edit: bool) -> bool:
-    """Whether the user wrote without seeing the question that awaits them. Another tab may have raised it."""
-    if not (asked := put_to_user(work := Work(head.doc))):
+def lacks_question(head: Head, sent: Sequence[Sent]) -> bool:
+    """Whether the question that awaits the user came in a turn that the client lacks, such as a timer's."""
+    asked = put_to_user(Work(head.doc))
+    if (
+        not asked
+        or any(WAIT + asked[0] in each.calls for each in sent)
+        or (cut := _cut_slot(head, sent)) is None
+    ):
         return False
-    if not is_edit and all(each.role == "user" for each in sent):  # It sends only its newest message.
-        return False
-    id, question = asked[0], asked[1].question
-    earlier = dropwhile(lambda each: each.role == "user", reversed(sent))
-    is_shown = any(question in each.text for each in takewhile(lambda each: each.role != "user", earlier))
-    is_unique = sum(getattr(wait.call, "question", None) == question for wait in work.waits.values()) == 1
-    return not ((is_shown and is_unique) or any(WAIT + id in each.calls for each in sent))
+    unseen = dropwhile(lambda message: message.role != "user", head.messages_since(cut))
+    return any(message.role == "assistant" and asked[1].question in message.text for message in unseen)
 
 
 def _cut_slot(head: Head, sent: Sequence[Sent]) -> int | None:

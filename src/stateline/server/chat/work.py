@@ -44,16 +44,14 @@ class ChatWork:
         """Take the user's new messages, if there are any. `edited` is the id of one that they replace."""
         if messages := new_messages(head, sent):
             replaces = slot_after(head, edited) if edited else replaced_from(head, sent)
-            self.take(
-                messages, Purpose(replaces=replaces), not lacks_question(head, sent, replaces is not None)
-            )
+            self.take(messages, Purpose(replaces=replaces), replaces is None and lacks_question(head, sent))
 
     def take(
-        self, messages: Sequence[Message | RemoveMessage], purpose: Purpose, may_answer: bool = True
+        self, messages: Sequence[Message | RemoveMessage], purpose: Purpose, lacks_question: bool = False
     ) -> None:
         self.messages, self.input = (
             messages,
-            replace(user_input(messages), purpose=purpose, may_answer=may_answer),
+            replace(user_input(messages), purpose=purpose, lacks_question=lacks_question),
         )
 
     async def progress(self) -> AsyncGenerator[object, None]:
@@ -64,7 +62,9 @@ class ChatWork:
             # With a key, a request that is resent while the first is still queued makes no second turn.
             key = f"ag-ui:{digest([message.id for message in self.messages])}"
             # An app may override `stream`, so give it plain messages unless the input holds more than those.
-            is_plain = self.input.may_answer and not (self.input.is_screened or self.input.purpose.to_json())
+            is_plain = not (
+                self.input.lacks_question or self.input.is_screened or self.input.purpose.to_json()
+            )
             given = self.messages if is_plain else self.input
             sources.append(
                 self.agent.stream(given, session_id=self.target.session.id, owner=self.caller.owner, key=key)
