@@ -359,11 +359,6 @@ class Transaction:
             self._known |= dict.fromkeys(unknown) | self.head.locate(unknown)
         return self._known
 
-    def messages_since(self, slot: int) -> list[Message]:
-        """The stored messages from a slot on, without this transaction's edits."""
-        self.blocks()
-        return self.head.messages_since(slot)
-
     def edited_since(self, version: int, *, before_slot: int) -> bool:
         """Whether a commit after that version replaced or removed a message before that slot."""
         self.blocks()

@@ -226,7 +226,12 @@ class Client:
 
         def intent(tx: Transaction) -> "tuple[T, Transition]":
             transition = Transition(tx, self.spec.handover)
-            return change(transition, worker), transition
+            result = change(transition, worker)
+            # Look only as an edit's turn begins, since the turn that it replaces may have gone on until now.
+            if tx.lease and (turn := transition.turn) and turn.replaces is not None:
+                tx.blocks()
+                admission.forbid_repeats(transition, tx.head.messages_since(turn.replaces))
+            return result, transition
 
         def on_written(written: "Written[tuple[T, Transition]]") -> None:
             nonlocal driver

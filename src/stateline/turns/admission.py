@@ -255,8 +255,8 @@ def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:
     waits.expire(t)
     start = {"id": input.id, "version": tx.version, "slot": tx.end}
     turn = OpenTurn.from_json(start | input.purpose.to_json() | wants.to_json())
-    if made := _already_called(t, input.purpose):
-        turn = replace(turn, already_called=made)
+    if turn.decided and (decided := t.calls.get(turn.decided)) and decided.already_called:
+        turn = replace(turn, already_called=decided.already_called)
     t.turn = replace(turn, goto_at_start=t.goto) if t.goto else turn
     for key, call in waits.stranded(t).items():
         if reply_of(key) == reply_of(turn.decided or ""):  # Deciding a sibling must not spend an approval.
@@ -266,13 +266,10 @@ def _begin(t: Transition, input: Input, worker: Worker, wants: Purpose) -> None:
             calls.abandon(t, key, "its turn failed")
 
 
-def _already_called(t: Transition, purpose: Purpose) -> Sequence[str] | None:
-    """Look only now, since the turn that an edit replaces may have gone on while the edit was queued."""
-    if purpose.replaces is not None:
-        made = calls.effective_calls(t.tx.messages_since(purpose.replaces))
-        return sorted({calls.fingerprint(call.name, call.arguments) for call in made})
-    decided = t.calls.get(purpose.decided) if purpose.decided else None
-    return decided.already_called if decided else None
+def forbid_repeats(t: Transition, replaced: Sequence[Message]) -> None:
+    """Keep the turn that has just begun from repeating the calls of the messages that it replaces."""
+    made = {calls.fingerprint(call.name, call.arguments) for call in calls.effective_calls(replaced)}
+    t.turn = replace(t.running, replaces=None, already_called=sorted(made) or None)
 
 
 def _with(turn: OpenTurn, stored: dict[str, Json]) -> OpenTurn:
