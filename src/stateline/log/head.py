@@ -1,5 +1,7 @@
 """A branch at one version: a JSON document, and the messages beside it."""
 
+import os
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -21,6 +23,7 @@ from stateline.state.values import Json
 from stateline.stores import Row
 
 _SNAPSHOT_AFTER = 4 * 1024
+_extending = threading.Lock()
 _size, _changes = attrgetter("size"), attrgetter("changes")
 
 
@@ -184,11 +187,11 @@ class Head:
         elif gap:
             limit = 1  # Read the rewind's own commit, which is large, only for the messages that it added.
         if gap and not after and transcript.start <= gap.end:
-            self.transcript = transcript.across(gap)
+            self._extend(transcript, transcript.across(gap))
         elif edits := self.log.with_messages(after, transcript.unread, limit):
             self._prepend(edits, transcript)
         elif after:
-            self.transcript = replace(transcript, unread=after)
+            self._extend(transcript, replace(transcript, unread=after))
         else:
             raise self.log.missing(transcript.unread)
         if self.on_growth:
@@ -196,9 +199,15 @@ class Head:
 
     def _prepend(self, edits: MessageEdits, transcript: Transcript) -> None:
         try:
-            self.transcript = transcript.before(*edits)
+            self._extend(transcript, transcript.before(*edits))
         except KeyError:
             raise self.log.missing(transcript.unread) from None
+
+    def _extend(self, old: Transcript, new: Transcript) -> None:
+        """If another thread came first, keep its transcript. That thread relies on what it has read."""
+        with _extending:
+            if self.transcript is old:
+                self.transcript = new
 
     def needs_snapshot(self, added: int) -> bool:
         """Snapshots bound the cost of a load, and take at most a fraction of the log's own bytes."""
@@ -229,3 +238,9 @@ def _applied(log: Log, doc: Doc, entries: Sequence[Entry]) -> Doc:
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise DamageError(log.branch.session, entries[0].version) from error
     return result
+
+
+if hasattr(os, "fork"):  # A child must not inherit the lock while another thread holds it.
+    os.register_at_fork(
+        before=_extending.acquire, after_in_parent=_extending.release, after_in_child=_extending.release
+    )
