@@ -1,5 +1,7 @@
 """A session is erased during work on it, and another takes its id."""
 
+import asyncio
+
 import pytest
 
 from stateline import Agent, Context, SessionNotFoundError, ToolExecutor, tool
@@ -9,19 +11,27 @@ from tests.agent.helpers import Memory
 pytestmark = pytest.mark.both_databases
 
 
+async def replace_session(sessions):
+    await sessions.delete("s")
+    await sessions.create("s", owner="bob")
+
+
 @tool(allow_execution_requests=True)
 async def pay(ctx: Context[Memory]) -> str:
     ctx.memory.count = 5
-    await ctx.agent.sessions.delete("s")
-    await ctx.agent.sessions.create("s", owner="bob")
+    # The runtime may notice the erasure and cancel this tool, before the other session is there.
+    ctx.deps.append(replacing := asyncio.create_task(replace_session(ctx.agent.sessions)))
+    await asyncio.shield(replacing)
     return "Paid."
 
 
 @pytest.fixture
 async def agent(store):
-    async with Agent(Memory, model=ScriptedModel([ToolCall("pay")]), tools=[pay], store=store) as agent:
+    model, replacing = ScriptedModel([ToolCall("pay")]), []
+    async with Agent(Memory, model=model, tools=[pay], store=store, deps=replacing) as agent:
         await agent.sessions.create("s", owner="ann")
         yield agent
+        await asyncio.gather(*replacing)
         state = await agent.get_state("s")
         assert (state.owner, state.version) == ("bob", 1)
 
